@@ -1,0 +1,1 @@
+//! Spark's rules for names, types and errors.

@@ -1,0 +1,3 @@
+//! Exists so that Cargo resolves the build dependencies.
+
+fn main() {}

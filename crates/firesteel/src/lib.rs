@@ -1,0 +1,1 @@
+//! Apache Spark's programming model with no JVM.

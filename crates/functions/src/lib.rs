@@ -1,0 +1,1 @@
+//! Spark's SQL functions and their kernels.

@@ -1,0 +1,1 @@
+//! Optimiser rules, operators and stages.

@@ -1,0 +1,1 @@
+//! The unresolved plan, the SQL parser, types and error conditions.

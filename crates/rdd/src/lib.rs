@@ -1,0 +1,1 @@
+//! SparkContext, Rdd and their operators.

@@ -1,0 +1,1 @@
+//! The driver, executors, blocks, shuffle and memory.

@@ -1,0 +1,1 @@
+//! Jobs, stages and tasks as a state machine.

@@ -1,0 +1,1 @@
+//! The SQL session and its catalog.
