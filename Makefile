@@ -1,0 +1,49 @@
+# Every target uses the release profile and one build directory, so the dependencies are compiled once for all.
+export CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/firesteel/target
+
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+LIBRARY := $(CARGO_TARGET_DIR)/release/libfiresteel_python.$(if $(filter Darwin,$(shell uname)),dylib,so)
+
+# Renames the library into the package at $(1), so that running programs keep the one that they loaded.
+install = cp "$(LIBRARY)" $(1)/$$$$.so && mv $(1)/$$$$.so $(1)/_native.abi3.so && "$(BIN)/python" -m compileall -q $(1)
+
+.PHONY: demo build dev test lint dist bench
+.NOTPARALLEL:
+
+demo: build
+	"$(BIN)/firesteel" submit examples/flights.py
+
+build: .venv/bin/firesteel
+	cargo build --release -p firesteel-python
+	$(call install,python/firesteel)
+
+dev: .venv/bin/firesteel
+	scripts/quick build -p firesteel-python
+	$(call install,python/firesteel)
+
+# The tests get their own copy of the package, which leaves an optimised .venv/bin/firesteel as it is.
+test: lint
+	scripts/quick test --workspace
+	scripts/quick build -p firesteel-python
+	rm -rf build/test && mkdir -p build/test && cp -R python/firesteel build/test/
+	$(call install,build/test/firesteel)
+	PYTHONPATH="$(CURDIR)/build/test" "$(BIN)/python" -m pytest
+
+lint: .venv/bin/firesteel
+	cargo fmt --all --check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/ruff" check
+	"$(BIN)/mypy"
+	scripts/quick clippy --workspace --all-targets -- -D warnings
+
+dist: .venv/bin/firesteel
+	rm -rf dist
+	CARGO="$(CURDIR)/scripts/cargo-for-maturin" "$(BIN)/maturin" build --release --strip --out dist
+
+bench: build
+	"$(BIN)/python" benches/compare.py $(ARGS)
+
+.venv/bin/firesteel: pyproject.toml scripts/develop.py
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	"$(BIN)/python" scripts/develop.py
