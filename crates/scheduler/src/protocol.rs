@@ -1,0 +1,121 @@
+//! What the scheduler is told, and what it asks for. `R` is a task's result and `E` its error; both are opaque here.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::RddInfo;
+
+macro_rules! ids {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+ids!(ExecutorId, JobId, RddId, ShuffleId, StageId, TaskId);
+
+/// One cached partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlockId {
+    pub rdd: RddId,
+    pub partition: usize,
+}
+
+#[derive(Debug)]
+pub enum Event<R, E> {
+    RddCreated(RddId, RddInfo),
+    /// No job, shuffle or other RDD may still refer to it.
+    RddDropped(RddId),
+    RddUnpersisted(RddId),
+    /// The RDD is the map side.
+    ShuffleCreated(ShuffleId, RddId),
+    ShuffleDropped(ShuffleId),
+    BlockCached(BlockId, ExecutorId),
+    BlockEvicted(BlockId, ExecutorId),
+    /// An id is never used for a second executor.
+    ExecutorAdded {
+        executor: ExecutorId,
+        slots: usize,
+    },
+    ExecutorLost(ExecutorId),
+    JobSubmitted(JobId, Goal),
+    JobCancelled(JobId),
+    TaskEnded(TaskId, Result<R, TaskFailure<E>>),
+    /// The time since any fixed start.
+    Tick(Duration),
+}
+
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// Compute these partitions and deliver their results.
+    Partitions(RddId, Vec<usize>),
+    /// Only complete the map side of a shuffle, so that its sizes are known.
+    Shuffle(ShuffleId),
+}
+
+#[derive(Debug)]
+pub enum TaskFailure<E> {
+    /// Another attempt may succeed.
+    Transient(E),
+    /// Every attempt would fail alike.
+    Permanent(E),
+    /// Shuffle input was unreadable on `executor`, or was on no executor at all.
+    FetchFailed { shuffle: ShuffleId, executor: Option<ExecutorId> },
+}
+
+#[derive(Debug)]
+pub enum Command<R, E> {
+    Launch(ExecutorId, TaskDescription),
+    /// The task keeps its slot until it has ended.
+    Kill(ExecutorId, TaskId),
+    /// Comes once for each index into the job's partitions.
+    DeliverResult {
+        job: JobId,
+        index: usize,
+        result: R,
+    },
+    /// Comes once for each map partition, however often it is recomputed.
+    RecordMapOutput {
+        shuffle: ShuffleId,
+        result: R,
+    },
+    EndJob(JobId, Result<(), JobFailure<E>>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskDescription {
+    pub id: TaskId,
+    /// The job that first needed the stage. It may have ended since.
+    pub job: JobId,
+    pub stage: StageId,
+    pub rdd: RddId,
+    pub partition: usize,
+    /// Counts from 0.
+    pub attempt: u32,
+    /// Set for a map task.
+    pub shuffle: Option<ShuffleId>,
+    /// Rises whenever shuffle output is lost. Locations learnt under a lower epoch may be stale.
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobFailure<E> {
+    Cancelled,
+    Aborted { stage: StageId, partition: usize, failures: u32, cause: AbortCause<E> },
+}
+
+/// Why the last attempt failed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum AbortCause<E> {
+    Task(E),
+    ExecutorLost(ExecutorId),
+    FetchFailed(ShuffleId),
+}

@@ -1,0 +1,7 @@
+//! The scheduler against a simulated cluster: scripted stories, then seeded chaos.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod chaos;
+mod cluster;
+mod stories;

@@ -1,0 +1,131 @@
+use firesteel_scheduler::*;
+
+use crate::cluster::Cluster;
+
+/// A source of four partitions, and a shuffle of it into two.
+fn word_count(cluster: &mut Cluster, cached: bool) -> (RddId, RddId) {
+    let words = cluster.rdd(4, vec![], false);
+    let shuffle = cluster.shuffle(words);
+    (words, cluster.rdd(2, vec![shuffle], cached))
+}
+
+fn work(launched: &[(ExecutorId, TaskDescription)]) -> Vec<(RddId, usize)> {
+    launched.iter().map(|(_, task)| (task.rdd, task.partition)).collect()
+}
+
+#[test]
+fn narrow_operators_share_a_task_and_a_finished_shuffle_is_reused() {
+    let mut cluster = Cluster::new(1, 1, 4);
+    let (words, counts) = word_count(&mut cluster, false);
+    let mapped = cluster.rdd(2, vec![Dependency::Narrow(counts, Narrow::OneToOne)], false);
+    cluster.collect(mapped);
+    assert_eq!(work(&cluster.drain()), [(words, 0), (words, 1), (words, 2), (words, 3), (mapped, 0), (mapped, 1)]);
+
+    let again = cluster.collect(counts);
+    assert_eq!(work(&cluster.drain()), [(counts, 0), (counts, 1)]);
+    assert_eq!(cluster.outcome(again), Some(Ok(())));
+}
+
+#[test]
+fn a_lost_executor_costs_only_its_own_map_output() {
+    let mut cluster = Cluster::new(2, 1, 4);
+    let (words, counts) = word_count(&mut cluster, false);
+    cluster.collect(counts);
+    cluster.drain();
+
+    cluster.lose(ExecutorId(1));
+    let job = cluster.collect(counts);
+    assert_eq!(work(&cluster.drain()), [(words, 1), (words, 3), (counts, 0), (counts, 1)]);
+    assert_eq!(cluster.outcome(job), Some(Ok(())));
+}
+
+#[test]
+fn a_failing_task_is_retried_until_the_limit_and_then_its_siblings_are_killed() {
+    let mut cluster = Cluster::new(1, 2, 3);
+    let rdd = cluster.rdd(2, vec![], false);
+    let job = cluster.collect(rdd);
+    for attempt in 0..3 {
+        assert_eq!((cluster.running[1].1.attempt, cluster.outcome(job)), (attempt, None));
+        cluster.end_task(1, Some(TaskFailure::Transient("boom")));
+    }
+    let failure = JobFailure::Aborted { stage: StageId(0), partition: 1, failures: 3, cause: AbortCause::Task("boom") };
+    assert_eq!(cluster.outcome(job), Some(Err(failure)));
+    assert_eq!(cluster.killed, [TaskId(0)]);
+}
+
+#[test]
+fn a_permanent_failure_in_a_shared_stage_ends_both_jobs_at_once() {
+    let mut cluster = Cluster::new(1, 1, 4);
+    let (_, counts) = word_count(&mut cluster, false);
+    let jobs = [cluster.collect(counts), cluster.collect(counts)];
+    cluster.end_task(0, Some(TaskFailure::Permanent("bad input")));
+    assert!(jobs.iter().all(|&job| matches!(cluster.outcome(job), Some(Err(JobFailure::Aborted { failures: 1, .. })))));
+    assert!(cluster.running.is_empty());
+}
+
+#[test]
+fn cancelling_one_job_leaves_a_stage_that_another_needs() {
+    let mut cluster = Cluster::new(1, 1, 4);
+    let (_, counts) = word_count(&mut cluster, false);
+    let (first, second) = (cluster.collect(counts), cluster.collect(counts));
+    cluster.send(Event::JobCancelled(first));
+    assert_eq!((cluster.drain().len(), cluster.killed.len()), (6, 0));
+    assert_eq!((cluster.outcome(first), cluster.outcome(second)), (Some(Err(JobFailure::Cancelled)), Some(Ok(()))));
+}
+
+#[test]
+fn tasks_wait_for_their_cached_data_but_not_for_ever() {
+    let mut cluster = Cluster::new(1, 1, 4);
+    let cached = cluster.rdd(3, vec![], true);
+    cluster.collect(cached);
+    cluster.drain();
+
+    cluster.add_executor(1);
+    cluster.collect(cached);
+    cluster.wait(2);
+    assert_eq!(cluster.running.iter().map(|(at, _)| at.0).collect::<Vec<_>>(), [0]);
+    cluster.wait(1);
+    assert_eq!(cluster.running.iter().map(|(at, _)| at.0).collect::<Vec<_>>(), [0, 1]);
+}
+
+#[test]
+fn a_cached_rdd_hides_a_lost_shuffle_until_a_block_goes_too() {
+    let mut cluster = Cluster::new(3, 1, 4);
+    let (words, counts) = word_count(&mut cluster, true);
+    cluster.collect(counts);
+    cluster.drain();
+
+    cluster.lose(ExecutorId(2));
+    cluster.collect(counts);
+    assert_eq!(work(&cluster.drain()), [(counts, 0), (counts, 1)]);
+
+    cluster.executors.get_mut(&ExecutorId(1)).unwrap().blocks.clear();
+    let job = cluster.collect(counts);
+    assert_eq!(work(&cluster.drain()), [(counts, 0), (counts, 1), (words, 2), (counts, 1)]);
+    assert_eq!(cluster.outcome(job), Some(Ok(())));
+}
+
+#[test]
+fn input_that_is_never_readable_aborts_the_job() {
+    let mut cluster = Cluster::new(1, 1, 2);
+    let (_, counts) = word_count(&mut cluster, false);
+    let job = cluster.collect(counts);
+    while !cluster.running.is_empty() {
+        cluster.end_task(0, None);
+        cluster.executors.values_mut().for_each(|executor| executor.map_outputs.clear());
+    }
+    let Some(Err(JobFailure::Aborted { cause, .. })) = cluster.outcome(job) else { panic!("not aborted") };
+    assert_eq!(cause, AbortCause::FetchFailed(ShuffleId(0)));
+}
+
+#[test]
+fn ten_thousand_chained_shuffles_need_no_deep_stack() {
+    let mut cluster = Cluster::new(1, 1, 4);
+    let mut rdd = cluster.rdd(1, vec![], false);
+    for _ in 0..10_000 {
+        let shuffle = cluster.shuffle(rdd);
+        rdd = cluster.rdd(1, vec![shuffle], false);
+    }
+    let job = cluster.collect(rdd);
+    assert_eq!((cluster.drain().len(), cluster.outcome(job)), (10_001, Some(Ok(()))));
+}
