@@ -1,0 +1,134 @@
+"""Times Firesteel beside Spark, Sail and DuckDB, and checks its answers against Spark's.
+
+Peers and data are kept under ~/.cache/firesteel. So are Spark's answers, which a run that leaves Spark out reuses.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from engines import CACHE, LOCAL, PEERS, Arguments, peer, run
+
+HERE = Path(__file__).resolve().parent
+ENGINES = ["firesteel", *PEERS]
+# Sail has no RDDs.
+DATAFRAME_JOBS = ["df_csv_infer", "df_window_write", "df_cached_queries", "df_python_udf", "df_small_queries"]
+ONE_LINERS = {
+    "rdd": "from pyspark import SparkContext; print(SparkContext().parallelize(range(10)).sum())",
+    "dataframe": "from pyspark.sql import SparkSession; print(SparkSession.builder.getOrCreate().range(45).count())",
+}
+
+Results = dict[str, dict[str, Any]]  # The seconds and the answer of each job.
+
+
+def jobs(engines: list[str], master: str) -> bool:
+    data = generated("jobs", lambda folder: [sys.executable, HERE / "make_data.py", folder])
+    script: Arguments = [HERE / "jobs.py", data]
+    scripts = {"firesteel": script, "spark": script}
+    if master == LOCAL:
+        scripts["sail"] = [*script, *DATAFRAME_JOBS]
+    return compare(f"jobs on {master}", data, scripts, engines, master)
+
+
+def tpch(engines: list[str], scale: int) -> bool:
+    generator = peer("duckdb") / "bin/tpcgen-cli"
+    data = generated(f"tpch-{scale}", lambda folder: [generator, "tpch", "parquet", f"-s{scale}", "-o", folder])
+    queries = next(peer("sail").glob("lib/*/site-packages/pysail/data/tpch/queries"))
+    scripts: dict[str, Arguments] = {engine: [HERE / "queries.py", data, queries] for engine in ENGINES}
+    scripts["duckdb"] = [HERE / "duckdb_queries.py", data, queries]
+    return compare(f"TPC-H at scale {scale}", data, scripts, engines, LOCAL)
+
+
+def startup(engines: list[str]) -> bool:
+    """The median of five runs from process start to exit. Sail's time includes starting its server."""
+    results: dict[str, Results] = {engine: {} for engine in engines if engine != "duckdb"}
+    for engine in results.keys() & PEERS.keys():
+        peer(engine)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, line in ONE_LINERS.items():
+            script = Path(folder, f"{name}.py")
+            script.write_text(line)
+            for engine in results.keys() - ({"sail"} if name == "rdd" else set()):
+                seconds = []
+                for _ in range(5):
+                    start = time.perf_counter()
+                    answer = run(engine, [script]).strip()
+                    seconds.append(time.perf_counter() - start)
+                results[engine][name] = {"seconds": statistics.median(seconds), "answer": answer}
+    return report("start to exit", results, {name: {"answer": "45"} for name in ONE_LINERS})
+
+
+def generated(name: str, command: Callable[[Path], Arguments]) -> Path:
+    folder = CACHE / "data" / name
+    if not folder.exists():
+        unfinished = folder.with_suffix(".unfinished")
+        unfinished.mkdir(parents=True, exist_ok=True)
+        subprocess.run(command(unfinished), check=True)
+        unfinished.rename(folder)
+    return folder
+
+
+def compare(title: str, data: Path, scripts: dict[str, Arguments], engines: list[str], master: str) -> bool:
+    outputs = {engine: run(engine, scripts[engine], master) for engine in engines if engine in scripts}
+    answers = data.with_suffix(".spark.jsonl")
+    if not answers.exists():
+        answers.write_text(outputs.get("spark") or run("spark", scripts["spark"]))
+    expected = parse(outputs.get("spark") or answers.read_text())
+    return report(title, {engine: parse(output) for engine, output in outputs.items()}, expected)
+
+
+def parse(output: str) -> Results:
+    results = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    return {result["job"]: result for result in results}
+
+
+def report(title: str, results: dict[str, Results], expected: Results) -> bool:
+    """Prints each engine's seconds and their ratio to Firesteel's. Returns whether Firesteel's answers are right."""
+    seconds = {engine: {job: result["seconds"] for job, result in own.items()} for engine, own in results.items()}
+    for own in seconds.values():
+        if own.keys() == expected.keys():
+            own["total"] = sum(own.values())
+
+    def cell(engine: str, job: str) -> str:
+        ours, theirs = seconds.get("firesteel", {}).get(job), seconds[engine].get(job)
+        if theirs is None:
+            return "-"
+        return f"{theirs:.3f} s" + (f" {theirs / ours:6.2f}x" if ours and engine != "firesteel" else "")
+
+    print(f"\n{title:<34}", *(f"{engine:>19}" for engine in results))
+    for job in [*expected, "total"]:
+        print(f"{job:<34}", *(f"{cell(engine, job):>19}" for engine in results), flush=True)
+
+    answers = {job: result["answer"] for job, result in results.get("firesteel", expected).items()}
+    wrong = [job for job in expected if answers.get(job) != expected[job]["answer"]]
+    for job in wrong:
+        print(f"WRONG {job}: Firesteel gave {answers.get(job)} and Spark {expected[job]['answer']}")
+    return not wrong
+
+
+def main() -> int:
+    suites: dict[str, Callable[[], bool]] = {
+        "jobs": lambda: jobs(options.engines, LOCAL),
+        "cluster": lambda: jobs(options.engines, "local-cluster[2,1,1024]"),
+        "tpch": lambda: tpch(options.engines, options.scale),
+        "startup": lambda: startup(options.engines),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=suites, default=list(suites))
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    parser.add_argument("--scale", type=int, default=1, help="TPC-H's scale factor")
+    options = parser.parse_args()
+    print("A ratio is the peer's time over Firesteel's: above 1, Firesteel is faster.")
+    passed = [suites[name]() for name in options.suites]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,17 @@
+"""queries.py for DuckDB, which gives times only: python duckdb_queries.py TABLES_DIR QUERIES_DIR."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+
+database = duckdb.connect(config={"threads": 2})
+for table in Path(sys.argv[1]).glob("*.parquet"):
+    database.read_parquet(str(table)).create_view(table.stem)
+for query in Path(sys.argv[2]).glob("*.sql"):
+    start = time.perf_counter()
+    for statement in filter(str.strip, query.read_text().split(";")):
+        database.execute(statement).fetchall()
+    print(json.dumps({"job": query.stem, "seconds": round(time.perf_counter() - start, 3)}))

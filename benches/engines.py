@@ -1,0 +1,77 @@
+"""Installs the engines that the benchmarks compare, and runs a script on each."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "firesteel")
+LOCAL = "local[2]"
+
+# Spark and Sail each bring a `pyspark` of their own, so every peer has its own environment.
+PEERS = {
+    "spark": ["pyspark[connect]==4.3.0", "pandas<3"],
+    "sail": ["pysail==0.7.2", "pyspark-client==4.2.0", "pandas<3"],
+    "duckdb": ["duckdb~=2.0", "tpcgen-cli~=4.0"],
+}
+
+Arguments = Sequence[str | Path]
+
+
+def peer(name: str) -> Path:
+    """The environment of a peer, installed on first use."""
+    home = CACHE / "peers" / name
+    installed = home / "installed"
+    if not installed.exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
+        installed.touch()
+    return home
+
+
+def run(engine: str, script: Arguments, master: str = LOCAL) -> str:
+    """Starts the engine, runs a script with its arguments, stops the engine and returns what the script printed."""
+    if engine == "firesteel":
+        return output([Path(sys.executable).with_name("firesteel"), "submit", "--master", master, *script])
+    python = peer(engine) / "bin/python"
+    if engine == "spark":
+        command: Arguments = [python.with_name("spark-submit"), "--master", master, "--driver-memory", "8g", *script]
+        return output(command, PYSPARK_PYTHON=str(python), SPARK_LOCAL_IP="127.0.0.1", SPARK_SCALA_VERSION="2.13")
+    if engine == "sail":
+        with sail_server() as url:
+            return output([python, *script], SPARK_REMOTE=url)
+    return output([python, *script])
+
+
+def output(command: Arguments, **variables: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(command, env=os.environ | variables, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
+    return done.stdout
+
+
+@contextmanager
+def sail_server() -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        host, port = unused.getsockname()
+    command: Arguments = [peer("sail") / "bin/sail", "spark", "server", "--ip", host, "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while not is_listening(host, port):
+                if server.poll() is not None:
+                    sys.exit(f"Sail's server exited with status {server.returncode}.")
+                time.sleep(0.005)
+            yield f"sc://{host}:{port}"
+        finally:
+            server.kill()
+
+
+def is_listening(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
