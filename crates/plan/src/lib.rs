@@ -1,1 +1,26 @@
 //! The unresolved plan, the SQL parser, types and error conditions.
+//!
+//! SQL text and Spark Connect plans both become a [`Relation`] or a [`Command`]. Nothing here knows what a name refers
+//! to or what type an expression has: the analyser decides that.
+
+mod command;
+mod conf;
+mod error;
+mod expr;
+mod literal;
+pub mod parser;
+mod relation;
+mod types;
+mod udf;
+
+pub use command::*;
+pub use conf::SqlConf;
+pub use error::{ErrorClass, Origin, Result, SparkError};
+pub use expr::*;
+pub use literal::Literal;
+pub use relation::*;
+pub use types::{DataType, IntervalField, StructField, StructType, quote_identifier, quote_if_needed};
+pub use udf::PythonUdf;
+
+/// The deepest plan that is accepted, counting relations, expressions and types together.
+pub const MAX_DEPTH: usize = 4000;

@@ -1,0 +1,169 @@
+//! A session's settings.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, SparkError};
+
+/// The settings that a user changed, over Spark's defaults. Values are checked when they are set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SqlConf {
+    values: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Flag,
+    Count,
+    Size,
+    Text,
+    /// It would change answers, and only the default is implemented.
+    Fixed,
+}
+
+use Kind::{Count, Fixed, Flag, Size, Text};
+
+const SETTINGS: &[(&str, &str, Kind)] = &[
+    ("spark.connect.session.planCompression.defaultAlgorithm", "NONE", Fixed),
+    ("spark.connect.session.planCompression.threshold", "-1", Size),
+    ("spark.sql.adaptive.advisoryPartitionSizeInBytes", "67108864b", Size),
+    ("spark.sql.adaptive.coalescePartitions.enabled", "true", Flag),
+    ("spark.sql.adaptive.enabled", "true", Flag),
+    ("spark.sql.ansi.doubleQuotedIdentifiers", "false", Fixed),
+    ("spark.sql.ansi.enabled", "true", Flag),
+    ("spark.sql.autoBroadcastJoinThreshold", "10485760b", Size),
+    ("spark.sql.caseSensitive", "false", Flag),
+    ("spark.sql.catalogImplementation", "in-memory", Text),
+    ("spark.sql.columnNameOfCorruptRecord", "_corrupt_record", Text),
+    ("spark.sql.connect.serverStacktrace.enabled", "false", Flag),
+    ("spark.sql.decimalOperations.allowPrecisionLoss", "true", Fixed),
+    ("spark.sql.execution.arrow.pyspark.enabled", "true", Flag),
+    ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false", Flag),
+    ("spark.sql.execution.arrow.useLargeVarTypes", "false", Flag),
+    ("spark.sql.execution.pandas.convertToArrowArraySafely", "true", Fixed),
+    ("spark.sql.execution.pandas.inferPandasDictAsMap", "false", Flag),
+    ("spark.sql.execution.pandas.structHandlingMode", "legacy", Text),
+    ("spark.sql.execution.pyspark.binaryAsBytes", "true", Fixed),
+    ("spark.sql.execution.pythonUDF.arrow.enabled", "true", Flag),
+    ("spark.sql.execution.pythonUDF.pandas.intToDecimalCoercionEnabled", "false", Fixed),
+    ("spark.sql.files.maxPartitionBytes", "134217728b", Size),
+    ("spark.sql.files.openCostInBytes", "4194304b", Size),
+    ("spark.sql.groupByOrdinal", "true", Fixed),
+    ("spark.sql.legacy.execution.pythonUDF.pandas.conversion.enabled", "false", Fixed),
+    ("spark.sql.legacy.interval.enabled", "false", Fixed),
+    ("spark.sql.orderByOrdinal", "true", Fixed),
+    ("spark.sql.parquet.compression.codec", "snappy", Text),
+    ("spark.sql.parser.escapedStringLiterals", "false", Fixed),
+    ("spark.sql.parser.quotedRegexColumnNames", "false", Fixed),
+    ("spark.sql.pivotMaxValues", "10000", Count),
+    ("spark.sql.pyspark.inferNestedDictAsStruct.enabled", "false", Flag),
+    ("spark.sql.pyspark.jvmStacktrace.enabled", "false", Flag),
+    ("spark.sql.pyspark.legacy.inferArrayTypeFromFirstElement.enabled", "false", Flag),
+    ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "false", Flag),
+    ("spark.sql.pyspark.plotting.max_rows", "1000", Count),
+    ("spark.sql.repl.eagerEval.enabled", "false", Flag),
+    ("spark.sql.repl.eagerEval.maxNumRows", "20", Count),
+    ("spark.sql.repl.eagerEval.truncate", "20", Count),
+    ("spark.sql.session.localRelationBatchOfChunksSizeBytes", "1073741824", Size),
+    ("spark.sql.session.localRelationCacheThreshold", "1048576", Size),
+    ("spark.sql.session.localRelationChunkSizeBytes", "16777216", Size),
+    ("spark.sql.session.localRelationChunkSizeRows", "10000", Count),
+    ("spark.sql.session.localRelationSizeLimit", "3221225472", Size),
+    ("spark.sql.session.timeZone", "UTC", Text),
+    ("spark.sql.shuffle.partitions", "200", Count),
+    ("spark.sql.sources.default", "parquet", Text),
+    ("spark.sql.sources.partitionOverwriteMode", "STATIC", Text),
+    ("spark.sql.timestampType", "TIMESTAMP_LTZ", Fixed),
+];
+
+fn setting(key: &str) -> Option<(&'static str, Kind)> {
+    SETTINGS.iter().find(|(name, ..)| *name == key).map(|&(_, default, kind)| (default, kind))
+}
+
+impl SqlConf {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let expected = match setting(key) {
+            Some((_, Flag)) if parse_flag(value).is_none() => "true or false",
+            Some((_, Count)) if parse_count(value).is_none() => "a positive whole number",
+            Some((_, Size)) if parse_size(value).is_none() => "a size such as 64m",
+            Some((default, Fixed)) if !value.trim().eq_ignore_ascii_case(default) => {
+                return Err(SparkError::unsupported(format!("setting {key} to anything but {default}")));
+            }
+            _ => {
+                self.values.insert(key.to_owned(), value.to_owned());
+                return Ok(());
+            }
+        };
+        let message = format!("{key} must be {expected}, not '{value}'.");
+        Err(SparkError::illegal_argument("INVALID_CONF_VALUE.TYPE_MISMATCH", message))
+    }
+
+    pub fn unset(&mut self, key: &str) {
+        self.values.remove(key);
+    }
+
+    /// The value that was set, or else Spark's default.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.explicit(key).or_else(|| setting(key).map(|(default, _)| default))
+    }
+
+    /// The value that was set.
+    pub fn explicit(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(String::as_str)
+    }
+
+    /// Everything that was set.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn is_modifiable(key: &str) -> bool {
+        setting(key).is_some_and(|(_, kind)| !matches!(kind, Fixed))
+    }
+
+    pub fn flag(&self, key: &str) -> bool {
+        self.get(key).and_then(parse_flag).unwrap_or(false)
+    }
+
+    /// A size in bytes. Thresholds are turned off by a negative one.
+    pub fn size(&self, key: &str) -> Option<i64> {
+        self.get(key).and_then(parse_size)
+    }
+
+    pub fn count(&self, key: &str) -> Option<usize> {
+        self.get(key).and_then(parse_count)
+    }
+
+    pub fn ansi(&self) -> bool {
+        self.flag("spark.sql.ansi.enabled")
+    }
+
+    pub fn case_sensitive(&self) -> bool {
+        self.flag("spark.sql.caseSensitive")
+    }
+
+    pub fn time_zone(&self) -> &str {
+        self.get("spark.sql.session.timeZone").unwrap_or("UTC")
+    }
+
+    pub fn shuffle_partitions(&self) -> usize {
+        self.count("spark.sql.shuffle.partitions").unwrap_or(1)
+    }
+}
+
+fn parse_flag(value: &str) -> Option<bool> {
+    value.trim().to_ascii_lowercase().parse().ok()
+}
+
+fn parse_count(value: &str) -> Option<usize> {
+    value.trim().parse::<i32>().ok().filter(|&count| count > 0).map(|count| count as usize)
+}
+
+fn parse_size(value: &str) -> Option<i64> {
+    let value = value.trim().to_ascii_lowercase();
+    let value = value.strip_suffix('b').unwrap_or(&value);
+    let (number, unit) = value.split_at(value.find(char::is_alphabetic).unwrap_or(value.len()));
+    let power = ["", "k", "m", "g", "t", "p"].iter().position(|known| *known == unit)?;
+    number.parse::<i64>().ok()?.checked_mul(1 << (10 * power))
+}

@@ -1,0 +1,203 @@
+//! The `FROM` clause: tables, joins, samples, lateral views, `PIVOT` and `UNPIVOT`.
+
+use std::sync::Arc;
+
+use super::query::rename;
+use super::{Kind, Parser};
+use crate::{Expr, Join, JoinCriteria, JoinKind, Pivot, Relation, RelationKind, Result, Unpivot};
+
+const JOINS: [(&str, JoinKind); 13] = [
+    ("JOIN", JoinKind::Inner),
+    ("INNER JOIN", JoinKind::Inner),
+    ("CROSS JOIN", JoinKind::Cross),
+    ("LEFT JOIN", JoinKind::LeftOuter),
+    ("LEFT OUTER JOIN", JoinKind::LeftOuter),
+    ("RIGHT JOIN", JoinKind::RightOuter),
+    ("RIGHT OUTER JOIN", JoinKind::RightOuter),
+    ("FULL JOIN", JoinKind::FullOuter),
+    ("FULL OUTER JOIN", JoinKind::FullOuter),
+    ("SEMI JOIN", JoinKind::LeftSemi),
+    ("LEFT SEMI JOIN", JoinKind::LeftSemi),
+    ("ANTI JOIN", JoinKind::LeftAnti),
+    ("LEFT ANTI JOIN", JoinKind::LeftAnti),
+];
+
+const NEVER_AN_ALIAS: [&str; 17] = [
+    "JOIN",
+    "INNER",
+    "CROSS",
+    "LEFT",
+    "RIGHT",
+    "FULL",
+    "SEMI",
+    "ANTI",
+    "NATURAL",
+    "LATERAL",
+    "ON",
+    "USING",
+    "PIVOT (",
+    "UNPIVOT (",
+    "UNPIVOT INCLUDE",
+    "UNPIVOT EXCLUDE",
+    "TABLESAMPLE (",
+];
+
+impl Parser<'_> {
+    /// As in Spark, a comma binds as tightly as `JOIN`.
+    pub(super) fn from(&mut self) -> Result<Arc<Relation>> {
+        let mut left = self.nested(Self::table)?;
+        loop {
+            let natural = self.eat("NATURAL");
+            left = if let Some(kind) = self.choose(&JOINS) {
+                self.join(left, kind, natural)?
+            } else if natural {
+                return Err(self.expected("JOIN"));
+            } else if self.eat(",") {
+                let (lateral, right) = (self.eat("LATERAL"), self.nested(Self::table)?);
+                RelationKind::Join(Join { left, right, kind: JoinKind::Inner, criteria: JoinCriteria::None, lateral })
+                    .build()
+            } else if self.is("LATERAL VIEW") {
+                self.lateral_views(left)?
+            } else if self.eat("PIVOT") {
+                let pivot = self.parenthesized(|p| p.pivot(left))?;
+                self.aliased(pivot)?
+            } else if self.eat("UNPIVOT") {
+                let include_nulls = self.choose(&[("INCLUDE NULLS", true), ("EXCLUDE NULLS", false)]).unwrap_or(false);
+                let unpivot = self.parenthesized(|p| p.unpivot(left, include_nulls))?;
+                self.aliased(unpivot)?
+            } else {
+                return Ok(left);
+            };
+            self.sink()?;
+        }
+    }
+
+    fn join(&mut self, left: Arc<Relation>, kind: JoinKind, natural: bool) -> Result<Arc<Relation>> {
+        let (lateral, right) = (self.eat("LATERAL"), self.nested(Self::table)?);
+        let criteria = if natural {
+            JoinCriteria::Natural
+        } else if self.eat("ON") {
+            JoinCriteria::On(self.expression()?)
+        } else if self.eat("USING") {
+            JoinCriteria::Using(self.tuple(Self::identifier)?)
+        } else {
+            JoinCriteria::None
+        };
+        if natural && (lateral || kind == JoinKind::Cross) {
+            return Err(self.error("INCOMPATIBLE_JOIN_TYPES", "A NATURAL join cannot also be LATERAL or CROSS."));
+        }
+        Ok(RelationKind::Join(Join { left, right, kind, criteria, lateral }).build())
+    }
+
+    fn table(&mut self) -> Result<Arc<Relation>> {
+        // With nothing to its left, there is nothing for LATERAL to see.
+        self.eat("LATERAL");
+        let origin = self.origin();
+        let relation = if self.is_subquery(self.at) {
+            let query = self.parenthesized(Self::query)?;
+            let input = self.sampled(query)?;
+            if !self.is_table_alias() {
+                return Ok(RelationKind::Alias { input, alias: "__auto_generated_subquery_name".into() }.build());
+            }
+            input
+        } else if self.is("(") {
+            self.parenthesized(Self::from)?
+        } else if self.is("VALUES") && !self.ends_item(self.at + 1) {
+            return self.values();
+        } else if self.is("STREAM") && (self.is_at(self.at + 1, "(")) {
+            return Err(self.unsupported("streaming tables"));
+        } else {
+            let name = self.name()?;
+            self.refuse(&["VERSION AS OF", "TIMESTAMP AS OF", "FOR", "SYSTEM_TIME AS", "SYSTEM_VERSION AS", "WITH ("])?;
+            match self.is("(") {
+                true => RelationKind::TableFunction(self.function(name, origin)?).build(),
+                false => RelationKind::Table { name, origin }.build(),
+            }
+        };
+        let relation = self.sampled(relation)?;
+        self.aliased(relation)
+    }
+
+    fn is_table_alias(&self) -> bool {
+        self.is("AS") || self.is_bare_alias() && !self.any_at(self.at, &NEVER_AN_ALIAS)
+    }
+
+    pub(super) fn aliased(&mut self, input: Arc<Relation>) -> Result<Arc<Relation>> {
+        if !self.is_table_alias() {
+            return Ok(input);
+        }
+        self.eat("AS");
+        let alias = self.identifier()?;
+        let columns = self.is("(").then(|| self.tuple(Self::identifier)).transpose()?;
+        Ok(RelationKind::Alias { input: rename(input, columns), alias }.build())
+    }
+
+    fn sampled(&mut self, input: Arc<Relation>) -> Result<Arc<Relation>> {
+        if !self.eat("TABLESAMPLE (") {
+            return Ok(input);
+        }
+        let fraction = if self.eat("BUCKET") {
+            let numerator: f64 = self.number()?;
+            self.expect("OUT OF")?;
+            numerator / self.number::<f64>()?
+        } else if self.is_at(self.at + 1, "PERCENT") {
+            let percent: f64 = self.number()?;
+            self.at += 1;
+            percent / 100.0
+        } else {
+            let limit = self.expression()?;
+            self.expect("ROWS )")?;
+            return Ok(RelationKind::Limit { input, limit }.build());
+        };
+        if !(0.0..=1.0).contains(&fraction) {
+            return Err(self.error("INVALID_SAMPLE_FRACTION", "A sample must be from 0 to 100 percent of its table."));
+        }
+        self.expect(")")?;
+        let seed = self.after("REPEATABLE", |p| p.parenthesized(Self::number))?;
+        Ok(RelationKind::Sample { input, lower: 0.0, upper: fraction, with_replacement: false, seed }.build())
+    }
+
+    pub(super) fn lateral_views(&mut self, mut input: Arc<Relation>) -> Result<Arc<Relation>> {
+        while self.eat("LATERAL VIEW") {
+            let (outer, origin) = (self.eat("OUTER"), self.origin());
+            let name = self.name()?;
+            let generator = self.function(name, origin)?;
+            let alias = if self.is("AS") { None } else { Some(self.identifier()?) };
+            let has_columns = self.is_table_alias();
+            self.eat("AS");
+            let columns = if has_columns { self.list(Self::identifier)? } else { Vec::new() };
+            input = RelationKind::LateralView { input, generator, outer, alias, columns }.build();
+            self.sink()?;
+        }
+        Ok(input)
+    }
+
+    fn column(&mut self) -> Result<Expr> {
+        let origin = self.origin();
+        Ok(Expr::Attribute { name: self.name()?, plan_id: None, origin })
+    }
+
+    fn pivot(&mut self, input: Arc<Relation>) -> Result<Arc<Relation>> {
+        let aggregates = self.list(Self::named_expression)?;
+        self.expect("FOR")?;
+        let mut columns = self.one_or_tuple(Self::column)?;
+        let column = if columns.len() == 1 { columns.remove(0) } else { Expr::call("struct", columns) };
+        self.expect("IN")?;
+        let values = self.tuple(Self::named_expression)?;
+        Ok(RelationKind::Pivot(Pivot { input, group_by: None, column, values, aggregates }).build())
+    }
+
+    fn unpivot(&mut self, input: Arc<Relation>, include_nulls: bool) -> Result<Arc<Relation>> {
+        let value_names = self.one_or_tuple(Self::identifier)?;
+        self.expect("FOR")?;
+        let variable_name = self.identifier()?;
+        self.expect("IN")?;
+        let values = Some(self.tuple(|p| {
+            let columns = p.one_or_tuple(Self::column)?;
+            let has_label = p.eat("AS") || matches!(p.peek().kind, Kind::Word | Kind::Backquoted);
+            Ok((columns, has_label.then(|| p.identifier()).transpose()?))
+        })?);
+        let unpivot = Unpivot { input, ids: None, values, variable_name, value_names, include_nulls };
+        Ok(RelationKind::Unpivot(unpivot).build())
+    }
+}

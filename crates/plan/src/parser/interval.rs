@@ -1,0 +1,156 @@
+//! Interval literals: `1 YEAR 2 MONTHS`, `'3 days'` and `'1 02:03' DAY TO MINUTE`.
+
+use super::{Kind, Parser};
+use crate::IntervalField::{self, Day, Hour, Minute, Month, Second, Year};
+use crate::{Literal, Result, SparkError};
+
+const SECOND: i128 = 1_000_000;
+const DAY: i128 = 86_400 * SECOND;
+
+/// Each unit's field, and its length in months or microseconds.
+const UNITS: [(&str, IntervalField, i128); 9] = [
+    ("year", Year, 12),
+    ("month", Month, 1),
+    ("day", Day, DAY),
+    ("hour", Hour, 3600 * SECOND),
+    ("minute", Minute, 60 * SECOND),
+    ("second", Second, SECOND),
+    ("week", Day, 7 * DAY),
+    ("millisecond", Second, 1000),
+    ("microsecond", Second, 1),
+];
+
+/// So many months or microseconds of one field.
+type Term = (IntervalField, i128);
+
+/// The calendar interval that text such as `1 month 15 minutes` spells.
+pub fn parse_interval(text: &str) -> Result<Literal> {
+    let terms = terms(text).ok_or_else(|| invalid(text))?;
+    let sum = |fields: &[IntervalField]| -> i128 {
+        terms.iter().filter(|(field, _)| fields.contains(field)).map(|(_, amount)| amount).sum()
+    };
+    Ok(Literal::CalendarInterval {
+        months: narrow(sum(&[Year, Month]))?,
+        days: narrow(sum(&[Day]) / DAY)?,
+        microseconds: narrow(sum(&[Hour, Minute, Second]))?,
+    })
+}
+
+impl Parser<'_> {
+    /// Whether the word `INTERVAL` that is next starts a literal, and is not a column.
+    pub(super) fn is_interval(&self) -> bool {
+        self.is("INTERVAL") && (self.token(self.at + 1).kind == Kind::String || self.is_term(self.at + 1))
+    }
+
+    fn is_term(&self, index: usize) -> bool {
+        let index = index + usize::from(self.any_at(index, &["+", "-"]));
+        matches!(self.token(index).kind, Kind::Number | Kind::String) && unit(self.token(index + 1).text).is_some()
+    }
+
+    pub(super) fn interval(&mut self) -> Result<Literal> {
+        let origin = self.next().origin;
+        self.interval_terms().and_then(|terms| literal(&terms)).map_err(|error| error.at(origin))
+    }
+
+    fn interval_terms(&mut self) -> Result<Vec<Term>> {
+        if !self.is_term(self.at) {
+            let text = self.string()?;
+            return terms(&text).ok_or_else(|| invalid(&text));
+        }
+        let mut all = Vec::new();
+        while self.is_term(self.at) {
+            let sign = self.choose(&[("-", -1), ("+", 1)]).unwrap_or(1);
+            let value = if self.peek().kind == Kind::String { self.string()? } else { self.next().text.to_owned() };
+            let range = if all.is_empty() && self.is_at(self.at + 1, "TO") { self.interval_fields()? } else { None };
+            let terms = match range {
+                Some((start, end)) => range_terms(&value, start, end),
+                None => term(&value, self.next().text).map(|term| vec![term]),
+            };
+            all.extend(terms.ok_or_else(|| invalid(&value))?.into_iter().map(|(field, amount)| (field, sign * amount)));
+        }
+        Ok(all)
+    }
+
+    /// `DAY` or `DAY TO SECOND`, if a field is next.
+    pub(super) fn interval_fields(&mut self) -> Result<Option<(IntervalField, IntervalField)>> {
+        let fields = IntervalField::ALL.map(|field| (field.name(), field));
+        let Some(start) = self.choose(&fields) else { return Ok(None) };
+        if !self.eat("TO") {
+            return Ok(Some((start, start)));
+        }
+        let later = &fields[start as usize + 1..if start <= Month { 2 } else { 6 }];
+        let end = self.choose(later).ok_or_else(|| self.expected("a smaller field of the same kind"))?;
+        Ok(Some((start, end)))
+    }
+}
+
+fn unit(word: &str) -> Option<Term> {
+    let word = word.strip_suffix(['s', 'S']).unwrap_or(word);
+    UNITS.iter().find(|(name, ..)| word.eq_ignore_ascii_case(name)).map(|&(_, field, length)| (field, length))
+}
+
+fn split_sign(text: &str) -> (i128, &str) {
+    let text = text.trim();
+    (if text.starts_with('-') { -1 } else { 1 }, text.strip_prefix(['-', '+']).unwrap_or(text).trim_start())
+}
+
+/// Only seconds may have a fraction.
+fn term(value: &str, unit_name: &str) -> Option<Term> {
+    let (field, length) = unit(unit_name)?;
+    let (sign, value) = split_sign(value);
+    let (whole, fraction) = value.split_once('.').filter(|_| length == SECOND).unwrap_or((value, ""));
+    let digits = [whole, fraction].concat();
+    if fraction.len() > 9 || digits.len() > 24 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    Some((field, sign * digits.parse::<i128>().ok()? * length / 10i128.pow(fraction.len() as u32)))
+}
+
+fn terms(text: &str) -> Option<Vec<Term>> {
+    let mut words = text.split_whitespace().peekable();
+    words.next_if(|word| word.eq_ignore_ascii_case("interval"));
+    let mut terms = Vec::new();
+    while words.peek().is_some() {
+        let sign = words.next_if(|word| ["+", "-"].contains(word)).unwrap_or("");
+        terms.push(term(&[sign, words.next()?].concat(), words.next()?)?);
+    }
+    (!terms.is_empty()).then_some(terms)
+}
+
+/// Text such as `-1 02:03`, which has one number for each field from `start` to `end`.
+fn range_terms(text: &str, start: IntervalField, end: IntervalField) -> Option<Vec<Term>> {
+    let (sign, mut rest) = split_sign(text);
+    let mut terms = Vec::new();
+    for index in start as usize..=end as usize {
+        let (value, after) =
+            if index == end as usize { (rest, "") } else { rest.split_once(["-", "", " ", ":", ":"][index])? };
+        let (field, amount) = term(value, UNITS[index].0)?;
+        let fits = field == start || amount < UNITS[index - 1].2;
+        terms.push((fits && value.starts_with(|c: char| c.is_ascii_digit())).then_some((field, sign * amount))?);
+        rest = after;
+    }
+    Some(terms)
+}
+
+fn literal(terms: &[Term]) -> Result<Literal> {
+    let (start, end) = terms.iter().fold((Second, Year), |(start, end), term| (start.min(term.0), end.max(term.0)));
+    let sum = terms.iter().map(|(_, amount)| amount).sum();
+    if end <= Month {
+        Ok(Literal::YearMonthInterval { months: narrow(sum)?, start, end })
+    } else if start >= Day {
+        Ok(Literal::DayTimeInterval { microseconds: narrow(sum)?, start, end })
+    } else {
+        let message = "One interval cannot mix years or months with days or times. Add two intervals.";
+        Err(SparkError::parse("_LEGACY_ERROR_TEMP_0029", message))
+    }
+}
+
+fn narrow<T: TryFrom<i128>>(amount: i128) -> Result<T> {
+    let overflow = |_| SparkError::parse("INVALID_INTERVAL_FORMAT.ARITHMETIC_EXCEPTION", "The interval is too long.");
+    amount.try_into().map_err(overflow)
+}
+
+fn invalid(text: &str) -> SparkError {
+    let message = format!("'{text}' is not a valid interval here. Examples: '2 days 3 hours', '2 03' DAY TO HOUR.");
+    SparkError::parse("INVALID_INTERVAL_FORMAT.INTERVAL_PARSING", message)
+}

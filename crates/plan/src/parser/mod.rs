@@ -1,0 +1,311 @@
+//! A recursive-descent parser for Spark's SQL, straight into the unresolved plan.
+//!
+//! As in Spark, hardly any keyword is reserved, so a word is a keyword only where the tokens after it say so. Nothing
+//! backtracks. The depth of the result is limited to [`MAX_DEPTH`], and the stack grows as needed.
+
+mod expression;
+mod from;
+mod function;
+mod interval;
+mod lexer;
+mod primary;
+mod query;
+mod statement;
+mod types;
+
+use std::collections::HashMap;
+
+pub use interval::parse_interval;
+use lexer::{Kind, Token};
+
+use crate::{DataType, Expr, Literal, MAX_DEPTH, Origin, Result, SparkError, Statement, StructType};
+
+/// Values for the `:name` and `?` markers of a statement.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    pub named: HashMap<String, Expr>,
+    pub positional: Vec<Expr>,
+}
+
+pub fn parse_statement(sql: &str, parameters: &Parameters) -> Result<Statement> {
+    parse(sql, parameters, Parser::statement)
+}
+
+/// An expression with an optional alias, as `selectExpr` takes.
+pub fn parse_expression(sql: &str) -> Result<Expr> {
+    parse(sql, &Parameters::default(), Parser::named_expression)
+}
+
+/// A type such as `array<int>`, or a list of columns such as `a INT, b STRING`, or the JSON form of either.
+pub fn parse_data_type(text: &str) -> Result<DataType> {
+    if text.trim_start().starts_with(['{', '"']) {
+        let invalid = |error| SparkError::parse("INVALID_SCHEMA.PARSE_ERROR", format!("Invalid JSON schema: {error}."));
+        return DataType::from_json(&serde_json::from_str(text).map_err(invalid)?);
+    }
+    parse(text, &Parameters::default(), Parser::type_or_columns)
+}
+
+pub fn parse_schema(text: &str) -> Result<StructType> {
+    match parse_data_type(text)? {
+        DataType::Struct(schema) => Ok(schema),
+        other => Err(SparkError::analysis(
+            "INVALID_SCHEMA.NON_STRUCT_TYPE",
+            format!("A schema must name its columns, as in `value {}`.", other.sql()),
+        )),
+    }
+}
+
+/// A table's name, such as ``db.`my table` ``.
+pub fn parse_name(text: &str) -> Result<Vec<String>> {
+    parse(text, &Parameters::default(), Parser::name)
+}
+
+/// A column's name as `col` takes it: split at dots outside backquotes, with any other character allowed.
+pub fn parse_attribute_name(text: &str) -> Result<Vec<String>> {
+    let invalid = || {
+        let message = format!("The column name {text} has a misplaced dot or backquote. Put the name in backquotes.");
+        SparkError::analysis("INVALID_ATTRIBUTE_NAME_SYNTAX", message)
+    };
+    let (mut parts, mut part, mut quoted) = (Vec::new(), String::new(), false);
+    let mut chars = text.chars().enumerate().peekable();
+    while let Some((index, c)) = chars.next() {
+        match (c, chars.peek().map(|&(_, next)| next)) {
+            ('`', Some('`')) if quoted => part.extend(chars.next().map(|(_, c)| c)),
+            ('`', None | Some('.')) if quoted => quoted = false,
+            ('`', _) if !quoted && part.is_empty() => quoted = true,
+            ('`', _) => return Err(invalid()),
+            ('.', next) if !quoted && (index == 0 || matches!(next, None | Some('.'))) => return Err(invalid()),
+            ('.', _) if !quoted => parts.push(std::mem::take(&mut part)),
+            _ => part.push(c),
+        }
+    }
+    parts.push(part);
+    if quoted { Err(invalid()) } else { Ok(parts) }
+}
+
+fn parse<'a, T>(sql: &'a str, parameters: &'a Parameters, rule: fn(&mut Parser<'a>) -> Result<T>) -> Result<T> {
+    let tokens = lexer::tokenize(sql);
+    let mut parser = Parser { sql, parameters, tokens, at: 0, depth: 0, deepest: 0, copied: 0, select: 0 };
+    let result = parser.nested(rule)?;
+    while parser.eat(";") {}
+    if parser.peek().kind == Kind::End { Ok(result) } else { Err(parser.expected("the end of the text")) }
+}
+
+/// The most tokens that shorthands such as `CASE x WHEN` may repeat. Nested ones would otherwise multiply.
+const MAX_COPIED: usize = 2_000_000;
+
+struct Parser<'a> {
+    sql: &'a str,
+    parameters: &'a Parameters,
+    tokens: Vec<Token<'a>>,
+    at: usize,
+    /// How far below the root the node being parsed is.
+    depth: usize,
+    /// How far below the root the deepest part of that node is.
+    deepest: usize,
+    copied: usize,
+    /// Where the innermost `SELECT` starts.
+    select: usize,
+}
+
+impl<'a> Parser<'a> {
+    fn token(&self, index: usize) -> Token<'a> {
+        self.tokens[index.min(self.tokens.len() - 1)]
+    }
+
+    fn peek(&self) -> Token<'a> {
+        self.token(self.at)
+    }
+
+    fn next(&mut self) -> Token<'a> {
+        self.at += 1;
+        self.token(self.at - 1)
+    }
+
+    fn origin(&self) -> Origin {
+        self.peek().origin
+    }
+
+    /// Whether these keywords and symbols, separated by spaces, start at `index`.
+    fn is_at(&self, index: usize, words: &str) -> bool {
+        words.split(' ').zip(index..).all(|(word, index)| self.token(index).text.eq_ignore_ascii_case(word))
+    }
+
+    fn any_at(&self, index: usize, choices: &[&str]) -> bool {
+        choices.iter().any(|words| self.is_at(index, words))
+    }
+
+    fn is(&self, words: &str) -> bool {
+        self.is_at(self.at, words)
+    }
+
+    fn eat(&mut self, words: &str) -> bool {
+        let found = self.is(words);
+        if found {
+            self.at += words.split(' ').count();
+        }
+        found
+    }
+
+    fn eat_any(&mut self, choices: &[&str]) -> bool {
+        choices.iter().any(|words| self.eat(words))
+    }
+
+    /// Takes the first of the choices that is next, and returns its value.
+    fn choose<T: Clone>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        choices.iter().find(|(words, _)| self.eat(words)).map(|(_, value)| value.clone())
+    }
+
+    fn expect(&mut self, words: &str) -> Result<()> {
+        words.split(' ').try_for_each(|word| match self.eat(word) {
+            true => Ok(()),
+            false => Err(self.expected(&format!("'{word}'"))),
+        })
+    }
+
+    fn expected(&self, what: &str) -> SparkError {
+        let Token { kind, text, .. } = self.peek();
+        let near: String = text.chars().take(40).collect();
+        let message = match kind {
+            Kind::End => format!("Syntax error at the end of the text: expected {what}."),
+            Kind::Invalid if text.starts_with("/*") => {
+                return self.error("UNCLOSED_BRACKETED_COMMENT", "This comment has no closing */.");
+            }
+            Kind::Invalid => format!("Syntax error at or near {near}: the quotation is never closed."),
+            _ => format!("Syntax error at or near '{near}': expected {what}."),
+        };
+        self.error("PARSE_SYNTAX_ERROR", message)
+    }
+
+    fn error(&self, condition: &str, message: impl Into<String>) -> SparkError {
+        SparkError::parse(condition, message).at(self.origin())
+    }
+
+    fn unsupported(&self, what: impl std::fmt::Display) -> SparkError {
+        SparkError::unsupported(what).at(self.origin())
+    }
+
+    /// Refuses the first of the choices that is next.
+    fn refuse(&self, choices: &[&str]) -> Result<()> {
+        choices.iter().find(|words| self.is(words)).map_or(Ok(()), |words| Err(self.unsupported(words)))
+    }
+
+    /// Parses a child of the current node.
+    fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = std::mem::replace(&mut self.deepest, self.depth);
+        self.depth += 1;
+        self.sink()?;
+        let result = stacker::maybe_grow(4 << 20, 16 << 20, || rule(self));
+        self.depth -= 1;
+        self.deepest = self.deepest.max(outer);
+        result
+    }
+
+    /// Notes that all of the current node so far becomes the child of a new one, as in `a + b + c`.
+    fn sink(&mut self) -> Result<()> {
+        self.deepest += 1;
+        if self.deepest > MAX_DEPTH { Err(SparkError::too_deep().at(self.origin())) } else { Ok(()) }
+    }
+
+    /// How many tokens the plan holds so far.
+    fn size(&self) -> usize {
+        self.at + self.copied
+    }
+
+    fn count_copy(&mut self, size: usize) -> Result<()> {
+        self.copied += size;
+        if self.copied > MAX_COPIED {
+            let message =
+                format!("The query repeats over {MAX_COPIED} tokens when written out. Name its shared parts.");
+            return Err(self.error("QUERY_TOO_LARGE", message));
+        }
+        Ok(())
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn parenthesized<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expect("(")?;
+        let result = self.nested(rule)?;
+        self.expect(")")?;
+        Ok(result)
+    }
+
+    /// `(a, b)`
+    fn tuple<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.parenthesized(|p| p.list(item))
+    }
+
+    /// `(a, b)` or `a`
+    fn one_or_tuple<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.is("(") { self.tuple(item) } else { Ok(vec![item(self)?]) }
+    }
+
+    /// Applies `rule` if `words` come next.
+    fn after<T>(&mut self, words: &str, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        self.eat(words).then(|| rule(self)).transpose()
+    }
+
+    /// The index after the token at `index`, and after its whole group if it is a `(`.
+    fn skip(&self, index: usize) -> usize {
+        if let Kind::Open(close) = self.token(index).kind { close + 1 } else { index + 1 }
+    }
+
+    fn is_identifier(&self, index: usize) -> bool {
+        matches!(self.token(index).kind, Kind::Word | Kind::Backquoted)
+    }
+
+    fn identifier(&mut self) -> Result<String> {
+        let Token { kind, text, .. } = self.peek();
+        let name = match kind {
+            Kind::Word => text.to_owned(),
+            Kind::Backquoted => text[1..text.len() - 1].replace("``", "`"),
+            _ => return Err(self.expected("a name")),
+        };
+        self.at += 1;
+        Ok(name)
+    }
+
+    /// A dotted name, or `IDENTIFIER('name')`.
+    fn name(&mut self) -> Result<Vec<String>> {
+        if self.is("IDENTIFIER (") {
+            self.at += 1;
+            return match self.parenthesized(Self::expression)? {
+                Expr::Literal(Literal::String(text)) if !text.contains('(') => parse_name(&text),
+                _ => Err(self.unsupported("IDENTIFIER of anything but a name in a string")),
+            };
+        }
+        let mut parts = vec![self.identifier()?];
+        while self.is(".") && self.is_identifier(self.at + 1) {
+            self.at += 1;
+            parts.push(self.identifier()?);
+        }
+        Ok(parts)
+    }
+
+    /// One or more adjacent string literals.
+    fn string(&mut self) -> Result<String> {
+        if self.peek().kind != Kind::String {
+            return Err(self.expected("a string"));
+        }
+        let mut value = String::new();
+        while self.peek().kind == Kind::String {
+            value += &lexer::unescape(self.next().text);
+        }
+        Ok(value)
+    }
+
+    fn number<T: std::str::FromStr>(&mut self) -> Result<T> {
+        let sign = if self.eat("-") { "-" } else { "" };
+        let text = Some(self.peek()).filter(|token| token.kind == Kind::Number).map_or("", |token| token.text);
+        let value = format!("{sign}{text}").parse().map_err(|_| self.expected("a number in range"))?;
+        self.at += 1;
+        Ok(value)
+    }
+}

@@ -1,0 +1,319 @@
+//! Unresolved relations.
+//!
+//! A SQL query block becomes, from the inside out: its `FROM` (or `OneRow`), `LateralView`, `Filter`, `Project` or
+//! `Aggregate`, `Having`, `Qualify`, `Deduplicate`, `Sort` or `Repartition`, `Offset`, `Limit`, `With`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Expr, Function, Literal, Origin, SortOrder, StructType};
+
+/// A reader's or writer's options. Keys are in lower case.
+pub type Options = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relation {
+    /// The DataFrame that this is, for `df.column` to refer to. A DataFrame used twice has the same id twice.
+    pub plan_id: Option<i64>,
+    pub kind: RelationKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RelationKind {
+    /// The input of a `SELECT` with no `FROM`.
+    OneRow,
+    /// A common table expression, view or table.
+    Table {
+        name: Vec<String>,
+        origin: Origin,
+    },
+    DataSource(DataSource),
+    /// Rows from the client, as Arrow IPC streams (perhaps none). `schema`, if given, overrides their names and types.
+    Local {
+        data: Vec<Bytes>,
+        schema: Option<StructType>,
+    },
+    /// A relation that the session holds under this id, such as the rows of an RDD.
+    Registered {
+        id: String,
+    },
+    Range {
+        start: i64,
+        end: i64,
+        step: i64,
+        partitions: Option<usize>,
+    },
+    /// `VALUES`, with columns `col1`, `col2` and so on.
+    Values {
+        rows: Vec<Vec<Expr>>,
+    },
+    /// `range(10)`, `explode(...)` and the like, in `FROM`.
+    TableFunction(Function),
+
+    Project {
+        input: Arc<Relation>,
+        expressions: Vec<Expr>,
+    },
+    Filter {
+        input: Arc<Relation>,
+        condition: Expr,
+    },
+    /// `output` is the whole select list: for a DataFrame, the grouping columns and then the aggregates.
+    Aggregate {
+        input: Arc<Relation>,
+        grouping: Grouping,
+        output: Vec<Expr>,
+    },
+    /// `input` is an `Aggregate`.
+    Having {
+        input: Arc<Relation>,
+        condition: Expr,
+    },
+    Qualify {
+        input: Arc<Relation>,
+        condition: Expr,
+    },
+    Join(Join),
+    SetOperation(SetOperation),
+    /// `ORDER BY ALL` is one key, the attribute `all`. A sort that is not `global` orders each partition.
+    Sort {
+        input: Arc<Relation>,
+        order: Vec<SortOrder>,
+        global: bool,
+    },
+    Limit {
+        input: Arc<Relation>,
+        limit: Expr,
+    },
+    Offset {
+        input: Arc<Relation>,
+        offset: Expr,
+    },
+    Tail {
+        input: Arc<Relation>,
+        limit: Expr,
+    },
+    /// `DISTINCT` if there are no `columns`, else `dropDuplicates(columns)`.
+    Deduplicate {
+        input: Arc<Relation>,
+        columns: Option<Vec<String>>,
+    },
+    Sample {
+        input: Arc<Relation>,
+        lower: f64,
+        upper: f64,
+        with_replacement: bool,
+        seed: Option<i64>,
+    },
+    /// `coalesce` if not `shuffle`. Round robin with no `expressions`, by range if they are `Expr::SortOrder`.
+    Repartition {
+        input: Arc<Relation>,
+        partitions: Option<usize>,
+        expressions: Vec<Expr>,
+        shuffle: bool,
+    },
+    Hint {
+        input: Arc<Relation>,
+        name: String,
+        parameters: Vec<Expr>,
+    },
+    /// `t(a, b)` is an `Alias` of a `ToDf`.
+    Alias {
+        input: Arc<Relation>,
+        alias: String,
+    },
+    /// Each definition sees those before it, and itself too if `recursive`.
+    With {
+        input: Arc<Relation>,
+        definitions: Vec<(String, Arc<Relation>)>,
+        recursive: bool,
+    },
+    LateralView {
+        input: Arc<Relation>,
+        generator: Function,
+        outer: bool,
+        alias: Option<String>,
+        columns: Vec<String>,
+    },
+    Pivot(Pivot),
+    Unpivot(Unpivot),
+
+    ToDf {
+        input: Arc<Relation>,
+        names: Vec<String>,
+    },
+    ToSchema {
+        input: Arc<Relation>,
+        schema: StructType,
+    },
+    /// Each of `columns` is an `Expr::Alias` with one name.
+    WithColumns {
+        input: Arc<Relation>,
+        columns: Vec<Expr>,
+    },
+    WithColumnsRenamed {
+        input: Arc<Relation>,
+        renames: Vec<(String, String)>,
+    },
+    Drop {
+        input: Arc<Relation>,
+        columns: Vec<Expr>,
+        names: Vec<String>,
+    },
+    /// One value for all `columns` (every column, if there are none), or one for each.
+    FillNa {
+        input: Arc<Relation>,
+        columns: Vec<String>,
+        values: Vec<Literal>,
+    },
+    DropNa {
+        input: Arc<Relation>,
+        columns: Vec<String>,
+        min_non_nulls: Option<usize>,
+    },
+    Replace {
+        input: Arc<Relation>,
+        columns: Vec<String>,
+        replacements: Vec<(Literal, Literal)>,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DataSource {
+    /// `spark.sql.sources.default` if absent.
+    pub format: Option<String>,
+    pub paths: Vec<String>,
+    pub options: Options,
+    pub schema: Option<StructType>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grouping {
+    /// An integer literal here, as among sort keys, is a position in the select list.
+    By(Vec<Expr>),
+    /// `GROUP BY ALL`
+    All,
+    /// `ROLLUP`, `CUBE` and `GROUPING SETS`, expanded. Each set holds indexes into `keys`.
+    Sets { keys: Vec<Expr>, sets: Vec<Vec<usize>> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Join {
+    pub left: Arc<Relation>,
+    pub right: Arc<Relation>,
+    pub kind: JoinKind,
+    pub criteria: JoinCriteria,
+    /// Whether `right` may refer to the columns of `left`.
+    pub lateral: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Cross,
+    LeftOuter,
+    RightOuter,
+    FullOuter,
+    LeftSemi,
+    LeftAnti,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JoinCriteria {
+    None,
+    On(Expr),
+    Using(Vec<String>),
+    Natural,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetOperation {
+    pub left: Arc<Relation>,
+    pub right: Arc<Relation>,
+    pub operator: SetOperator,
+    pub all: bool,
+    pub by_name: bool,
+    pub allow_missing_columns: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetOperator {
+    Union,
+    Intersect,
+    Except,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pivot {
+    pub input: Arc<Relation>,
+    /// If absent, as in SQL, every column that the pivot does not mention.
+    pub group_by: Option<Vec<Expr>>,
+    /// A `struct` call if there are several columns.
+    pub column: Expr,
+    /// Constants, perhaps aliased. If there are none, the column's distinct values in order.
+    pub values: Vec<Expr>,
+    pub aggregates: Vec<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unpivot {
+    pub input: Arc<Relation>,
+    /// If absent, every column that is not among `values`.
+    pub ids: Option<Vec<Expr>>,
+    /// For each output row, its columns (one for each of `value_names`) and its label. If absent, all but `ids`.
+    pub values: Option<Vec<(Vec<Expr>, Option<String>)>>,
+    pub variable_name: String,
+    pub value_names: Vec<String>,
+    pub include_nulls: bool,
+}
+
+impl RelationKind {
+    /// This as a relation that is no DataFrame's.
+    pub fn build(self) -> Arc<Relation> {
+        Arc::new(Relation { plan_id: None, kind: self })
+    }
+}
+
+impl Grouping {
+    /// The most grouping sets that one aggregate may have, as in Spark.
+    pub const MAX_SETS: usize = 4096;
+
+    /// Numbers the distinct keys of `sets`, after those of `keys`.
+    pub fn sets(mut keys: Vec<Expr>, sets: Vec<Vec<Expr>>) -> Self {
+        let mut index = |key: Expr| {
+            keys.iter().position(|known| *known == key).unwrap_or_else(|| {
+                keys.push(key);
+                keys.len() - 1
+            })
+        };
+        let sets = sets.into_iter().map(|set| set.into_iter().map(&mut index).collect()).collect();
+        Self::Sets { keys, sets }
+    }
+
+    /// The sets of `ROLLUP`, each of whose items may have several keys.
+    pub fn rollup(items: &[Vec<Expr>]) -> crate::Result<Vec<Vec<Expr>>> {
+        Self::check_count(items.len() + 1)?;
+        Ok((0..=items.len()).rev().map(|length| items[..length].concat()).collect())
+    }
+
+    /// The sets of `CUBE`.
+    pub fn cube(items: &[Vec<Expr>]) -> crate::Result<Vec<Vec<Expr>>> {
+        items.iter().try_fold(vec![vec![]], |sets, item| Self::product(&sets, &[item.clone(), vec![]]))
+    }
+
+    /// Every set of `left` joined with every set of `right`.
+    pub fn product(left: &[Vec<Expr>], right: &[Vec<Expr>]) -> crate::Result<Vec<Vec<Expr>>> {
+        Self::check_count(left.len() * right.len())?;
+        Ok(left.iter().flat_map(|a| right.iter().map(move |b| [a.as_slice(), b].concat())).collect())
+    }
+
+    fn check_count(sets: usize) -> crate::Result<()> {
+        if sets > Self::MAX_SETS {
+            let message = format!("An aggregate may have at most {} grouping sets.", Self::MAX_SETS);
+            return Err(crate::SparkError::analysis("GROUPING_SIZE_LIMIT_EXCEEDED", message));
+        }
+        Ok(())
+    }
+}
