@@ -1,1 +1,35 @@
 //! The driver, executors, blocks, shuffle and memory.
+//!
+//! The runtime knows one kind of data, the [`Batch`], and one kind of code, the [`Operator`] that yields a partition's
+//! batches. The map side of a shuffle is an RDD of [`Bucket`]s, and an action is an RDD of results, collected. Rust
+//! records, Python records and Arrow batches are all built on that.
+//!
+//! Local mode runs the same [`Driver`] and executor in one process. They exchange the same messages, but nothing is
+//! serialised, so batches and operators are shared by reference.
+
+mod batch;
+mod cluster;
+mod conf;
+mod driver;
+mod error;
+mod executor;
+mod memory;
+mod operator;
+mod protocol;
+mod ship;
+pub mod storage;
+mod wire;
+pub mod worker;
+
+pub use batch::{Batch, Batches, Bucket, Encoded, decode, encode, heap_size};
+pub use cluster::{Programs, run_executor};
+pub use conf::SparkConf;
+pub use driver::{
+    AccumulatorHandle, BroadcastHandle, Canceller, Dependency, Driver, Job, RddHandle, ShuffleHandle, ShuffleStatistics,
+};
+pub use error::{Error, Result};
+pub use executor::{Task, disk_error};
+pub use firesteel_scheduler::Narrow;
+pub use memory::{Memory, Reservation};
+pub use operator::{BroadcastRef, Operator, RddRef, ShuffleRef, StorageLevel};
+pub use ship::{Captures, Closure};

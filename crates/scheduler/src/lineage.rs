@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use crate::{BlockId, ExecutorId, RddId, ShuffleId};
 
@@ -20,7 +21,7 @@ pub enum Dependency {
 }
 
 /// Which partitions of a parent each partition reads.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Narrow {
     OneToOne,
     /// These partitions read the parent's in order, and the others read none, as in a union.
@@ -59,6 +60,11 @@ pub struct Lineage {
 }
 
 impl Lineage {
+    /// Rises whenever shuffle output is lost.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
     /// The executor that holds each map task's output.
     pub fn map_outputs(&self, shuffle: ShuffleId) -> Option<&[Option<ExecutorId>]> {
         Some(&self.shuffles.get(&shuffle)?.outputs)

@@ -1,7 +1,7 @@
 //! Codecs for whole files, told apart by extension as in Hadoop.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Seek, SeekFrom};
 
 use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
@@ -46,9 +46,21 @@ impl Compression {
 
 /// A file's decompressed bytes, from the start.
 pub fn open(path: &str) -> Result<Box<dyn Read + Send>> {
-    let file = File::open(local_path(path)?).map_err(reading(path))?;
-    Ok(match Compression::of(path)? {
-        Compression::None => Box::new(file),
-        Compression::Gzip => Box::new(MultiGzDecoder::new(file)),
-    })
+    open_at(path, 0)
+}
+
+/// A file's decompressed bytes, from the given offset in them.
+pub fn open_at(path: &str, offset: u64) -> Result<Box<dyn Read + Send>> {
+    let mut file = File::open(local_path(path)?).map_err(reading(path))?;
+    match Compression::of(path)? {
+        Compression::None => {
+            file.seek(SeekFrom::Start(offset)).map_err(reading(path))?;
+            Ok(Box::new(file))
+        }
+        Compression::Gzip => {
+            let mut decoder = MultiGzDecoder::new(file);
+            io::copy(&mut decoder.by_ref().take(offset), &mut io::sink()).map_err(reading(path))?;
+            Ok(Box::new(decoder))
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The lines of a split, in chunks, so that nothing is allocated or dispatched for each line.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use memchr::{memchr, memchr2_iter, memrchr2};
 
@@ -21,12 +21,12 @@ pub fn lines(split: &Split) -> Result<impl Iterator<Item = Result<Lines>> + Send
     Ok(std::iter::from_fn(move || reader.next_chunk().transpose()))
 }
 
-/// The line, counted from 1, that holds the byte at `offset` of the decompressed file. For error messages.
-pub fn line_number(path: &str, offset: u64) -> Result<u64> {
-    let mut reader = BufReader::with_capacity(CHUNK_SIZE, open(path)?.take(offset));
+/// The line, counted from 1, that holds the byte at `offset` of a file's text. For error messages.
+pub fn line_number(text: Box<dyn Read + Send>, offset: u64) -> io::Result<u64> {
+    let mut reader = BufReader::with_capacity(CHUNK_SIZE, text.take(offset));
     let (mut line, mut last) = (1, 0);
     loop {
-        let buffer = reader.fill_buf().map_err(reading(path))?;
+        let buffer = reader.fill_buf()?;
         let Some(&end) = buffer.last() else { return Ok(line) };
         let before = |at: usize| if at == 0 { last } else { buffer[at - 1] };
         let ends = memchr2_iter(b'\n', b'\r', buffer).filter(|&at| buffer[at] == b'\r' || before(at) != b'\r');
@@ -92,7 +92,7 @@ impl LineReader {
     fn refuse(&self, offset: u64, fault: &str) -> Error {
         let path = &self.path;
         let cure = "Convert the file to lines of UTF-8, or read its bytes with binaryFiles.";
-        match line_number(path, offset) {
+        match open(path).and_then(|text| line_number(text, offset).map_err(reading(path))) {
             Ok(line) => Error::Invalid(format!("{path}, line {line}: the text {fault}. {cure}")),
             Err(error) => error,
         }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use globset::GlobBuilder;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,7 @@ pub struct FileStatus {
     /// Absolute, with no scheme.
     pub path: String,
     pub size: u64,
+    pub modified: SystemTime,
 }
 
 /// The input of `textFile`: comma-separated files, directories and globs, each of which must match something.
@@ -86,12 +88,15 @@ fn step(parents: Vec<PathBuf>, part: &str) -> Result<Vec<PathBuf>> {
 fn walk(path: &Path, depth: usize, files: &mut Vec<FileStatus>) -> Result<()> {
     let metadata = fs::metadata(path).map_err(|error| listing(path, error))?;
     if metadata.is_file() {
-        files.push(FileStatus { path: text(path)?, size: metadata.len() });
+        let modified = metadata.modified().map_err(|error| listing(path, error))?;
+        files.push(FileStatus { path: text(path)?, size: metadata.len(), modified });
     } else if !metadata.is_dir() {
         return Err(Error::Invalid(format!("{} is a pipe or a device. Copy it to a file first.", path.display())));
     } else if depth == 0 {
         let path = path.display();
-        return Err(Error::Invalid(format!("{path} is a directory inside the input. To read it, use a glob: {path}/*")));
+        return Err(Error::Invalid(format!(
+            "{path} is a directory inside the input. To read it, use a glob: {path}/*"
+        )));
     } else {
         for child in visible_children(path)? {
             walk(&child, depth - 1, files)?;

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 
 pub use commit::{Commit, Output, OutputFile, SaveMode, StagedFile};
-pub use compression::{Compression, open};
+pub use compression::{Compression, open, open_at};
 pub use lines::{Lines, line_number, lines};
 pub use list::{FileStatus, glob, list, list_recursive};
 pub use split::{Split, splits};
@@ -50,6 +50,7 @@ pub fn read(path: &str) -> Result<Bytes> {
     Ok(bytes.into())
 }
 
-fn reading(path: &str) -> impl Fn(std::io::Error) -> Error {
+/// Names the file in an error from reading it.
+pub fn reading(path: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::io(format_args!("reading {path}"), error)
 }

@@ -1,0 +1,124 @@
+//! The driver: the scheduler behind a lock, and the handles through which a program builds RDDs and runs jobs.
+//!
+//! There is no event loop. Whichever thread has news takes the lock, tells the scheduler, and queues the resulting
+//! messages for the executors. Nothing blocks, and no user code runs, while the lock is held.
+
+mod backend;
+mod handles;
+mod job;
+mod state;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use firesteel_scheduler::Config;
+use parking_lot::Mutex;
+
+use self::backend::Backend;
+pub use self::handles::{AccumulatorHandle, BroadcastHandle, Dependency, RddHandle, ShuffleHandle};
+pub use self::job::{Canceller, Job, ShuffleStatistics};
+use self::state::State;
+use crate::conf::Master;
+use crate::executor::Settings;
+use crate::memory::machine_memory;
+use crate::protocol::Properties;
+use crate::wire::Secret;
+use crate::{Error, Programs, Result, SparkConf};
+
+/// A running application. It runs until [`stop`](Self::stop) is called or the process ends.
+#[derive(Clone)]
+pub struct Driver(Arc<Shared>);
+
+struct Shared {
+    conf: SparkConf,
+    master: Master,
+    default_parallelism: usize,
+    next_id: AtomicU64,
+    state: Mutex<State>,
+    backend: Mutex<Option<Backend>>,
+}
+
+thread_local! {
+    static PROPERTIES: RefCell<Properties> = RefCell::default();
+}
+
+impl Driver {
+    /// Returns once the executors are ready.
+    pub fn start(conf: SparkConf, programs: Programs) -> Result<Self> {
+        conf.check()?;
+        let master: Master = conf.master().parse()?;
+        let (slots, budget, max_failures) = match master {
+            Master::Local { threads, max_failures } => {
+                (threads, conf.budget("spark.driver.memory", machine_memory() / 4 * 3)?, max_failures)
+            }
+            Master::LocalCluster { cores, megabytes, .. } => {
+                (cores, conf.budget("spark.executor.memory", megabytes.saturating_mul(1 << 20))?, 4)
+            }
+        };
+        let config = Config {
+            max_task_failures: conf.count("spark.task.maxFailures")?.unwrap_or(max_failures),
+            max_fetch_failures: conf.count("spark.stage.maxConsecutiveAttempts")?.unwrap_or(4),
+            locality_wait: conf.duration("spark.locality.wait")?.unwrap_or(Duration::from_secs(3)),
+        };
+        let max_result_size = match conf.bytes("spark.driver.maxResultSize", 1)? {
+            Some(0) => usize::MAX,
+            limit => limit.unwrap_or(machine_memory() / 4),
+        };
+        let secret = Secret::random().map_err(|error| Error::io("cannot make a secret", error))?;
+        let settings = Settings { slots, budget, max_result_size, secret, conf: conf.clone() };
+        let driver = Self(Arc::new(Shared {
+            default_parallelism: conf.count("spark.default.parallelism")?.unwrap_or(master.slots()),
+            conf,
+            master,
+            next_id: AtomicU64::new(0),
+            state: Mutex::new(State::new(config, max_result_size)),
+            backend: Mutex::new(None),
+        }));
+        Backend::start(&driver, settings, programs).inspect_err(|_| driver.stop())?;
+        Ok(driver)
+    }
+
+    /// Fails the jobs that are running, ends every executor and worker, and frees all data.
+    pub fn stop(&self) {
+        self.shut_down(Error::Invalid("The SparkContext has been stopped. Create a new one to run more jobs.".into()));
+    }
+
+    /// Every later job fails with `reason`.
+    fn shut_down(&self, reason: Error) {
+        let garbage = self.0.state.lock().stop(reason);
+        drop(garbage);
+        let backend = self.0.backend.lock().take();
+        drop(backend);
+    }
+
+    pub fn conf(&self) -> &SparkConf {
+        &self.0.conf
+    }
+
+    pub fn default_parallelism(&self) -> usize {
+        self.0.default_parallelism
+    }
+
+    /// Whether tasks run in this process.
+    pub fn is_local(&self) -> bool {
+        matches!(self.0.master, Master::Local { .. })
+    }
+
+    /// Sets or removes a property of the jobs that this thread submits.
+    pub fn set_local_property(&self, key: &str, value: Option<&str>) {
+        PROPERTIES.with_borrow_mut(|properties| match value {
+            Some(value) => Arc::make_mut(properties).insert(key.into(), value.into()),
+            None => Arc::make_mut(properties).remove(key),
+        });
+    }
+
+    pub fn local_properties(&self) -> Properties {
+        PROPERTIES.with_borrow(Clone::clone)
+    }
+
+    fn next_id(&self) -> u64 {
+        self.0.next_id.fetch_add(1, Relaxed)
+    }
+}

@@ -1,0 +1,194 @@
+//! The blocks that an executor holds: cached partitions, map output and broadcasts.
+//!
+//! A block stays in memory until the budget runs out. Then the least recently used one goes to disk or, if its storage
+//! level forbids that, is dropped. Map output goes first, because it is usually read only once.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use firesteel_scheduler::BlockId;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::disk::{Disk, Extent};
+use crate::batch::Parcel;
+use crate::protocol::{BlockKey, DriverLink, FromExecutor, ResourceId};
+use crate::{Batches, Memory, Reservation, Result, StorageLevel};
+
+#[derive(Clone)]
+enum Piece {
+    Memory(Parcel),
+    Disk(Extent),
+}
+
+/// Immutable. A reader keeps the block, and so its share of the budget, until it is done.
+pub(crate) struct Block {
+    /// In order of reducer, which is 0 for all but map output.
+    pieces: Vec<(usize, Piece)>,
+    reservation: Reservation,
+    level: StorageLevel,
+}
+
+impl Block {
+    pub fn read(self: Arc<Self>, reducers: Range<usize>) -> Batches<Parcel> {
+        let position = |reducer| self.pieces.partition_point(|(at, _)| *at < reducer);
+        Box::new((position(reducers.start)..position(reducers.end)).map(move |index| match &self.pieces[index].1 {
+            Piece::Memory(parcel) => Ok(parcel.clone()),
+            Piece::Disk(extent) => extent.read().map(Parcel::Bytes),
+        }))
+    }
+
+    fn spill(pieces: &mut [(usize, Piece)], disk: &Disk) -> Result<()> {
+        for (_, piece) in pieces {
+            if let Piece::Memory(parcel) = piece {
+                *piece = Piece::Disk(disk.write(&parcel.to_bytes()?)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Lower ranks leave memory first: whether the block is other than map output, then when it was last used.
+type Rank = (bool, u64);
+
+#[derive(Default)]
+struct Index {
+    blocks: HashMap<ResourceId, HashMap<usize, (Arc<Block>, Rank)>>,
+    in_memory: BTreeMap<Rank, BlockKey>,
+    clock: u64,
+}
+
+impl Index {
+    fn get(&self, (resource, index): BlockKey) -> Option<&Arc<Block>> {
+        Some(&self.blocks.get(&resource)?.get(&index)?.0)
+    }
+
+    fn insert(&mut self, key: BlockKey, block: Arc<Block>) {
+        self.remove(key);
+        self.clock += 1;
+        let rank = (!matches!(key.0, ResourceId::Shuffle(_)), self.clock);
+        if block.reservation.size() > 0 {
+            self.in_memory.insert(rank, key);
+        }
+        self.blocks.entry(key.0).or_default().insert(key.1, (block, rank));
+    }
+
+    fn remove(&mut self, (resource, index): BlockKey) {
+        if let Some((_, rank)) = self.blocks.get_mut(&resource).and_then(|blocks| blocks.remove(&index)) {
+            self.in_memory.remove(&rank);
+        }
+    }
+}
+
+pub(crate) struct BlockStore {
+    pub memory: Memory,
+    pub disk: Disk,
+    index: Mutex<Index>,
+    /// Held while a block is spilled, so that others who need room wait for it.
+    reclaiming: Mutex<()>,
+    driver: Arc<dyn DriverLink>,
+}
+
+impl BlockStore {
+    pub fn new(budget: usize, slots: usize, disk: Disk, driver: Arc<dyn DriverLink>) -> Arc<Self> {
+        Arc::new_cyclic(|store: &Weak<Self>| {
+            let store = store.clone();
+            let memory = Memory::new(budget, slots, Box::new(move || store.upgrade().is_some_and(|s| s.reclaim(None))));
+            Self { memory, disk, index: Mutex::default(), reclaiming: Mutex::default(), driver }
+        })
+    }
+
+    pub fn get(&self, key: BlockKey) -> Option<Arc<Block>> {
+        let mut index = self.index.lock();
+        let block = index.get(key)?.clone();
+        index.insert(key, block.clone());
+        Some(block)
+    }
+
+    pub fn remove(&self, resource: ResourceId) {
+        let mut index = self.index.lock();
+        let blocks = index.blocks.remove(&resource).unwrap_or_default();
+        blocks.values().for_each(|(_, rank)| _ = index.in_memory.remove(rank));
+        // Freeing the blocks can take a while.
+        drop(index);
+    }
+
+    pub fn writer(&self, key: BlockKey, level: StorageLevel) -> BlockWriter<'_> {
+        let block = Block { pieces: Vec::new(), reservation: self.memory.reserve(), level };
+        BlockWriter { store: self, key, block, spilled: 0 }
+    }
+
+    /// Takes one block out of memory, and returns whether there was one.
+    ///
+    /// An RDD does not evict its own blocks: a scan larger than memory would drop each just before needing it again.
+    fn reclaim(&self, sparing: Option<ResourceId>) -> bool {
+        let _turn = self.reclaiming.lock();
+        let mut index = self.index.lock();
+        let spared = sparing.filter(|resource| matches!(resource, ResourceId::Rdd(_)));
+        let unread = |key: &BlockKey| index.get(*key).filter(|block| Arc::strong_count(block) == 1).cloned();
+        let mut candidates = index.in_memory.values().filter(|key| Some(key.0) != spared);
+        let Some((key, block)) = candidates.find_map(|key| Some((*key, unread(key)?))) else { return false };
+
+        if !block.level.use_disk {
+            index.remove(key);
+            drop(index);
+            if let (ResourceId::Rdd(rdd), partition) = key {
+                self.driver.tell(FromExecutor::BlockEvicted(BlockId { rdd, partition }));
+            }
+            return true;
+        }
+        drop(index);
+        let mut pieces = block.pieces.clone();
+        // If the disk is full, the caller's own spill will say so.
+        if Block::spill(&mut pieces, &self.disk).is_err() {
+            return false;
+        }
+        let mut index = self.index.lock();
+        if index.get(key).is_some_and(|current| Arc::ptr_eq(current, &block)) {
+            index.insert(key, Arc::new(Block { pieces, reservation: self.memory.reserve(), level: block.level }));
+        }
+        true
+    }
+}
+
+pub(crate) struct BlockWriter<'a> {
+    store: &'a BlockStore,
+    key: BlockKey,
+    block: Block,
+    /// The pieces before this one are on disk.
+    spilled: usize,
+}
+
+impl BlockWriter<'_> {
+    pub fn push(&mut self, reducer: usize, parcel: Parcel) -> Result<()> {
+        const PIECE_OVERHEAD: usize = 128;
+        let Block { pieces, reservation, level } = &mut self.block;
+        let parcel = if level.deserialized { parcel } else { parcel.encoded()? };
+        let reclaim = || self.store.reclaim(Some(self.key.0));
+        let fits = level.use_memory && reservation.try_grow_with(parcel.size() + PIECE_OVERHEAD, &reclaim);
+        pieces.push((reducer, Piece::Memory(parcel)));
+        if !fits {
+            Block::spill(&mut pieces[self.spilled..], &self.store.disk)?;
+            reservation.shrink(reservation.size());
+            self.spilled = pieces.len();
+        }
+        Ok(())
+    }
+
+    /// The block, for one use: it is not stored.
+    pub fn into_block(self) -> Arc<Block> {
+        Arc::new(self.block)
+    }
+
+    /// Returns the block, and whether it was kept: one that overflowed to disk against its level is only read once.
+    pub fn finish(mut self) -> (Arc<Block>, bool) {
+        self.block.pieces.sort_by_key(|(reducer, _)| *reducer);
+        let kept = self.spilled == 0 || self.block.level.use_disk;
+        let block = Arc::new(self.block);
+        if kept {
+            self.store.index.lock().insert(self.key, block.clone());
+        }
+        (block, kept)
+    }
+}

@@ -1,0 +1,125 @@
+//! Reading blocks from other executors, and serving ours to them.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use firesteel_scheduler::ShuffleId;
+use foldhash::HashMap;
+
+use super::Executor;
+use crate::batch::Parcel;
+use crate::protocol::{BlockKey, Fetch, Fetched, MapOutputs, Peer, ResourceId};
+use crate::wire::{Connection, write_frame};
+use crate::{Batches, Error, Result};
+
+impl Executor {
+    /// A block that is missing or unreadable ends the connection, which the reader takes as a failed fetch.
+    pub fn serve_blocks(&self, mut connection: Connection) -> io::Result<()> {
+        loop {
+            let Fetch { blocks, reducers } = connection.receive()?;
+            for key in blocks {
+                for parcel in self.store.get(key).ok_or(io::ErrorKind::NotFound)?.read(reducers.clone()) {
+                    write_frame(&mut connection.writer, &Fetched::Piece(parcel.map_err(io::Error::other)?))?;
+                }
+                write_frame(&mut connection.writer, &Fetched::End)?;
+            }
+            connection.writer.flush()?;
+        }
+    }
+}
+
+/// The blocks of one request, as a peer streams them. The socket's buffers do the prefetching.
+pub(super) struct Download {
+    executor: Arc<Executor>,
+    address: SocketAddr,
+    connection: Option<Connection>,
+    blocks_left: usize,
+}
+
+impl Download {
+    pub fn start(
+        executor: &Arc<Executor>,
+        peer: Peer,
+        blocks: Vec<BlockKey>,
+        reducers: Range<usize>,
+    ) -> io::Result<Self> {
+        let address = peer.address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let (mut connection, blocks_left) = (executor.dialer.connect(address)?, blocks.len());
+        connection.send(&Fetch { blocks, reducers })?;
+        Ok(Self { executor: executor.clone(), address, connection: Some(connection), blocks_left })
+    }
+
+    /// Returns `None` at the end of each block.
+    pub fn next_piece(&mut self) -> io::Result<Option<Parcel>> {
+        if let Fetched::Piece(parcel) = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?.receive()? {
+            return Ok(Some(parcel));
+        }
+        self.blocks_left -= 1;
+        if let Some(connection) = self.connection.take_if(|_| self.blocks_left == 0) {
+            self.executor.dialer.release(self.address, connection);
+        }
+        Ok(None)
+    }
+}
+
+/// Yields map outputs in map order wherever they are, so that a recomputed partition has its records in the same order.
+pub(super) struct ShuffleReader {
+    executor: Arc<Executor>,
+    shuffle: ShuffleId,
+    outputs: Arc<MapOutputs>,
+    maps: Range<usize>,
+    reducers: Range<usize>,
+    downloads: HashMap<Peer, Download>,
+    local: Option<Batches<Parcel>>,
+}
+
+impl ShuffleReader {
+    pub fn start(
+        executor: &Arc<Executor>,
+        shuffle: ShuffleId,
+        outputs: Arc<MapOutputs>,
+        maps: Range<usize>,
+        reducers: Range<usize>,
+    ) -> Result<Self> {
+        let mut remote: HashMap<Peer, Vec<BlockKey>> = HashMap::default();
+        for map in maps.clone().filter(|&map| outputs.holders[map].id != executor.id) {
+            remote.entry(outputs.holders[map]).or_default().push((ResourceId::Shuffle(shuffle), map));
+        }
+        let downloads = remote.into_iter().map(|(peer, blocks)| {
+            let download = Download::start(executor, peer, blocks, reducers.clone());
+            download.map(|download| (peer, download)).or(Err(Error::FetchFailed { shuffle, executor: Some(peer.id) }))
+        });
+        let downloads = downloads.collect::<Result<_>>()?;
+        Ok(Self { executor: executor.clone(), shuffle, outputs, maps, reducers, downloads, local: None })
+    }
+
+    /// The current map's next piece. The outer `None` is a failure.
+    fn next_piece(&mut self, holder: Peer) -> Option<Option<Parcel>> {
+        if let Some(download) = self.downloads.get_mut(&holder) {
+            return download.next_piece().ok();
+        }
+        if self.local.is_none() {
+            let block = self.executor.store.get((ResourceId::Shuffle(self.shuffle), self.maps.start))?;
+            self.local = Some(block.read(self.reducers.clone()));
+        }
+        self.local.as_mut()?.next().transpose().ok()
+    }
+}
+
+impl Iterator for ShuffleReader {
+    type Item = Result<Parcel>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.maps.is_empty() {
+            let holder = self.outputs.holders[self.maps.start];
+            match self.next_piece(holder) {
+                Some(Some(parcel)) => return Some(Ok(parcel)),
+                Some(None) => (self.maps.start, self.local) = (self.maps.start + 1, None),
+                None => return Some(Err(Error::FetchFailed { shuffle: self.shuffle, executor: Some(holder.id) })),
+            }
+        }
+        None
+    }
+}

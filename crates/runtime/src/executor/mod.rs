@@ -1,0 +1,152 @@
+//! The executor: one thread per slot, its blocks, and what it has learnt from the driver.
+
+mod blocks;
+mod disk;
+mod fetch;
+mod task;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+
+use firesteel_scheduler::{ExecutorId, RddId, ShuffleId, TaskId};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use self::blocks::BlockStore;
+use self::disk::Disk;
+pub use self::disk::disk_error;
+pub(crate) use self::disk::spill_file;
+pub use self::task::Task;
+use crate::protocol::{Answer, Definition, DriverLink, FromExecutor, MapOutputs, Question, ResourceId, ToExecutor};
+use crate::wire::{Dialer, Secret, spawn};
+use crate::worker::WorkerPool;
+use crate::{Error, Result, SparkConf};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub slots: usize,
+    /// The memory budget, in bytes.
+    pub budget: usize,
+    pub max_result_size: usize,
+    pub secret: Secret,
+    pub conf: SparkConf,
+}
+
+pub(crate) struct Executor {
+    id: ExecutorId,
+    settings: Settings,
+    driver: Arc<dyn DriverLink>,
+    store: Arc<BlockStore>,
+    dialer: Dialer,
+    pub workers: Arc<WorkerPool>,
+    definitions: Mutex<HashMap<RddId, Definition>>,
+    map_outputs: Mutex<HashMap<ShuffleId, Arc<MapOutputs>>>,
+    /// Counts `Forget` messages. An answer that crossed one may be stale, so it is used but not kept.
+    forgotten: AtomicU64,
+    running: Mutex<HashMap<TaskId, Task>>,
+}
+
+impl Executor {
+    pub fn new(id: ExecutorId, settings: Settings, driver: Arc<dyn DriverLink>, worker: Vec<String>) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            store: BlockStore::new(settings.budget, settings.slots, Disk::new(&settings.conf), driver.clone()),
+            dialer: Dialer::new(settings.secret),
+            workers: Arc::new(WorkerPool::new(worker, &settings.conf)),
+            settings,
+            driver,
+            definitions: Mutex::default(),
+            map_outputs: Mutex::default(),
+            forgotten: AtomicU64::new(0),
+            running: Mutex::default(),
+        })
+    }
+
+    /// Obeys the driver until its messages end.
+    pub fn run(self: &Arc<Self>, messages: impl Iterator<Item = ToExecutor>) -> Result<()> {
+        let (launch, launched) = mpsc::channel::<Task>();
+        let launched = Arc::new(Mutex::new(launched));
+        for _ in 0..self.settings.slots {
+            let (executor, launched) = (self.clone(), launched.clone());
+            let tasks = std::iter::from_fn(move || launched.lock().recv().ok());
+            spawn("task", move || tasks.for_each(|task| executor.run_task(&task)))?;
+        }
+        for message in messages {
+            match message {
+                ToExecutor::Launch(description, properties) => {
+                    let task = Task::new(self.clone(), description, properties);
+                    self.running.lock().insert(task.description().id, task.clone());
+                    launch.send(task).map_err(Error::internal)?;
+                }
+                ToExecutor::Kill(task) => self.running.lock().get(&task).into_iter().for_each(Task::cancel),
+                ToExecutor::Forget(resource) => self.forget(resource),
+            }
+        }
+        self.running.lock().values().for_each(Task::cancel);
+        self.workers.stop();
+        Ok(())
+    }
+
+    fn run_task(&self, task: &Task) {
+        let result = catch_unwind(AssertUnwindSafe(|| task.run())).unwrap_or_else(|panic| {
+            // An input's error unwinds through user code that takes a plain iterator.
+            if let Some(error) = panic.downcast_ref::<Error>() {
+                return Err(error.clone());
+            }
+            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Error::Function { traceback: format!("A task panicked: {}", message.unwrap_or("no message")) })
+        });
+        let id = task.description().id;
+        self.running.lock().remove(&id);
+        self.driver.tell(FromExecutor::TaskEnded(id, result));
+    }
+
+    fn forget(&self, resource: ResourceId) {
+        self.forgotten.fetch_add(1, SeqCst);
+        self.store.remove(resource);
+        match resource {
+            ResourceId::Rdd(rdd) => {
+                // Dropped outside the lock, because an operator can hold a great deal.
+                let _definition = self.definitions.lock().remove(&rdd);
+            }
+            ResourceId::Shuffle(shuffle) => drop(self.map_outputs.lock().remove(&shuffle)),
+            ResourceId::Broadcast(id) => self.workers.forget_broadcast(id),
+            ResourceId::Accumulator(_) => {}
+        }
+    }
+
+    fn definition(&self, rdd: RddId) -> Result<Definition> {
+        if let Some(definition) = self.definitions.lock().get(&rdd) {
+            return Ok(definition.clone());
+        }
+        let forgotten = self.forgotten.load(SeqCst);
+        let definition = match self.driver.ask(Question::Definition(rdd))? {
+            Answer::Definition(definition) => definition,
+            Answer::PackagedDefinition(package, level) => Definition { operator: package.open()?, level },
+            _ => return Err(wrong_answer()),
+        };
+        let mut definitions = self.definitions.lock();
+        if self.forgotten.load(SeqCst) != forgotten {
+            return Ok(definition);
+        }
+        Ok(definitions.entry(rdd).or_insert(definition).clone())
+    }
+
+    /// Locations no older than `epoch`.
+    fn map_outputs(&self, shuffle: ShuffleId, epoch: u64) -> Result<Arc<MapOutputs>> {
+        if let Some(outputs) = self.map_outputs.lock().get(&shuffle).filter(|outputs| outputs.epoch >= epoch) {
+            return Ok(outputs.clone());
+        }
+        let Answer::MapOutputs(outputs) = self.driver.ask(Question::MapOutputs(shuffle))? else {
+            return Err(wrong_answer());
+        };
+        self.map_outputs.lock().insert(shuffle, outputs.clone());
+        Ok(outputs)
+    }
+}
+
+fn wrong_answer() -> Error {
+    Error::internal("the driver answered another question")
+}

@@ -1,0 +1,268 @@
+//! One attempt at one partition, and everything that its operators can reach.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytes::Bytes;
+use firesteel_scheduler::{BlockId, RddId, ShuffleId, TaskDescription};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::blocks::Block;
+use super::fetch::{Download, ShuffleReader};
+use super::{Executor, wrong_answer};
+use crate::batch::Parcel;
+use crate::protocol::{
+    Answer, Definition, FromExecutor, MapStatus, Properties, Question, ResourceId, TaskResult, Updates,
+};
+use crate::{
+    Batch, Batches, BroadcastRef, Bucket, Encoded, Error, Memory, RddRef, Result, ShuffleRef, SparkConf, StorageLevel,
+    encode,
+};
+
+/// A running task. Spark calls this the `TaskContext`.
+#[derive(Clone)]
+pub struct Task {
+    attempt: Arc<Attempt>,
+    /// Accumulator updates. Those made while computing a cached partition are kept apart from the rest of the task's.
+    updates: Arc<Mutex<BTreeMap<u64, Box<dyn Update>>>>,
+}
+
+struct Attempt {
+    executor: Arc<Executor>,
+    description: TaskDescription,
+    properties: Properties,
+    cancelled: AtomicBool,
+}
+
+trait Update: Any + Send {
+    fn to_bytes(&self) -> Result<Bytes>;
+}
+
+impl<T: Serialize + Send + 'static> Update for T {
+    fn to_bytes(&self) -> Result<Bytes> {
+        encode(self)
+    }
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Task>> = const { RefCell::new(None) };
+}
+
+/// Restores the thread's current task on drop, which a panic must do too.
+struct Entered(Option<Task>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        CURRENT.set(self.0.take());
+    }
+}
+
+impl Task {
+    pub(super) fn new(executor: Arc<Executor>, description: TaskDescription, properties: Properties) -> Self {
+        let attempt = Attempt { executor, description, properties, cancelled: AtomicBool::new(false) };
+        Self { attempt: Arc::new(attempt), updates: Arc::default() }
+    }
+
+    /// The task that this thread is running.
+    pub fn current() -> Option<Self> {
+        CURRENT.with_borrow(Clone::clone)
+    }
+
+    fn enter(&self) -> Entered {
+        Entered(CURRENT.replace(Some(self.clone())))
+    }
+
+    pub(crate) fn description(&self) -> &TaskDescription {
+        &self.attempt.description
+    }
+
+    pub(crate) fn executor(&self) -> &Arc<Executor> {
+        &self.attempt.executor
+    }
+
+    /// Unique among the application's attempts.
+    pub fn id(&self) -> u64 {
+        self.description().id.0
+    }
+
+    pub fn stage(&self) -> u64 {
+        self.description().stage.0
+    }
+
+    pub fn partition(&self) -> usize {
+        self.description().partition
+    }
+
+    /// Counts from 0.
+    pub fn attempt(&self) -> u32 {
+        self.description().attempt
+    }
+
+    /// The local properties of the thread that submitted the job.
+    pub fn properties(&self) -> &BTreeMap<String, String> {
+        &self.attempt.properties
+    }
+
+    pub fn conf(&self) -> &SparkConf {
+        &self.executor().settings.conf
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.executor().store.memory
+    }
+
+    /// A temporary file with no name.
+    pub fn spill_file(&self) -> Result<std::fs::File> {
+        super::spill_file(self.spill_directory())
+    }
+
+    pub(crate) fn spill_directory(&self) -> &std::path::Path {
+        &self.executor().store.disk.directory
+    }
+
+    pub(super) fn cancel(&self) {
+        self.attempt.cancelled.store(true, Relaxed);
+        self.executor().workers.interrupt(self.id());
+    }
+
+    pub fn check_cancelled(&self) -> Result<()> {
+        if self.attempt.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// A partition of a parent: from the cache if it is there, and otherwise computed within this task.
+    pub fn iterator<B: Batch>(&self, rdd: RddRef<B>, partition: usize) -> Result<Batches<B>> {
+        Ok(self.open(self.parcels(rdd.id, partition)?))
+    }
+
+    /// What the map tasks in `maps` wrote for the partitions in `reducers`, in map order.
+    pub fn read_shuffle<B: Batch>(
+        &self,
+        shuffle: ShuffleRef<B>,
+        maps: Range<usize>,
+        reducers: Range<usize>,
+    ) -> Result<Batches<B>> {
+        let outputs = self.executor().map_outputs(shuffle.id, self.description().epoch)?;
+        let reader = ShuffleReader::start(self.executor(), shuffle.id, outputs, maps, reducers)?;
+        Ok(self.open(Box::new(reader)))
+    }
+
+    /// All of a broadcast. The executor keeps it for later tasks while there is room.
+    pub fn broadcast<B: Batch>(&self, broadcast: BroadcastRef<B>) -> Result<Vec<B>> {
+        let (store, key) = (&self.executor().store, (ResourceId::Broadcast(broadcast.id), 0));
+        if let Some(block) = store.get(key) {
+            return self.open(block.read(0..1)).collect();
+        }
+        let batches = self.broadcast_slice(broadcast, 0..usize::MAX)?;
+        let mut writer = store.writer(key, StorageLevel::MEMORY_ONLY);
+        batches.iter().try_for_each(|batch| writer.push(0, Parcel::new(batch.clone())))?;
+        writer.finish();
+        Ok(batches)
+    }
+
+    /// Some of a broadcast's batches, straight from the driver.
+    pub fn broadcast_slice<B: Batch>(&self, broadcast: BroadcastRef<B>, range: Range<usize>) -> Result<Vec<B>> {
+        match self.executor().driver.ask(Question::Broadcast(broadcast.id, range))? {
+            Answer::Broadcast(parcels) => parcels.into_iter().map(Parcel::open).collect(),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Changes this task's pending update to an accumulator. The driver gets it only if the work counts.
+    pub fn accumulate<T: Serialize + Send + 'static>(&self, id: u64, change: impl FnOnce(Option<T>) -> T) {
+        let mut updates = self.updates.lock();
+        let previous = updates.remove(&id).and_then(|update| (update as Box<dyn Any>).downcast().ok());
+        updates.insert(id, Box::new(change(previous.map(|update| *update))));
+    }
+
+    /// Runs `function` in a worker process, which pulls `inputs` as it needs them.
+    pub fn run_in_worker(&self, function: Bytes, inputs: Vec<Batches<Encoded>>) -> Result<Batches<Bucket<Encoded>>> {
+        self.executor().workers.run(self, function, inputs)
+    }
+
+    fn take_updates(&self) -> Result<Updates> {
+        std::mem::take(&mut *self.updates.lock())
+            .into_iter()
+            .map(|(id, update)| Ok((id, (*update).to_bytes()?)))
+            .collect()
+    }
+
+    /// Every batch passes through here, so this is where a cancelled task stops.
+    fn open<B: Batch>(&self, parcels: Batches<Parcel>) -> Batches<B> {
+        let task = self.clone();
+        Box::new(parcels.map(move |parcel| task.check_cancelled().and(parcel)?.open()))
+    }
+
+    fn parcels(&self, rdd: RddId, partition: usize) -> Result<Batches<Parcel>> {
+        let Definition { operator, level } = self.executor().definition(rdd)?;
+        let Some(level) = level else { return operator.compute_parcels(partition, self) };
+        let (id, key) = (BlockId { rdd, partition }, (ResourceId::Rdd(rdd), partition));
+        if let Some(block) = self.cached_block(id)? {
+            return Ok(block.read(0..1));
+        }
+        let scoped = Self { attempt: self.attempt.clone(), updates: Arc::default() };
+        let _entered = scoped.enter();
+        let mut writer = self.executor().store.writer(key, level);
+        for parcel in operator.compute_parcels(partition, &scoped)? {
+            writer.push(0, self.check_cancelled().and(parcel)?)?;
+        }
+        let updates = scoped.take_updates()?;
+        let (block, kept) = writer.finish();
+        self.executor().driver.tell(FromExecutor::BlockComputed { block: id, kept, updates });
+        Ok(block.read(0..1))
+    }
+
+    /// A remote block is read whole before use, so that if its holder dies midway the task can still recompute it.
+    fn cached_block(&self, id: BlockId) -> Result<Option<Arc<Block>>> {
+        let (executor, key) = (self.executor(), (ResourceId::Rdd(id.rdd), id.partition));
+        if let Some(block) = executor.store.get(key) {
+            return Ok(Some(block));
+        }
+        let Answer::BlockHolders(holders) = executor.driver.ask(Question::BlockHolders(id))? else {
+            return Err(wrong_answer());
+        };
+        Ok(holders.into_iter().filter(|holder| holder.id != executor.id).find_map(|holder| {
+            let mut download = Download::start(executor, holder, vec![key], 0..1).ok()?;
+            let mut writer = executor.store.writer(key, StorageLevel::MEMORY_AND_DISK);
+            while let Some(parcel) = download.next_piece().ok()? {
+                writer.push(0, parcel).ok()?;
+            }
+            Some(writer.into_block())
+        }))
+    }
+
+    pub(super) fn run(&self) -> Result<TaskResult> {
+        let _entered = self.enter();
+        self.check_cancelled()?;
+        let (limit, mut size, mut batches) = (self.executor().settings.max_result_size, 0, Vec::new());
+        for parcel in self.parcels(self.description().rdd, self.partition())? {
+            let parcel = self.check_cancelled().and(parcel)?;
+            size += parcel.size();
+            if size > limit {
+                return Err(Error::result_too_large(limit));
+            }
+            batches.push(parcel);
+        }
+        Ok(TaskResult { batches, updates: self.take_updates()? })
+    }
+
+    /// Stores a map task's output, and returns its sizes.
+    pub(crate) fn write_shuffle<B: Batch>(&self, shuffle: ShuffleId, buckets: Batches<Bucket<B>>) -> Result<MapStatus> {
+        let key = (ResourceId::Shuffle(shuffle), self.partition());
+        let mut writer = self.executor().store.writer(key, StorageLevel::MEMORY_AND_DISK);
+        let mut sizes: BTreeMap<usize, (u64, u64)> = BTreeMap::new();
+        for bucket in buckets {
+            let Bucket { reducer, batch } = bucket?;
+            let (bytes, records) = sizes.entry(reducer).or_default();
+            *bytes += batch.size() as u64;
+            *records += batch.records() as u64;
+            writer.push(reducer, Parcel::new(batch))?;
+        }
+        writer.finish();
+        Ok(sizes.into_iter().collect())
+    }
+}

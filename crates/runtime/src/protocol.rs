@@ -1,0 +1,131 @@
+//! The messages between the driver and its executors.
+//!
+//! The driver pushes only launches, kills and news of what to forget. An executor asks for everything else (operators,
+//! locations, broadcasts) when a task first needs it, and keeps the answer. Launching a task therefore costs the same
+//! however long its lineage is.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use firesteel_scheduler::{BlockId, ExecutorId, RddId, ShuffleId, TaskDescription, TaskId};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Parcel;
+use crate::operator::AnyOperator;
+use crate::ship::Package;
+use crate::{Result, StorageLevel};
+
+/// A thread's local properties, which its jobs' tasks can read.
+pub(crate) type Properties = Arc<BTreeMap<String, String>>;
+
+/// Encoded amounts to add, by accumulator.
+pub(crate) type Updates = Vec<(u64, Bytes)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum ResourceId {
+    Rdd(RddId),
+    Shuffle(ShuffleId),
+    Broadcast(u64),
+    Accumulator(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ToExecutor {
+    Launch(TaskDescription, Properties),
+    Kill(TaskId),
+    /// Drop its blocks and whatever was learnt about it.
+    Forget(ResourceId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum FromExecutor {
+    TaskEnded(TaskId, Result<TaskResult>),
+    /// A partition of a persisted RDD was computed. Its updates count now, because a retry of the task will skip it.
+    BlockComputed {
+        block: BlockId,
+        kept: bool,
+        updates: Updates,
+    },
+    BlockEvicted(BlockId),
+}
+
+/// A map task's result: each reducer that it has output for, with the bytes and records.
+pub(crate) type MapStatus = Vec<(usize, (u64, u64))>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TaskResult {
+    pub batches: Vec<Parcel>,
+    pub updates: Updates,
+}
+
+/// The first message on a connection to the driver, and every later one unless it is `Register`.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ToDriver {
+    Register { executor: ExecutorId, slots: usize, address: SocketAddr },
+    Ask(Question),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Question {
+    Definition(RddId),
+    MapOutputs(ShuffleId),
+    BlockHolders(BlockId),
+    /// Some of a broadcast's batches.
+    Broadcast(u64, Range<usize>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Answer {
+    PackagedDefinition(Package<Arc<dyn AnyOperator>>, Option<StorageLevel>),
+    MapOutputs(Arc<MapOutputs>),
+    BlockHolders(Vec<Peer>),
+    Broadcast(Vec<Parcel>),
+    /// Never crosses a socket. It is last so that skipping it renumbers nothing.
+    #[serde(skip)]
+    Definition(Definition),
+}
+
+#[derive(Clone)]
+pub(crate) struct Definition {
+    pub operator: Arc<dyn AnyOperator>,
+    pub level: Option<StorageLevel>,
+}
+
+/// An executor in the driver's process has no address, and no peer that would need one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Peer {
+    pub id: ExecutorId,
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MapOutputs {
+    /// The holder of each map task's output.
+    pub holders: Vec<Peer>,
+    pub epoch: u64,
+}
+
+/// A stored block: an RDD's partition, a map task's output, or a broadcast (whose index is 0).
+pub(crate) type BlockKey = (ResourceId, usize);
+
+/// What one executor asks of another. For each block in turn come its `Piece`s, then `End`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Fetch {
+    pub blocks: Vec<BlockKey>,
+    pub reducers: Range<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Fetched {
+    Piece(Parcel),
+    End,
+}
+
+/// An executor's way to its driver.
+pub(crate) trait DriverLink: Send + Sync {
+    fn tell(&self, message: FromExecutor);
+    fn ask(&self, question: Question) -> Result<Answer>;
+}

@@ -1,0 +1,195 @@
+//! An executor's workers, and its side of the conversation with one.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal};
+
+use super::zygote::Zygote;
+use super::{Assignment, FromWorker};
+use crate::wire::Channel;
+use crate::{Batches, BroadcastRef, Bucket, Encoded, Error, Reservation, Result, SparkConf, Task};
+
+pub(crate) struct WorkerPool {
+    command: Vec<String>,
+    environment: Vec<(String, String)>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    zygote: Option<Zygote>,
+    idle: Vec<Worker>,
+    /// The task that each busy worker serves.
+    busy: HashMap<Pid, u64>,
+    /// The broadcasts that some worker has loaded and the driver still has.
+    broadcasts: HashSet<u64>,
+    stopped: bool,
+}
+
+struct Worker {
+    pid: Pid,
+    channel: Channel<UnixStream>,
+    broadcasts: HashSet<u64>,
+}
+
+impl WorkerPool {
+    pub fn new(command: Vec<String>, conf: &SparkConf) -> Self {
+        let variable =
+            |(key, value): (&str, &str)| Some((key.strip_prefix("spark.executorEnv.")?.into(), value.into()));
+        let environment: Vec<_> = conf.iter().filter_map(variable).collect();
+        // Started now so that it loads while the program builds its first job. A failure shows when a task needs it.
+        let state = State { zygote: Zygote::start(&command, &environment).ok(), ..State::default() };
+        Self { command, environment, state: Mutex::new(state) }
+    }
+
+    pub fn run(
+        self: &Arc<Self>,
+        task: &Task,
+        function: Bytes,
+        inputs: Vec<Batches<Encoded>>,
+    ) -> Result<Batches<Bucket<Encoded>>> {
+        let (worker, stale_broadcasts) =
+            self.take(task.id()).map_err(|error| Error::io("cannot start a worker", error))?;
+        let assignment = Assignment {
+            function,
+            inputs: inputs.len(),
+            task: task.id(),
+            stage: task.stage(),
+            partition: task.partition(),
+            attempt: task.attempt(),
+            properties: task.properties().clone(),
+            stale_broadcasts,
+            spill_directory: task.spill_directory().into(),
+        };
+        let lease = task.memory().reserve();
+        let mut conversation =
+            Conversation { pool: self.clone(), task: task.clone(), worker: Some(worker), inputs, lease };
+        // A kill that came before the worker was marked busy did not reach it.
+        task.check_cancelled()?;
+        conversation.talk(|channel| channel.send(&assignment))?;
+        Ok(Box::new(std::iter::from_fn(move || conversation.next_output().transpose())))
+    }
+
+    fn take(&self, task: u64) -> io::Result<(Worker, Vec<u64>)> {
+        let state = &mut *self.state.lock();
+        if state.stopped {
+            return Err(io::Error::other("the executor has stopped"));
+        }
+        if !state.zygote.as_mut().is_some_and(Zygote::is_alive) {
+            state.idle.clear();
+            state.zygote = Some(Zygote::start(&self.command, &self.environment)?);
+        }
+        let mut worker = match state.idle.pop() {
+            Some(worker) => worker,
+            None => {
+                let (pid, socket) = state.zygote.as_mut().ok_or(io::ErrorKind::NotFound)?.fork()?;
+                Worker { pid, channel: Channel::new(socket.try_clone()?, socket), broadcasts: HashSet::default() }
+            }
+        };
+        state.busy.insert(worker.pid, task);
+        let stale = worker.broadcasts.extract_if(|id| !state.broadcasts.contains(id)).collect();
+        Ok((worker, stale))
+    }
+
+    fn release(&self, worker: Worker) {
+        let mut state = self.state.lock();
+        if state.busy.remove(&worker.pid).is_some() {
+            state.idle.push(worker);
+        } else {
+            // It was interrupted just as it finished.
+            drop(state);
+            self.destroy(worker);
+        }
+    }
+
+    /// Returns how the worker ended.
+    fn destroy(&self, worker: Worker) -> Option<i32> {
+        let mut state = self.state.lock();
+        state.busy.remove(&worker.pid);
+        state.zygote.as_mut()?.reap(worker.pid).ok()
+    }
+
+    pub fn interrupt(&self, task: u64) {
+        for (pid, _) in self.state.lock().busy.extract_if(|_, served| *served == task) {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+    }
+
+    pub fn forget_broadcast(&self, id: u64) {
+        self.state.lock().broadcasts.remove(&id);
+    }
+
+    pub fn stop(&self) {
+        *self.state.lock() = State { stopped: true, ..State::default() };
+    }
+}
+
+/// Dropping it before the function is done kills the worker.
+struct Conversation {
+    pool: Arc<WorkerPool>,
+    task: Task,
+    worker: Option<Worker>,
+    inputs: Vec<Batches<Encoded>>,
+    lease: Reservation,
+}
+
+impl Conversation {
+    fn talk<T>(&mut self, exchange: impl FnOnce(&mut Channel<UnixStream>) -> io::Result<T>) -> Result<T> {
+        let worker = self.worker.as_mut().ok_or_else(|| Error::internal("the worker has finished"))?;
+        exchange(&mut worker.channel).or_else(|_| {
+            let how = match self.worker.take().and_then(|worker| self.pool.destroy(worker)) {
+                Some(-9) => "was killed, perhaps because the machine ran out of memory".into(),
+                Some(code) if code < 0 => format!("crashed with signal {}", -code),
+                Some(code) => format!("exited with code {code}"),
+                None => "was lost".into(),
+            };
+            self.task.check_cancelled()?;
+            Err(Error::Function { traceback: format!("The worker process that ran the function {how}.") })
+        })
+    }
+
+    fn next_output(&mut self) -> Result<Option<Bucket<Encoded>>> {
+        while self.worker.is_some() {
+            match self.talk(Channel::receive)? {
+                FromWorker::Emit(bucket) => return Ok(Some(bucket)),
+                FromWorker::Pull(input) => {
+                    let block = self.inputs.get_mut(input).and_then(Iterator::next).transpose()?;
+                    self.talk(|channel| channel.send(&block))?;
+                }
+                FromWorker::Broadcast(id) => {
+                    let value = self.task.broadcast(BroadcastRef::<Encoded>::new(id))?.pop();
+                    let value = value.ok_or_else(|| Error::internal("a broadcast is empty"))?;
+                    self.pool.state.lock().broadcasts.insert(id);
+                    self.worker.iter_mut().for_each(|worker| _ = worker.broadcasts.insert(id));
+                    self.talk(|channel| channel.send(&value))?;
+                }
+                FromWorker::Lease(bytes) => {
+                    let granted = self.lease.try_resize(bytes);
+                    self.talk(|channel| channel.send(&granted))?;
+                }
+                FromWorker::Done(outcome) => {
+                    self.worker.take().into_iter().for_each(|worker| self.pool.release(worker));
+                    self.lease.try_resize(0);
+                    for (id, amount) in outcome.map_err(|traceback| Error::Function { traceback })? {
+                        // Only the worker's language can add amounts, so they travel as a list.
+                        self.task.accumulate(id, |amounts: Option<Vec<Bytes>>| {
+                            [amounts.unwrap_or_default(), vec![amount]].concat()
+                        });
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        self.worker.take().map(|worker| self.pool.destroy(worker));
+    }
+}
