@@ -234,16 +234,16 @@ impl Batch for StagedFile {
     }
 
     fn encode(&self) -> Result<Bytes> {
-        postcard::to_stdvec(self).map(Bytes::from).map_err(|error| Error::Internal(error.to_string()))
+        crate::encode(self)
     }
 
     fn decode(bytes: Bytes) -> Result<Self> {
-        postcard::from_bytes(&bytes).map_err(|error| Error::Internal(error.to_string()))
+        crate::decode(&bytes)
     }
 }
 
 fn random_name() -> Result<String> {
-    getrandom::u64().map(|number| format!("{number:016x}")).map_err(|error| Error::Internal(error.to_string()))
+    getrandom::u64().map(|number| format!("{number:016x}")).map_err(Error::internal)
 }
 
 fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
