@@ -41,6 +41,11 @@ fn shorthands_equal_their_long_forms() {
         ("SELECT f() OVER v FROM t WINDOW w AS (ORDER BY a), v AS w", "SELECT f() OVER (ORDER BY a) FROM t"),
         ("SELECT 1 GROUP BY a, ROLLUP (b, c)", "SELECT 1 GROUP BY GROUPING SETS ((a, b, c), (a, b), a)"),
         ("SELECT 1 GROUP BY a, b WITH CUBE", "SELECT 1 GROUP BY GROUPING SETS ((a, b), a, b, ())"),
+        (
+            "FROM t |> JOIN u ON a |> WHERE b |> EXTEND 1 c |> LIMIT 2",
+            "SELECT *, 1 c FROM t JOIN u ON a WHERE b LIMIT 2",
+        ),
+        ("TABLE t |> AGGREGATE sum(v) GROUP BY k AS g", "SELECT k AS g, sum(v) FROM t GROUP BY k"),
         ("FROM t SELECT a CLUSTER BY a", "SELECT a FROM t DISTRIBUTE BY a SORT BY a ASC NULLS FIRST"),
         ("SELECT ((SELECT 1) + 1) FROM ((SELECT 1) a, b)", "SELECT (SELECT 1) + 1 FROM (SELECT 1) a JOIN b;"),
     ] {

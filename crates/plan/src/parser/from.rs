@@ -47,29 +47,37 @@ impl Parser<'_> {
     pub(super) fn from(&mut self) -> Result<Arc<Relation>> {
         let mut left = self.nested(Self::table)?;
         loop {
-            let natural = self.eat("NATURAL");
-            left = if let Some(kind) = self.choose(&JOINS) {
-                self.join(left, kind, natural)?
-            } else if natural {
-                return Err(self.expected("JOIN"));
-            } else if self.eat(",") {
+            left = if self.eat(",") {
                 let (lateral, right) = (self.eat("LATERAL"), self.nested(Self::table)?);
-                RelationKind::Join(Join { left, right, kind: JoinKind::Inner, criteria: JoinCriteria::None, lateral })
-                    .build()
+                let join = Join { left, right, kind: JoinKind::Inner, criteria: JoinCriteria::None, lateral };
+                RelationKind::Join(join).build()
             } else if self.is("LATERAL VIEW") {
                 self.lateral_views(left)?
-            } else if self.eat("PIVOT") {
-                let pivot = self.parenthesized(|p| p.pivot(left))?;
-                self.aliased(pivot)?
-            } else if self.eat("UNPIVOT") {
-                let include_nulls = self.choose(&[("INCLUDE NULLS", true), ("EXCLUDE NULLS", false)]).unwrap_or(false);
-                let unpivot = self.parenthesized(|p| p.unpivot(left, include_nulls))?;
-                self.aliased(unpivot)?
+            } else if let Some(extended) = self.extension(&left)? {
+                extended
             } else {
                 return Ok(left);
             };
             self.sink()?;
         }
+    }
+
+    /// A join, `PIVOT` or `UNPIVOT`, if one is next.
+    pub(super) fn extension(&mut self, left: &Arc<Relation>) -> Result<Option<Arc<Relation>>> {
+        let natural = self.eat("NATURAL");
+        let reshaped = if let Some(kind) = self.choose(&JOINS) {
+            return self.join(left.clone(), kind, natural).map(Some);
+        } else if natural {
+            return Err(self.expected("JOIN"));
+        } else if self.eat("PIVOT") {
+            self.parenthesized(|p| p.pivot(left.clone()))?
+        } else if self.eat("UNPIVOT") {
+            let include_nulls = self.choose(&[("INCLUDE NULLS", true), ("EXCLUDE NULLS", false)]).unwrap_or(false);
+            self.parenthesized(|p| p.unpivot(left.clone(), include_nulls))?
+        } else {
+            return Ok(None);
+        };
+        self.aliased(reshaped).map(Some)
     }
 
     fn join(&mut self, left: Arc<Relation>, kind: JoinKind, natural: bool) -> Result<Arc<Relation>> {
@@ -132,7 +140,7 @@ impl Parser<'_> {
         Ok(RelationKind::Alias { input: rename(input, columns), alias }.build())
     }
 
-    fn sampled(&mut self, input: Arc<Relation>) -> Result<Arc<Relation>> {
+    pub(super) fn sampled(&mut self, input: Arc<Relation>) -> Result<Arc<Relation>> {
         if !self.eat("TABLESAMPLE (") {
             return Ok(input);
         }

@@ -8,6 +8,7 @@ mod from;
 mod function;
 mod interval;
 mod lexer;
+mod pipe;
 mod primary;
 mod query;
 mod statement;

@@ -64,10 +64,11 @@ impl Parser<'_> {
         let outer = self.select;
         let recursive = self.is("WITH RECURSIVE") && !self.any_at(self.at + 2, &["AS", "("]);
         let definitions = self.after(if recursive { "WITH RECURSIVE" } else { "WITH" }, Self::definitions)?;
-        let body = self.set_operation(false)?;
-        let input = self.organization(body)?;
-        if self.is("|>") {
-            return Err(self.unsupported("the pipe operator |>"));
+        let body = self.set_operation(None, false)?;
+        let mut input = self.organization(body)?;
+        while self.eat("|>") {
+            input = self.pipe_operator(input)?;
+            self.sink()?;
         }
         self.select = outer;
         Ok(match definitions {
@@ -94,15 +95,15 @@ impl Parser<'_> {
     }
 
     /// `INTERSECT` binds more tightly than `UNION` and `EXCEPT`.
-    fn set_operation(&mut self, intersections: bool) -> Result<Arc<Relation>> {
+    pub(super) fn set_operation(&mut self, first: Option<Arc<Relation>>, intersections: bool) -> Result<Arc<Relation>> {
         use SetOperator::{Except, Intersect, Union};
         let operators: &[_] = if intersections {
             &[("INTERSECT", Intersect)]
         } else {
             &[("UNION", Union), ("EXCEPT", Except), ("MINUS", Except)]
         };
-        let operand = |p: &mut Self| if intersections { p.nested(Self::block) } else { p.set_operation(true) };
-        let mut left = operand(self)?;
+        let operand = |p: &mut Self| if intersections { p.nested(Self::block) } else { p.set_operation(None, true) };
+        let mut left = first.map_or_else(|| operand(self), Ok)?;
         while let Some(operator) = self.choose(operators) {
             let all = self.choose(&[("ALL", true), ("DISTINCT", false)]).unwrap_or(false);
             let right = operand(self)?;
@@ -186,7 +187,7 @@ impl Parser<'_> {
     }
 
     /// Only checks the clause: each use of a window has read its definition already.
-    fn window_clause(&mut self) -> Result<()> {
+    pub(super) fn window_clause(&mut self) -> Result<()> {
         let mut names = std::collections::HashSet::new();
         let definition = |p: &mut Self| {
             let name = p.identifier()?;
@@ -250,7 +251,7 @@ impl Parser<'_> {
         }))
     }
 
-    fn organization(&mut self, mut input: Arc<Relation>) -> Result<Arc<Relation>> {
+    pub(super) fn organization(&mut self, mut input: Arc<Relation>) -> Result<Arc<Relation>> {
         let order_by = self.after("ORDER BY", Self::sort_orders)?;
         let cluster_by = self.after("CLUSTER BY", Self::expressions)?;
         let distribute_by = self.after("DISTRIBUTE BY", Self::expressions)?;
