@@ -1,1 +1,21 @@
-//! SparkContext, Rdd and their operators.
+//! `SparkContext`, `Rdd<T>` and their operators.
+//!
+//! Two layers serve every language. [`batches`] arranges whole batches (sources, unions, shuffles) and never looks at a
+//! record. [`collections`] combines, sorts, partitions and spills records of any type. [`Rdd`] is the Rust API over
+//! both, and Python's workers use the same two.
+
+mod actions;
+pub mod batches;
+pub mod collections;
+mod context;
+mod joins;
+mod pairs;
+mod rdd;
+mod shared;
+mod sorting;
+mod transformations;
+
+pub use context::{SparkContext, run};
+pub use firesteel_runtime::{Error, Result, SparkConf, StorageLevel, Task as TaskContext, capture};
+pub use rdd::{Data, Function, Key, Rdd, Records};
+pub use shared::{Accumulator, Broadcast};

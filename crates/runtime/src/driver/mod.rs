@@ -35,7 +35,6 @@ struct Shared {
     conf: SparkConf,
     master: Master,
     default_parallelism: usize,
-    next_id: AtomicU64,
     state: Mutex<State>,
     backend: Mutex<Option<Backend>>,
 }
@@ -72,7 +71,6 @@ impl Driver {
             default_parallelism: conf.count("spark.default.parallelism")?.unwrap_or(master.slots()),
             conf,
             master,
-            next_id: AtomicU64::new(0),
             state: Mutex::new(State::new(config, max_result_size)),
             backend: Mutex::new(None),
         }));
@@ -118,7 +116,9 @@ impl Driver {
         PROPERTIES.with_borrow(Clone::clone)
     }
 
+    /// Unique in the process, so that a handle from a stopped driver never names another's data.
     fn next_id(&self) -> u64 {
-        self.0.next_id.fetch_add(1, Relaxed)
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        NEXT.fetch_add(1, Relaxed)
     }
 }

@@ -1,0 +1,186 @@
+//! Combining values by key in a hash table. Grouping, joining and set operations are all this.
+//!
+//! Keys come out in the order that they first appeared, unless the table spilled. It spills into runs by hash, each of
+//! which is then combined on its own, and split again if it is still too large.
+
+use std::sync::Arc;
+
+use firesteel_runtime::Result;
+use hashbrown::HashTable;
+
+use super::record::{estimate, pair_footprint};
+use super::spill::{Gauge, Run, SpillFile};
+use super::{Chunks, HashKey, Record, Workspace, chunks};
+use crate::batches::flatten;
+
+/// Spark's three functions for `combineByKey`.
+pub struct Aggregator<A, B, M> {
+    pub create_combiner: A,
+    pub merge_value: B,
+    pub merge_combiners: M,
+}
+
+const FAN_OUT_BITS: u32 = 5;
+/// What is still too large after this many splits is a few huge groups, which no split would help.
+const MAX_DEPTH: u32 = 3;
+
+struct Entry<K, C> {
+    hash: u64,
+    key: K,
+    /// Empty only while the user's function has it.
+    combiner: Option<C>,
+}
+
+struct Table<K, C> {
+    positions: HashTable<u32>,
+    entries: Vec<Entry<K, C>>,
+    gauge: Gauge,
+    inserted: usize,
+    next_check: usize,
+    last_touched: usize,
+}
+
+impl<K: HashKey, C: Record> Table<K, C> {
+    fn new(workspace: &dyn Workspace) -> Self {
+        let gauge = Gauge::new(workspace);
+        Self { positions: HashTable::new(), entries: Vec::new(), gauge, inserted: 0, next_check: 0, last_touched: 0 }
+    }
+
+    fn insert_all<V>(
+        &mut self,
+        pairs: Vec<(K, V)>,
+        create: impl Fn(V) -> Result<C>,
+        merge: impl Fn(C, V) -> Result<C>,
+    ) -> Result<()> {
+        self.inserted += pairs.len();
+        for (key, value) in pairs {
+            // Python's integers are their own hashes, and a reducer's keys all agree in some bits.
+            let mixed = u128::from(key.portable_hash()?) * 0x9E37_79B9_7F4A_7C15;
+            let (hash, mut failure) = ((mixed >> 64) as u64 ^ mixed as u64, None);
+            let found = self.positions.find(hash, |&position| {
+                let entry = &self.entries[position as usize];
+                entry.hash == hash && entry.key.equals(&key).map_err(|error| failure = Some(error)).unwrap_or(true)
+            });
+            failure.map_or(Ok(()), Err)?;
+            if let Some(&position) = found {
+                self.last_touched = position as usize;
+                let slot = &mut self.entries[self.last_touched].combiner;
+                *slot = slot.take().map(|combiner| merge(combiner, value)).transpose()?;
+            } else {
+                self.entries.push(Entry { hash, key, combiner: Some(create(value)?) });
+                self.positions.insert_unique(hash, self.entries.len() as u32 - 1, |&at| self.entries[at as usize].hash);
+            }
+        }
+        Ok(())
+    }
+
+    /// Measuring is not free, so it is done each time the input has grown by an eighth.
+    fn is_full(&mut self) -> Result<bool> {
+        if self.inserted < self.next_check {
+            return Ok(false);
+        }
+        self.next_check = self.inserted + self.inserted / 8;
+        let footprint =
+            |entry: &Entry<K, C>| 24 + entry.key.footprint() + entry.combiner.as_ref().map_or(0, C::footprint);
+        // A sample would miss one huge group, but such a group is likely to be the last one touched.
+        let bytes = estimate(&self.entries, 64, footprint) + self.entries.get(self.last_touched).map_or(0, footprint);
+        Ok(self.entries.len() > (u32::MAX / 2) as usize || !self.gauge.fits(bytes)?)
+    }
+
+    fn take_entries(&mut self) -> impl Iterator<Item = (u64, (K, C))> + use<K, C> {
+        self.positions.clear();
+        (self.inserted, self.next_check) = (0, 0);
+        std::mem::take(&mut self.entries)
+            .into_iter()
+            .filter_map(|entry| Some((entry.hash, (entry.key, entry.combiner?))))
+    }
+
+    fn take_chunks(&mut self) -> Chunks<(K, C)> {
+        Box::new(chunks(self.take_entries().map(|(_, pair)| Ok(pair)), pair_footprint))
+    }
+
+    fn spill(&mut self, file: &mut SpillFile, runs: &mut [Run], depth: u32) -> Result<()> {
+        let mut parts: Vec<_> = runs.iter().map(|_| Vec::new()).collect();
+        for (hash, pair) in self.take_entries() {
+            // Bits that the table itself does not use.
+            parts[(hash >> (32 + depth * FAN_OUT_BITS)) as usize % runs.len()].push(pair);
+        }
+        runs.iter_mut().zip(parts).try_for_each(|(run, part)| file.append(run, part.into_iter()))?;
+        self.gauge.release()
+    }
+}
+
+/// The map side: combines what fits in memory, and may yield a key more than once.
+pub fn combine_partially<K: HashKey, V: 'static, C: Record>(
+    pairs: Chunks<(K, V)>,
+    create_combiner: impl Fn(V) -> Result<C> + Send + 'static,
+    merge_value: impl Fn(C, V) -> Result<C> + Send + 'static,
+    workspace: &dyn Workspace,
+) -> Chunks<(K, C)> {
+    let mut table = Table::new(workspace);
+    let mut pairs = pairs.fuse();
+    let mut fill = move || {
+        for chunk in pairs.by_ref() {
+            table.insert_all(chunk?, &create_combiner, &merge_value)?;
+            // When keys hardly repeat, a larger table only adds cache misses.
+            let is_futile = table.entries.len() > 1 << 16 && table.entries.len() > table.inserted / 16 * 15;
+            if is_futile || table.is_full()? {
+                break;
+            }
+        }
+        Ok((!table.entries.is_empty()).then(|| table.take_chunks()))
+    };
+    flatten(std::iter::from_fn(move || fill().transpose()))
+}
+
+/// The reduce side: yields each key once.
+pub fn combine<K: HashKey, V, C: Record>(
+    mut pairs: Chunks<(K, V)>,
+    aggregator: Aggregator<
+        impl Fn(V) -> Result<C>,
+        impl Fn(C, V) -> Result<C>,
+        impl Fn(C, C) -> Result<C> + Send + Sync + 'static,
+    >,
+    workspace: Arc<dyn Workspace>,
+) -> Result<Chunks<(K, C)>> {
+    let Aggregator { create_combiner, merge_value, merge_combiners } = aggregator;
+    let mut insert =
+        |table: &mut Table<K, C>| pairs.next().map(|chunk| table.insert_all(chunk?, &create_combiner, &merge_value));
+    combine_at(0, &mut insert, Arc::new(merge_combiners), workspace)
+}
+
+type Merge<C> = Arc<dyn Fn(C, C) -> Result<C> + Send + Sync>;
+/// Inserts one more chunk, if there is one.
+type Insert<'a, K, C> = &'a mut dyn FnMut(&mut Table<K, C>) -> Option<Result<()>>;
+
+fn combine_at<K: HashKey, C: Record>(
+    depth: u32,
+    insert: Insert<K, C>,
+    merge: Merge<C>,
+    workspace: Arc<dyn Workspace>,
+) -> Result<Chunks<(K, C)>> {
+    let (mut table, mut spilled) = (Table::new(&*workspace), None);
+    while insert(&mut table).transpose()?.is_some() {
+        if table.is_full()? && depth < MAX_DEPTH && table.entries.len() > 1 {
+            let (file, runs) = match &mut spilled {
+                Some(spilled) => spilled,
+                None => spilled.insert((
+                    SpillFile::new(&*workspace)?,
+                    (0..1 << FAN_OUT_BITS).map(|_| Run::default()).collect::<Vec<_>>(),
+                )),
+            };
+            table.spill(file, runs, depth)?;
+        }
+    }
+    let Some((mut file, mut runs)) = spilled else {
+        // The lease lasts as long as the records do.
+        let (output, gauge) = (table.take_chunks(), table.gauge);
+        return Ok(Box::new(output.inspect(move |_| _ = &gauge)));
+    };
+    table.spill(&mut file, &mut runs, depth)?;
+    Ok(flatten(runs.into_iter().map(move |run| {
+        let mut pairs = file.read(run);
+        let mut insert = |table: &mut Table<K, C>| pairs.next().map(|chunk| table.insert_all(chunk?, Ok, &*merge));
+        combine_at(depth + 1, &mut insert, merge.clone(), workspace.clone())
+    })))
+}

@@ -1,0 +1,92 @@
+//! A stable sort that writes sorted runs to disk when memory runs out, and then merges them.
+
+use firesteel_runtime::Result;
+
+use super::record::{estimate, pair_footprint};
+use super::spill::{Gauge, Run, SpillFile};
+use super::{Chunks, Record, SortKey, Workspace, chunks};
+
+pub fn sort<K: SortKey, V: Record>(
+    input: Chunks<(K, V)>,
+    ascending: bool,
+    workspace: &dyn Workspace,
+) -> Result<Chunks<(K, V)>> {
+    let (mut gauge, mut pairs, mut bytes) = (Gauge::new(workspace), Vec::new(), 0);
+    let (mut file, mut runs) = (None, Vec::new());
+    for chunk in input {
+        let chunk = chunk?;
+        // Sorting needs scratch space for each pair too.
+        bytes += estimate(&chunk, 8, pair_footprint) + 32 * chunk.len();
+        pairs.extend(chunk);
+        if !gauge.fits(bytes)? {
+            let (file, mut run) = (
+                match &mut file {
+                    Some(file) => file,
+                    None => file.insert(SpillFile::new(workspace)?),
+                },
+                Run::default(),
+            );
+            K::sort_pairs(&mut pairs, ascending)?;
+            file.append(&mut run, pairs.drain(..))?;
+            runs.push(file.read(run));
+            bytes = 0;
+        }
+    }
+    K::sort_pairs(&mut pairs, ascending)?;
+    // The lease lasts as long as the records do.
+    let in_memory = Box::new(chunks(pairs.into_iter().map(Ok), pair_footprint).inspect(move |_| _ = &gauge));
+    if runs.is_empty() {
+        return Ok(in_memory);
+    }
+    runs.push(in_memory);
+    let mut merge = Merge {
+        runs: runs.into_iter().map(|run| (Vec::new().into_iter(), run)).collect(),
+        heads: Vec::new(),
+        ascending,
+    };
+    (0..merge.runs.len()).try_for_each(|run| merge.advance(run))?;
+    Ok(Box::new(chunks(merge, pair_footprint)))
+}
+
+/// The rest of a run's current chunk, and its later chunks.
+type Cursor<T> = (std::vec::IntoIter<T>, Chunks<T>);
+
+struct Merge<K, V> {
+    runs: Vec<Cursor<(K, V)>>,
+    /// Each run's next pair, with the next to be yielded last.
+    heads: Vec<((K, V), usize)>,
+    ascending: bool,
+}
+
+impl<K: SortKey, V> Merge<K, V> {
+    fn advance(&mut self, run: usize) -> Result<()> {
+        let (chunk, later) = &mut self.runs[run];
+        if chunk.len() == 0 {
+            *chunk = later.next().transpose()?.unwrap_or_default().into_iter();
+        }
+        let Some(pair) = chunk.next() else { return Ok(()) };
+        let precedes = |a: &K, b: &K| if self.ascending { a.less_than(b) } else { b.less_than(a) };
+        let position = try_partition_point(&self.heads, |((key, _), other)| {
+            // Among equal keys, the earlier run goes first.
+            if run < *other { precedes(key, &pair.0).map(|precedes| !precedes) } else { precedes(&pair.0, key) }
+        })?;
+        self.heads.insert(position, (pair, run));
+        Ok(())
+    }
+}
+
+impl<K: SortKey, V> Iterator for Merge<K, V> {
+    type Item = Result<(K, V)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (pair, run) = self.heads.pop()?;
+        Some(self.advance(run).map(|()| pair))
+    }
+}
+
+/// [`slice::partition_point`] with a test that can fail.
+pub(super) fn try_partition_point<T>(items: &[T], test: impl Fn(&T) -> Result<bool>) -> Result<usize> {
+    let mut failure = None;
+    let point = items.partition_point(|item| test(item).map_err(|error| failure = Some(error)).unwrap_or(false));
+    failure.map_or(Ok(point), Err)
+}

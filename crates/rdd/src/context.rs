@@ -1,0 +1,102 @@
+//! The entry point of a Rust program.
+
+use std::sync::Arc;
+
+use firesteel_runtime::{Driver, Programs, run_executor};
+
+use crate::rdd::derive;
+use crate::{Data, Error, Rdd, Result, SparkConf, batches};
+
+/// Runs `program` in a context with the default settings, whose master is `$MASTER` or else `local[*]`.
+///
+/// Call it first in `main`: see [`SparkContext::new`].
+///
+/// ```
+/// let total = firesteel_rdd::run(|sc| sc.parallelize(1..=4, 2).map(|n| n * n).sum())?;
+/// assert_eq!(total, 30);
+/// # Ok::<(), firesteel_rdd::Error>(())
+/// ```
+pub fn run<T>(program: impl FnOnce(&SparkContext) -> Result<T>) -> Result<T> {
+    program(&SparkContext::new(SparkConf::new())?)
+}
+
+/// A running application. It stops when the last clone is dropped.
+#[derive(Clone)]
+pub struct SparkContext(Arc<Application>);
+
+struct Application(Driver);
+
+impl Drop for Application {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+impl SparkContext {
+    /// Starts the application.
+    ///
+    /// An executor is this same program, started again with the argument `executor`. There this call serves tasks and
+    /// never returns, so whatever `main` does before it is done again in every executor.
+    pub fn new(conf: SparkConf) -> Result<Self> {
+        if std::env::var_os("FIRESTEEL_EXECUTOR_ID").is_some() && std::env::args().nth(1).as_deref() == Some("executor")
+        {
+            let outcome = run_executor(Vec::new()).inspect_err(|error| eprintln!("firesteel executor: {error}"));
+            std::process::exit(i32::from(outcome.is_err()));
+        }
+        let program = std::env::current_exe().map_err(|error| Error::io("cannot find this program's file", error))?;
+        let executor = vec![program.to_string_lossy().into_owned(), "executor".into()];
+        Ok(Self(Arc::new(Application(Driver::start(conf, Programs { executor, worker: Vec::new() })?))))
+    }
+
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.0.0
+    }
+
+    pub fn conf(&self) -> &SparkConf {
+        self.driver().conf()
+    }
+
+    /// The number of cores, unless `spark.default.parallelism` is set.
+    pub fn default_parallelism(&self) -> usize {
+        self.driver().default_parallelism()
+    }
+
+    /// Ends the application now. Running jobs fail, and so do later ones.
+    pub fn stop(&self) {
+        self.driver().stop();
+    }
+
+    /// Spreads a collection evenly over `partitions` partitions, in order.
+    pub fn parallelize<T: Data>(&self, records: impl IntoIterator<Item = T>, partitions: usize) -> Rdd<T> {
+        Rdd::build(self.driver(), || {
+            let mut records = Vec::from_iter(records).into_iter();
+            let (count, partitions) = (records.len(), batches::check_partitions(partitions)?);
+            let length = |slice: usize| (slice + 1) * count / partitions - slice * count / partitions;
+            let slices = (0..partitions).map(|slice| records.by_ref().take(length(slice)).collect());
+            Ok(batches::parallelize(self.driver(), slices.collect()))
+        })
+    }
+
+    /// The lines of the files that `patterns` names: paths, directories or globs, separated by commas.
+    pub fn text_file(&self, patterns: &str) -> Rdd<String> {
+        self.text_file_split(patterns, self.default_parallelism())
+    }
+
+    /// [`text_file`](Self::text_file), in at least `min_partitions` partitions if the files can be split.
+    pub fn text_file_split(&self, patterns: &str, min_partitions: usize) -> Rdd<String> {
+        Rdd::build(self.driver(), || {
+            Ok(derive(&batches::text_file(self.driver(), patterns, min_partitions)?, "textFile", |blocks, _, _| {
+                Ok(Box::new(blocks.map(|block| {
+                    let block = block?;
+                    let text = str::from_utf8(&block.bytes).map_err(|error| Error::Internal(error.to_string()))?;
+                    Ok(text.split_terminator('\n').map(str::to_owned).collect())
+                })))
+            }))
+        })
+    }
+
+    /// The records of all of `rdds`.
+    pub fn union<T: Data>(&self, rdds: &[Rdd<T>]) -> Rdd<T> {
+        Rdd::union_of(self.driver(), rdds)
+    }
+}

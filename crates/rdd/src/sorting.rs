@@ -1,0 +1,90 @@
+//! Sorting: sample the keys, shuffle by range, and sort each range.
+
+use firesteel_runtime::Closure;
+
+use crate::collections::{self, range_bounds, range_of, sample_keys};
+use crate::{Data, Function, Rdd, capture};
+
+impl<K: Data + Ord, V: Data> Rdd<(K, V)> {
+    /// Pairs with equal keys keep their order. This runs a job to sample the keys, if the result has several partitions.
+    pub fn sort_by_key(&self, ascending: bool) -> Self {
+        let (partitions, reducers) =
+            (self.num_partitions(), self.shuffle_partitions.unwrap_or(self.num_partitions().max(1)));
+        Self::build(&self.driver, || {
+            let samples = self.keys().pipe_chunks(
+                "sample",
+                capture!(
+                    [partitions, reducers] | keys,
+                    partition,
+                    _ | {
+                        let sample = sample_keys(keys, partition, *partitions, *reducers)?;
+                        Ok(Box::new(std::iter::once(Ok(vec![sample]))))
+                    }
+                ),
+            );
+            let bounds = if reducers > 1 { range_bounds(samples.collect()?, reducers)? } else { Vec::new() };
+            let ranges = self.shuffle(
+                reducers,
+                capture!([bounds, reducers, ascending] | key | range_of(key, bounds, *reducers, *ascending)),
+            );
+            ranges.sort_within_partitions(ascending).handle
+        })
+    }
+
+    /// Sorts each partition by key, with no shuffle.
+    pub fn sort_within_partitions(&self, ascending: bool) -> Self {
+        self.pipe_chunks("sort", capture!([ascending] | pairs, _, task | collections::sort(pairs, *ascending, task)))
+            .partitioned(self.partitioner)
+    }
+}
+
+impl<T: Data> Rdd<T> {
+    /// See [`sort_by_key`](Rdd::sort_by_key).
+    pub fn sort_by<K: Data + Ord>(&self, key: impl Fn(&T) -> K + Function, ascending: bool) -> Self {
+        self.key_by(key).shuffling_like(self).sort_by_key(ascending).values()
+    }
+
+    /// The `count` records that come first in the order of `compare`, which may be `Ord::cmp` or `f64::total_cmp`.
+    pub fn take_ordered_by(
+        &self,
+        count: usize,
+        compare: impl Fn(&T, &T) -> std::cmp::Ordering + Function,
+    ) -> crate::Result<Vec<T>> {
+        let compare = Closure::new(compare);
+        let firsts = self.run_job(
+            0..self.num_partitions(),
+            capture!([count, compare] | records | least(records, *count, &**compare)),
+        )?;
+        Ok(least(firsts.into_iter().flatten(), count, &*compare))
+    }
+}
+
+impl<T: Data + Ord> Rdd<T> {
+    /// The `count` smallest records, in ascending order.
+    pub fn take_ordered(&self, count: usize) -> crate::Result<Vec<T>> {
+        self.take_ordered_by(count, T::cmp)
+    }
+
+    /// The `count` largest records, in descending order.
+    pub fn top(&self, count: usize) -> crate::Result<Vec<T>> {
+        self.take_ordered_by(count, |a, b| b.cmp(a))
+    }
+}
+
+fn least<T>(records: impl Iterator<Item = T>, count: usize, compare: impl Fn(&T, &T) -> std::cmp::Ordering) -> Vec<T> {
+    let (mut kept, mut is_full) = (Vec::new(), false);
+    for record in records {
+        if is_full && kept[..count].last().is_none_or(|last| compare(&record, last).is_ge()) {
+            continue;
+        }
+        kept.push(record);
+        if kept.len() > count.saturating_mul(2) {
+            kept.sort_by(&compare);
+            kept.truncate(count);
+            is_full = true;
+        }
+    }
+    kept.sort_by(&compare);
+    kept.truncate(count);
+    kept
+}
