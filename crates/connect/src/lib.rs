@@ -1,1 +1,27 @@
 //! The Spark Connect service.
+//!
+//! One thread serves the socket, and each request that touches a plan runs on a blocking thread with a large stack.
+//! `convert` turns the protocol's messages into the unresolved plan. It names every field of every message that it
+//! takes, so a field that a new client adds fails the build in place of being ignored.
+
+mod analyze;
+mod artifacts;
+mod config;
+mod convert;
+mod error;
+mod execute;
+mod operation;
+mod output;
+mod server;
+mod service;
+
+pub use error::java_class;
+pub use server::{Client, Server};
+
+#[allow(clippy::all, dead_code)]
+mod proto {
+    tonic::include_proto!("spark.connect");
+}
+
+/// The version of Spark whose protocol and behaviour this is.
+const SPARK_VERSION: &str = "4.3.0";

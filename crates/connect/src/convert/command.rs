@@ -1,0 +1,111 @@
+//! SQL text and commands.
+
+use std::sync::Arc;
+
+use firesteel_plan::parser::{Parameters, parse_name, parse_statement};
+use firesteel_plan::{Command, Relation, RelationKind, Result, SaveMode, SparkError, Statement, Write};
+
+use super::expression::python_udf;
+use super::{Converter, enumeration, options, refuse_if, required};
+use crate::proto::relation::RelType;
+use crate::proto::{self, write_operation};
+
+impl Converter<'_> {
+    /// What a relation means, given that SQL text may be a command.
+    pub fn statement(&mut self, message: &proto::Relation) -> Result<Statement> {
+        match required(&message.rel_type)? {
+            RelType::Sql(sql) => self.sql(sql),
+            RelType::WithRelations(with) => {
+                let references: Vec<_> =
+                    with.references.iter().map(|other| self.relation(other)).collect::<Result<_>>()?;
+                let root = required(&with.root)?;
+                let mut statement = self.statement(root)?;
+                if let Some(RelType::Sql(_)) = root.rel_type {
+                    define(&mut statement, &references);
+                }
+                Ok(statement)
+            }
+            _ => self.relation(message).map(Statement::Query),
+        }
+    }
+
+    #[expect(deprecated, reason = "they are refused")]
+    fn sql(
+        &mut self,
+        proto::Sql { query, args, pos_args, named_arguments, pos_arguments }: &proto::Sql,
+    ) -> Result<Statement> {
+        refuse_if(!args.is_empty() || !pos_args.is_empty(), "the deprecated args and pos_args")?;
+        let named = named_arguments.iter().map(|(name, value)| Ok((name.clone(), self.expression(value)?)));
+        let named = named.collect::<Result<_>>()?;
+        parse_statement(query, &Parameters { named, positional: self.expressions(pos_arguments)? })
+    }
+
+    pub fn create_view(&mut self, view: &proto::CreateDataFrameViewCommand) -> Result<Command> {
+        let proto::CreateDataFrameViewCommand { input, name, is_global, replace } = view;
+        let Ok(Ok([name])) = parse_name(name).map(<[String; 1]>::try_from) else {
+            let message = format!("{name} is not a valid name for a view. Put it in backquotes.");
+            return Err(SparkError::analysis("INVALID_VIEW_NAME", message));
+        };
+        Ok(Command::CreateTempView { name, query: self.input(input)?, replace: *replace, global: *is_global })
+    }
+
+    pub fn register_function(&self, function: &proto::CommonInlineUserDefinedFunction) -> Result<Command> {
+        python_udf(function).map(Command::RegisterFunction)
+    }
+
+    pub fn write(&mut self, write: &proto::WriteOperation) -> Result<Command> {
+        let proto::WriteOperation {
+            input,
+            source,
+            save_type,
+            mode,
+            sort_column_names,
+            partitioning_columns,
+            bucket_by,
+            options: entries,
+            clustering_columns,
+            with_schema_evolution,
+        } = write;
+        refuse_if(bucket_by.is_some() || !sort_column_names.is_empty(), "bucketBy and sortBy")?;
+        refuse_if(!clustering_columns.is_empty(), "clusterBy")?;
+        refuse_if(*with_schema_evolution, "schema evolution")?;
+        let path = match save_type {
+            Some(write_operation::SaveType::Table(_)) => {
+                return Err(SparkError::unsupported("saveAsTable and insertInto"));
+            }
+            Some(write_operation::SaveType::Path(path)) => Some(path.clone()),
+            None => None,
+        };
+        let mode = match enumeration(*mode)? {
+            write_operation::SaveMode::Unspecified | write_operation::SaveMode::ErrorIfExists => {
+                SaveMode::ErrorIfExists
+            }
+            write_operation::SaveMode::Append => SaveMode::Append,
+            write_operation::SaveMode::Overwrite => SaveMode::Overwrite,
+            write_operation::SaveMode::Ignore => SaveMode::Ignore,
+        };
+        let (format, partition_by) = (source.clone(), partitioning_columns.clone());
+        Ok(Command::Write(Write {
+            input: self.input(input)?,
+            format,
+            path,
+            mode,
+            partition_by,
+            options: options(entries),
+        }))
+    }
+}
+
+/// Lets a statement see the DataFrames of `spark.sql("... {df}", df=df)`, which arrive under aliases.
+fn define(statement: &mut Statement, references: &[Arc<Relation>]) {
+    let definition = |reference: &Arc<Relation>| match &reference.kind {
+        RelationKind::Alias { input, alias } => Some((alias.clone(), input.clone())),
+        _ => None,
+    };
+    if let Statement::Query(query)
+    | Statement::Command(Command::CreateTempView { query, .. } | Command::Explain { query, .. }) = statement
+    {
+        let definitions = references.iter().filter_map(definition).collect();
+        *query = RelationKind::With { input: query.clone(), definitions, recursive: false }.build();
+    }
+}

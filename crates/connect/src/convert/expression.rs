@@ -1,0 +1,213 @@
+//! Expressions.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use firesteel_plan::parser::{parse_attribute_name, parse_data_type, parse_expression};
+use firesteel_plan::{
+    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Origin, PythonUdf, Result, SortOrder,
+    SparkError, Star, WindowFrame, WindowSpec,
+};
+
+use super::types::{data_type, literal};
+use super::{Converter, enumeration, invalid_plan, refuse_if, required};
+use crate::proto::expression::literal::LiteralType;
+use crate::proto::expression::window::window_frame::frame_boundary::Boundary;
+use crate::proto::expression::window::window_frame::{FrameBoundary, FrameType};
+use crate::proto::expression::{self as message, ExprType, cast, sort_order};
+use crate::proto::subquery_expression::SubqueryType;
+use crate::proto::{self, common_inline_user_defined_function as udf};
+
+impl Converter<'_> {
+    pub(super) fn operand(&mut self, field: &Option<impl Borrow<proto::Expression>>) -> Result<Expr> {
+        self.expression(required(field)?.borrow())
+    }
+
+    fn child(&mut self, field: &Option<impl Borrow<proto::Expression>>) -> Result<Box<Expr>> {
+        self.operand(field).map(Box::new)
+    }
+
+    pub(super) fn expressions(&mut self, messages: &[proto::Expression]) -> Result<Vec<Expr>> {
+        messages.iter().map(|message| self.expression(message)).collect()
+    }
+
+    pub(super) fn expression(&mut self, expression: &proto::Expression) -> Result<Expr> {
+        Ok(match required(&expression.expr_type)? {
+            ExprType::Literal(value) => constant(value)?,
+            ExprType::UnresolvedAttribute(message::UnresolvedAttribute {
+                unparsed_identifier,
+                plan_id,
+                is_metadata_column,
+            }) => {
+                refuse_if(*is_metadata_column == Some(true), "metadata columns")?;
+                attribute(parse_attribute_name(unparsed_identifier)?, *plan_id)
+            }
+            ExprType::UnresolvedNamedLambdaVariable(variable) => attribute(variable.name_parts.clone(), None),
+            ExprType::UnresolvedStar(message::UnresolvedStar { unparsed_target, plan_id }) => {
+                let target = unparsed_target.as_ref().map(|target| parse_attribute_name(target.trim_end_matches(".*")));
+                Expr::Star(Star {
+                    target: target.transpose()?.unwrap_or_default(),
+                    plan_id: *plan_id,
+                    except: Vec::new(),
+                })
+            }
+            ExprType::UnresolvedRegex(message::UnresolvedRegex { col_name, plan_id }) => {
+                match col_name.strip_prefix('`').and_then(|name| name.strip_suffix('`')) {
+                    Some(pattern) => Expr::Regex { pattern: pattern.to_owned(), plan_id: *plan_id },
+                    None => attribute(parse_attribute_name(col_name)?, *plan_id),
+                }
+            }
+            ExprType::UnresolvedFunction(function) => Expr::Function(Function {
+                name: function.function_name.clone(),
+                arguments: self.expressions(&function.arguments)?,
+                distinct: function.is_distinct,
+                ..Function::default()
+            }),
+            ExprType::CallFunction(call) => Expr::call(&call.function_name, self.expressions(&call.arguments)?),
+            ExprType::NamedArgumentExpression(named) => {
+                Expr::NamedArgument { key: named.key.clone(), value: self.child(&named.value)? }
+            }
+            ExprType::ExpressionString(text) => parse_expression(&text.expression)?,
+            ExprType::Alias(alias) => self.alias(alias)?,
+            ExprType::Cast(cast) => self.cast(cast)?,
+            ExprType::SortOrder(order) => Expr::SortOrder(Box::new(self.sort_order(order)?)),
+            ExprType::LambdaFunction(lambda) => Expr::Lambda {
+                parameters: lambda.arguments.iter().map(|variable| variable.name_parts.join(".")).collect(),
+                body: self.child(&lambda.function)?,
+            },
+            ExprType::Window(window) => self.window(window)?,
+            ExprType::UnresolvedExtractValue(extract) => {
+                Expr::ExtractValue { child: self.child(&extract.child)?, extraction: self.child(&extract.extraction)? }
+            }
+            ExprType::UpdateFields(update) => Expr::UpdateFields {
+                child: self.child(&update.struct_expression)?,
+                field: parse_attribute_name(&update.field_name)?,
+                value: update.value_expression.is_some().then(|| self.child(&update.value_expression)).transpose()?,
+            },
+            ExprType::CommonInlineUserDefinedFunction(function) => {
+                Expr::PythonUdf { udf: python_udf(function)?, arguments: self.expressions(&function.arguments)? }
+            }
+            ExprType::SubqueryExpression(subquery) => self.subquery(subquery)?,
+            ExprType::MergeAction(_) => return Err(SparkError::unsupported("mergeInto")),
+            ExprType::TypedAggregateExpression(_) => return Err(SparkError::unsupported("Scala aggregators")),
+            ExprType::DirectShufflePartitionId(_) => return Err(SparkError::unsupported("repartitionById")),
+            ExprType::Extension(any) => return Err(SparkError::unsupported(format!("the extension {}", any.type_url))),
+        })
+    }
+
+    pub(super) fn alias(&mut self, message::Alias { expr, name, metadata }: &message::Alias) -> Result<Expr> {
+        if name.is_empty() {
+            return Err(invalid_plan("an alias with no name"));
+        }
+        Ok(Expr::Alias { expr: self.child(expr)?, name: name.clone(), metadata: metadata.clone() })
+    }
+
+    fn cast(&mut self, message::Cast { expr, eval_mode, cast_to_type }: &message::Cast) -> Result<Expr> {
+        let data_type = match required(cast_to_type)? {
+            cast::CastToType::Type(kind) => data_type(kind)?,
+            cast::CastToType::TypeStr(text) => parse_data_type(text)?,
+        };
+        let mode = match enumeration(*eval_mode)? {
+            cast::EvalMode::Unspecified => CastMode::Session,
+            cast::EvalMode::Legacy => CastMode::Legacy,
+            cast::EvalMode::Ansi => CastMode::Ansi,
+            cast::EvalMode::Try => CastMode::Try,
+        };
+        Ok(Expr::Cast { expr: self.child(expr)?, data_type, mode })
+    }
+
+    pub(super) fn sort_orders(&mut self, orders: &[message::SortOrder]) -> Result<Vec<SortOrder>> {
+        orders.iter().map(|order| self.sort_order(order)).collect()
+    }
+
+    fn sort_order(&mut self, order: &message::SortOrder) -> Result<SortOrder> {
+        Ok(SortOrder {
+            expr: self.operand(&order.child)?,
+            ascending: order.direction() == sort_order::SortDirection::Ascending,
+            nulls_first: order.null_ordering() == sort_order::NullOrdering::SortNullsFirst,
+        })
+    }
+
+    fn window(&mut self, window: &message::Window) -> Result<Expr> {
+        let message::Window { window_function, partition_spec, order_spec, frame_spec } = window;
+        let frame = frame_spec.as_ref().map(|frame| {
+            let kind = match enumeration(frame.frame_type)? {
+                FrameType::Row => FrameKind::Rows,
+                FrameType::Range => FrameKind::Range,
+                FrameType::Undefined => return Err(invalid_plan("a window frame of no type")),
+            };
+            let lower = self.frame_bound(required(&frame.lower)?, FrameBound::UnboundedPreceding)?;
+            let upper = self.frame_bound(required(&frame.upper)?, FrameBound::UnboundedFollowing)?;
+            Ok(WindowFrame { kind, lower, upper })
+        });
+        let frame = frame.transpose()?;
+        let window = WindowSpec {
+            partition_by: self.expressions(partition_spec)?,
+            order_by: self.sort_orders(order_spec)?,
+            frame,
+        };
+        Ok(Expr::Window { function: self.child(window_function)?, window: Box::new(window) })
+    }
+
+    fn frame_bound(&mut self, bound: &FrameBoundary, unbounded: FrameBound) -> Result<FrameBound> {
+        Ok(match required(&bound.boundary)? {
+            Boundary::CurrentRow(_) => FrameBound::CurrentRow,
+            Boundary::Unbounded(_) => unbounded,
+            Boundary::Value(offset) => match self.expression(offset)? {
+                Expr::Literal(Literal::Integer(n @ ..0)) => {
+                    FrameBound::Preceding(Literal::Integer(n.saturating_neg()).into())
+                }
+                Expr::Literal(Literal::Long(n @ ..0)) => {
+                    FrameBound::Preceding(Literal::Long(n.saturating_neg()).into())
+                }
+                offset => FrameBound::Following(offset),
+            },
+        })
+    }
+
+    fn subquery(&mut self, subquery: &proto::SubqueryExpression) -> Result<Expr> {
+        let query =
+            self.relations.get(&subquery.plan_id).cloned().ok_or_else(|| invalid_plan("a subquery with no plan"))?;
+        Ok(match enumeration(subquery.subquery_type)? {
+            SubqueryType::Scalar => Expr::ScalarSubquery(query),
+            SubqueryType::Exists => Expr::Exists(query),
+            SubqueryType::In => Expr::InSubquery { values: self.expressions(&subquery.in_subquery_values)?, query },
+            SubqueryType::TableArg => return Err(SparkError::unsupported("TABLE arguments")),
+            SubqueryType::Unknown => return Err(invalid_plan("a subquery of no type")),
+        })
+    }
+}
+
+fn attribute(name: Vec<String>, plan_id: Option<i64>) -> Expr {
+    Expr::Attribute { name, plan_id, origin: Origin::default() }
+}
+
+#[expect(deprecated, reason = "PySpark still gives an array's type in the old field")]
+pub(super) fn constant(value: &message::Literal) -> Result<Expr> {
+    let Some(LiteralType::Array(array)) = &value.literal_type else { return literal(value).map(Expr::from) };
+    let array_type = match &value.data_type {
+        Some(array_type) => data_type(array_type)?,
+        None => DataType::array(data_type(required(&array.element_type)?)?, true),
+    };
+    Ok(Expr::call("array", array.elements.iter().map(constant).collect::<Result<_>>()?).cast(array_type))
+}
+
+pub(super) fn python_udf(function: &proto::CommonInlineUserDefinedFunction) -> Result<Arc<PythonUdf>> {
+    let proto::CommonInlineUserDefinedFunction { function_name, deterministic, arguments: _, is_distinct, function } =
+        function;
+    let udf::Function::PythonUdf(python) = required(function)? else {
+        return Err(SparkError::unsupported("Java and Scala UDFs"));
+    };
+    let proto::PythonUdf { output_type, eval_type, command, python_ver: _, additional_includes } = python;
+    // 100 and 101 are PySpark's codes for a function of one row, without and with Arrow's coercions.
+    refuse_if(![100, 101].contains(eval_type), &format!("pandas and Arrow UDFs, such as `{function_name}`,"))?;
+    refuse_if(*is_distinct, "DISTINCT in a UDF")?;
+    refuse_if(!additional_includes.is_empty(), "additional includes for a UDF")?;
+    Ok(Arc::new(PythonUdf {
+        name: function_name.clone(),
+        return_type: data_type(required(output_type)?)?,
+        deterministic: *deterministic,
+        eval_type: *eval_type,
+        command: command.clone(),
+    }))
+}

@@ -1,0 +1,76 @@
+//! Errors in the form from which PySpark picks an exception class.
+
+use std::collections::HashMap;
+
+use firesteel_plan::{ErrorClass, SparkError};
+use prost::Message;
+use prost_types::Any;
+use tonic::{Code, Status};
+
+use crate::server::Client;
+
+/// The longest message that goes in a header, where it is escaped and appears twice. gRPC allows 8 KB in all.
+const HEADER_LIMIT: usize = 1000;
+
+/// `google.rpc.Status`
+#[derive(Message)]
+struct RpcStatus {
+    #[prost(int32, tag = "1")]
+    code: i32,
+    #[prost(string, tag = "2")]
+    message: String,
+    #[prost(message, repeated, tag = "3")]
+    details: Vec<Any>,
+}
+
+/// `google.rpc.ErrorInfo`
+#[derive(Message)]
+struct ErrorInfo {
+    #[prost(string, tag = "1")]
+    reason: String,
+    #[prost(map = "string, string", tag = "3")]
+    metadata: HashMap<String, String>,
+}
+
+impl Client {
+    pub(crate) fn status(&self, error: &SparkError) -> Status {
+        let mut message = error.to_string();
+        let class = java_class(error.class);
+        let mut metadata = HashMap::from([("classes".to_owned(), serde_json::json!([class]).to_string())]);
+        if message.len() > HEADER_LIMIT {
+            let id = uuid::Uuid::new_v4().to_string();
+            self.long_errors.lock().insert(id.clone(), message.clone());
+            metadata.insert("errorId".to_owned(), id);
+            message.truncate(message.floor_char_boundary(HEADER_LIMIT));
+        }
+        if !error.condition.is_empty() {
+            metadata.insert("errorClass".to_owned(), error.condition.clone());
+        }
+        let info = ErrorInfo { reason: class.to_owned(), metadata };
+        let details =
+            vec![Any { type_url: "type.googleapis.com/google.rpc.ErrorInfo".into(), value: info.encode_to_vec() }];
+        // The client insists that both copies are equal, and a header loses the space at its ends.
+        let message = message.trim().to_owned();
+        let status = RpcStatus { code: Code::Internal as i32, message: message.clone(), details };
+        Status::with_details(Code::Internal, message, status.encode_to_vec().into())
+    }
+}
+
+/// The name by which clients know an exception class.
+pub fn java_class(class: ErrorClass) -> &'static str {
+    match class {
+        ErrorClass::Analysis => "org.apache.spark.sql.AnalysisException",
+        ErrorClass::Parse => "org.apache.spark.sql.catalyst.parser.ParseException",
+        ErrorClass::Arithmetic => "java.lang.ArithmeticException",
+        ErrorClass::NumberFormat => "java.lang.NumberFormatException",
+        ErrorClass::DateTime => "java.time.DateTimeException",
+        ErrorClass::ArrayIndexOutOfBounds => "java.lang.ArrayIndexOutOfBoundsException",
+        ErrorClass::IllegalArgument => "java.lang.IllegalArgumentException",
+        ErrorClass::NoSuchElement => "org.apache.spark.SparkNoSuchElementException",
+        ErrorClass::UnsupportedOperation => "java.lang.UnsupportedOperationException",
+        ErrorClass::Runtime => "org.apache.spark.SparkRuntimeException",
+        ErrorClass::Upgrade => "org.apache.spark.SparkUpgradeException",
+        ErrorClass::Python => "org.apache.spark.api.python.PythonException",
+        ErrorClass::Spark => "org.apache.spark.SparkException",
+    }
+}

@@ -1,0 +1,146 @@
+//! What an `ExecutePlan` request does.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray};
+use bytes::Bytes;
+use firesteel_functions::error::OrSpark;
+use firesteel_functions::types::from_arrow;
+use firesteel_physical::{ArrowBatch, Interrupt};
+use firesteel_plan::parser::parse_name;
+use firesteel_plan::{DataType, Result, SparkError, Statement, StructField, StructType};
+use firesteel_runtime::Batch;
+use prost::Message;
+
+use crate::convert::{Converter, decode, required, type_to_proto};
+use crate::output::encode;
+use crate::proto::catalog::CatType;
+use crate::proto::command::CommandType;
+use crate::proto::execute_plan_response::{ResponseType, SqlCommandResult};
+use crate::proto::plan::OpType;
+use crate::proto::relation::RelType;
+use crate::proto::{self, ml_command};
+use crate::server::Client;
+
+#[derive(Default)]
+pub struct Output {
+    pub schema: Option<proto::DataType>,
+    pub responses: Vec<ResponseType>,
+}
+
+pub fn execute(client: &Client, plan: &Bytes, interrupt: &Interrupt) -> Result<Output> {
+    match required(&decode::<proto::Plan>(plan)?.op_type)? {
+        OpType::Root(relation) => query(client, relation, interrupt),
+        OpType::Command(message) => command(client, message, interrupt),
+        OpType::CompressedOperation(_) => Err(SparkError::unsupported("compressed plans")),
+    }
+}
+
+fn query(client: &Client, relation: &proto::Relation, interrupt: &Interrupt) -> Result<Output> {
+    let (session, mut converter) = (&client.session, Converter::new(client));
+    match required(&relation.rel_type)? {
+        RelType::ShowString(show) => {
+            let (rows, truncate) = (show.num_rows.max(0) as usize, show.truncate.max(0) as usize);
+            let text = session.show(&converter.input(&show.input)?, rows, truncate, show.vertical, interrupt)?;
+            value("show_string", StringArray::from(vec![text]))
+        }
+        RelType::Catalog(message) => catalog(client, message),
+        _ => {
+            let (schema, batches) = session.execute(&converter.relation(relation)?, interrupt)?;
+            table(schema, batches)
+        }
+    }
+}
+
+fn table(schema: StructType, batches: Vec<RecordBatch>) -> Result<Output> {
+    let responses = encode(&schema, batches)?.into_iter().map(ResponseType::ArrowBatch).collect();
+    Ok(Output { schema: Some(type_to_proto(&DataType::Struct(schema))), responses })
+}
+
+fn value(name: &str, array: impl Array + 'static) -> Result<Output> {
+    let schema = StructType::new(vec![StructField::new(name, from_arrow(array.data_type())?, false)]);
+    table(schema, vec![RecordBatch::try_from_iter([(name, Arc::new(array) as ArrayRef)]).or_spark()?])
+}
+
+fn catalog(client: &Client, message: &proto::Catalog) -> Result<Output> {
+    let session = &client.session;
+    let flag = |flag: bool| value("value", BooleanArray::from(vec![flag]));
+    match required(&message.cat_type)? {
+        CatType::CurrentCatalog(_) => value("value", StringArray::from(vec!["spark_catalog"])),
+        CatType::CurrentDatabase(_) => value("value", StringArray::from(vec!["default"])),
+        CatType::DropTempView(view) => flag(session.drop_temp_view(&view.view_name)),
+        CatType::DropGlobalTempView(view) => flag(session.drop_global_temp_view(&view.view_name)),
+        CatType::TableExists(table) => {
+            let name = table.db_name.iter().cloned().chain(parse_name(&table.table_name)?);
+            flag(session.table_exists(&name.collect::<Vec<_>>()))
+        }
+        CatType::ClearCache(_) => {
+            session.clear_cache();
+            table(StructType::default(), Vec::new())
+        }
+        CatType::IsCached(_) | CatType::CacheTable(_) | CatType::UncacheTable(_) => {
+            Err(SparkError::unsupported("isCached, cacheTable and uncacheTable"))
+        }
+        CatType::ListTables(_) | CatType::ListViews(_) | CatType::ListColumns(_) | CatType::GetTable(_) => {
+            Err(SparkError::unsupported("listTables, listViews, listColumns and getTable"))
+        }
+        _ => Err(SparkError::unsupported("spark.catalog's methods for databases, functions and lasting tables")),
+    }
+}
+
+fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> Result<Output> {
+    let mut converter = Converter::new(client);
+    let refuse = |what: &str| Err(SparkError::unsupported(what));
+    let command = match required(&message.command_type)? {
+        CommandType::SqlCommand(message) => return sql(client, required(&message.input)?, interrupt),
+        CommandType::CreateDataframeView(view) => converter.create_view(view)?,
+        CommandType::WriteOperation(write) => converter.write(write)?,
+        CommandType::RegisterFunction(function) => converter.register_function(function)?,
+        CommandType::RemoveCachedRemoteRelationCommand(remove) => {
+            client.session.unregister(&required(&remove.relation)?.relation_id);
+            return Ok(Output::default());
+        }
+        // Every client sends this as it exits, and there are no models to forget.
+        CommandType::MlCommand(proto::MlCommand { command: Some(ml_command::Command::CleanCache(_)) }) => {
+            return Ok(Output::default());
+        }
+        CommandType::MlCommand(_) => return refuse("MLlib"),
+        CommandType::WriteOperationV2(_) => return refuse("writeTo"),
+        CommandType::MergeIntoTableCommand(_) => return refuse("mergeInto"),
+        CommandType::CheckpointCommand(_) => return refuse("checkpointing a DataFrame"),
+        CommandType::RegisterTableFunction(_) => return refuse("user-defined table functions"),
+        CommandType::RegisterDataSource(_) => return refuse("Python data sources"),
+        CommandType::GetResourcesCommand(_) | CommandType::CreateResourceProfileCommand(_) => {
+            return refuse("resource profiles");
+        }
+        CommandType::WriteStreamOperationStart(_)
+        | CommandType::StreamingQueryCommand(_)
+        | CommandType::StreamingQueryManagerCommand(_)
+        | CommandType::StreamingQueryListenerBusCommand(_) => return refuse("streaming"),
+        CommandType::ExecuteExternalCommand(_) => return refuse("external commands"),
+        CommandType::PipelineCommand(_) => return refuse("declarative pipelines"),
+        CommandType::Extension(any) => return refuse(&format!("the extension {}", any.type_url)),
+    };
+    client.session.command(&command, interrupt)?;
+    Ok(Output::default())
+}
+
+/// `spark.sql` runs a command at once, and binds a query to the views of the moment. The DataFrame holds the result.
+fn sql(client: &Client, input: &proto::Relation, interrupt: &Interrupt) -> Result<Output> {
+    let relation = match Converter::new(client).statement(input)? {
+        Statement::Query(query) => {
+            RelType::CachedRemoteRelation(proto::CachedRemoteRelation { relation_id: client.session.pin(&query)? })
+        }
+        Statement::Command(command) => {
+            let (schema, batches) = client.session.command(&command, interrupt)?.unwrap_or_default();
+            let batch = batches.first().map(|first| arrow::compute::concat_batches(first.schema_ref(), &batches));
+            let data =
+                batch.map(|batch| ArrowBatch(batch.or_spark()?).encode().map_err(SparkError::internal)).transpose()?;
+            let schema = Some(DataType::Struct(schema).to_json().to_string());
+            RelType::LocalRelation(proto::LocalRelation { data, schema })
+        }
+    };
+    let relation = proto::Relation { common: None, rel_type: Some(relation) };
+    let result = SqlCommandResult { relation: relation.encode_to_vec().into() };
+    Ok(Output { schema: None, responses: vec![ResponseType::SqlCommandResult(result)] })
+}
