@@ -1,1 +1,93 @@
 //! Readers and writers of files.
+//!
+//! What all formats share is written once: options ([`options`]), listing and partition discovery ([`index`]), cutting
+//! files into tasks ([`tasks`]), the table that queries scan ([`table`]) and the job that writes and commits
+//! ([`writer`]). A format is one module with an `open` and a `write` function, and one line in [`format`].
+
+mod csv;
+mod index;
+mod options;
+mod parquet;
+mod partition;
+mod scan;
+mod table;
+mod tasks;
+mod text;
+mod values;
+mod writer;
+
+use std::sync::Arc;
+
+use firesteel_physical::{ArrowBatch, Interrupt};
+use firesteel_plan::{DataSource, Result, SparkError, SqlConf, StructField, StructType, Write};
+use firesteel_runtime::{Driver, RddHandle};
+
+use crate::index::FileIndex;
+use crate::options::Options;
+pub use crate::table::FileTable;
+use crate::table::Reader;
+use crate::writer::WriteJob;
+
+/// What reading and writing need of a session.
+pub struct Context<'a> {
+    pub driver: &'a Driver,
+    pub conf: &'a SqlConf,
+    pub interrupt: &'a Interrupt,
+}
+
+/// Lists a source's files and settles its schema, which may take a job.
+pub fn read(source: &DataSource, context: &Context) -> Result<Arc<FileTable>> {
+    let format = format(source.format.as_deref(), context.conf)?;
+    FileTable::open(source, &format, context).map(Arc::new)
+}
+
+/// Writes rows, all or nothing. `rows` is called only once the options and the save mode allow the write.
+pub fn write(
+    write: &Write,
+    schema: &StructType,
+    rows: impl FnOnce() -> Result<RddHandle<ArrowBatch>>,
+    context: &Context,
+) -> Result<()> {
+    let format = format(write.format.as_deref(), context.conf)?;
+    (format.write)(WriteJob::new(write, format.name, schema, Box::new(rows), context)?)
+}
+
+/// Takes the files, the user's schema without its partition columns, and the options that are left.
+type Open = fn(&FileIndex, Option<StructType>, Options, &Context) -> Result<Box<dyn Reader>>;
+
+struct Format {
+    name: &'static str,
+    open: Open,
+    write: fn(WriteJob) -> Result<()>,
+}
+
+fn format(name: Option<&str>, conf: &SqlConf) -> Result<Format> {
+    let name = name.or(conf.get("spark.sql.sources.default")).unwrap_or_default();
+    match name.to_ascii_lowercase().as_str() {
+        "csv" | "com.databricks.spark.csv" => Ok(Format { name: "CSV", open: csv::open, write: csv::write }),
+        "parquet" => Ok(Format { name: "Parquet", open: parquet::open, write: parquet::write }),
+        "text" => Ok(Format { name: "text", open: text::open, write: text::write }),
+        _ => Err(SparkError::unsupported(format!("the data source format `{name}` (it has csv, parquet and text)"))),
+    }
+}
+
+fn same_name(a: &str, b: &str, case_sensitive: bool) -> bool {
+    a == b || (!case_sensitive && a.to_lowercase() == b.to_lowercase())
+}
+
+fn check_unique_names(schema: &StructType, conf: &SqlConf) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    for StructField { name, .. } in &schema.fields {
+        if !seen.insert(if conf.case_sensitive() { name.clone() } else { name.to_lowercase() }) {
+            let message = format!("Two columns are named `{name}`. Rename or drop one of them.");
+            return Err(SparkError::analysis("COLUMN_ALREADY_EXISTS", message));
+        }
+    }
+    Ok(())
+}
+
+fn unsupported_type(format: &str, field: &StructField) -> SparkError {
+    let (name, data_type) = (&field.name, field.data_type.sql());
+    let message = format!("{format} files cannot hold the column `{name}` of type {data_type}. Cast it, or drop it.");
+    SparkError::analysis("UNSUPPORTED_DATA_TYPE_FOR_DATASOURCE", message)
+}

@@ -1,0 +1,296 @@
+//! The reader's options, and the way from a split to its rows.
+
+use std::borrow::Cow;
+
+use encoding_rs::Encoding;
+use firesteel_physical::{from_runtime, to_runtime};
+use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructField, StructType};
+use firesteel_runtime::storage::Split;
+use firesteel_runtime::{self as runtime, Batches};
+use serde::{Deserialize, Serialize};
+
+use super::input::{Chunk, Chunks, MAX_ROW_SIZE, Text};
+use super::layout::{self, Record};
+use super::syntax::{Dialect, Escape, Quoting, Row};
+use super::{character, check_types, infer, separator};
+use crate::index::FileIndex;
+use crate::options::{Options, invalid};
+use crate::scan::{Columns, Decoder};
+use crate::table::Reader;
+use crate::values::Notation;
+use crate::{Context, same_name};
+
+/// Without `multiLine`, the size of the largest quoted value with line ends. A task reads this far to find its first row.
+const MAX_MULTI_LINE: usize = 4 << 20;
+
+pub const NOT_TEXT: &str = ": the text is not valid in its encoding, which is UTF-8 by default. \
+    Name the right one, as in option(\"encoding\", \"windows-1252\") or option(\"encoding\", \"UTF-16LE\").";
+
+/// What becomes of a malformed row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    /// The default: an error, unless the row only lacks fields at its end.
+    Careful,
+    Permissive,
+    DropMalformed,
+    FailFast,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CsvDecoder {
+    pub schema: StructType,
+    /// The column that takes the text of malformed rows. It has no field in the files.
+    pub corrupt_column: Option<usize>,
+    pub mode: Mode,
+    pub notation: Notation,
+    dialect: Dialect,
+    encoding: String,
+    has_header: bool,
+    /// Every file's header must be this one.
+    expected_header: Option<Vec<String>>,
+    case_sensitive: bool,
+    null_value: Option<String>,
+    empty_value: String,
+}
+
+pub fn open(
+    index: &FileIndex,
+    given: Option<StructType>,
+    mut options: Options,
+    context: &Context,
+) -> Result<Box<dyn Reader>> {
+    let separator = separator(&mut options)?;
+    let infer_types = options.flag("inferSchema")?.unwrap_or(false);
+    let enforce_schema = options.flag("enforceSchema")?;
+    let mut csv = CsvDecoder::new(separator.as_deref(), given.as_ref(), &mut options, context)?;
+    options.finish()?;
+
+    let first = if given.is_some() { index.files.first() } else { Some(index.first("CSV")?) };
+    let mut top = Vec::new();
+    if let Some(first) = first {
+        top = csv.examine(&first.path, separator.is_none()).map_err(from_runtime)?;
+    }
+    let careful =
+        enforce_schema.is_none() && matches!(csv.mode, Mode::Careful | Mode::FailFast) && !csv.notation.spark_defaults;
+    if csv.has_header && given.is_some() && enforce_schema == Some(false) {
+        csv.expected_header = Some(csv.stored_fields().map(|field| field.name.clone()).collect());
+    } else if let Some(first) = first.filter(|_| csv.has_header && (careful || enforce_schema == Some(false))) {
+        csv.check_order(&top, &first.path)?;
+        csv.expected_header = Some(top.clone()).filter(|header| !header.is_empty());
+    }
+    if given.is_none() {
+        let names = if csv.has_header { top } else { vec![String::new(); top.len()] };
+        let names = layout::column_names(&names, csv.null_value.as_deref(), csv.case_sensitive);
+        csv.schema = names.into_iter().map(|name| StructField::new(name, DataType::String, true)).collect();
+        if infer_types {
+            csv.schema = infer::schema(&csv, &index.files, context)?;
+        }
+    }
+    Ok(Box::new(csv))
+}
+
+fn dialect(separator: &str, spark_defaults: bool, options: &mut Options) -> Result<Dialect> {
+    let quote = character(options, "quote")?.unwrap_or(Some(b'"'));
+    let escapes = match character(options, "escape")? {
+        None if spark_defaults => vec![Escape::With(b'\\')],
+        None => vec![Escape::Always(b'\\'), Escape::Doubled, Escape::With(b'\\')],
+        Some(mark) if mark == quote => vec![Escape::Doubled],
+        Some(mark) => vec![Escape::With(mark.unwrap_or_default())],
+    };
+    let max_multi_line = match options.flag("multiLine")? {
+        Some(true) => MAX_ROW_SIZE,
+        None if !spark_defaults => MAX_MULTI_LINE,
+        _ => 0,
+    };
+    options.only("lineSep", &["\n", "\r\n", "\r"])?;
+    options.only("unescapedQuoteHandling", &["STOP_AT_DELIMITER"])?;
+    options.only("maxCharsPerColumn", &["-1"])?;
+    Ok(Dialect {
+        separator: separator.into(),
+        quote,
+        escapes,
+        comment: character(options, "comment")?.flatten(),
+        trim_start: options.flag("ignoreLeadingWhiteSpace")?.unwrap_or(false),
+        trim_end: options.flag("ignoreTrailingWhiteSpace")?.unwrap_or(false),
+        max_multi_line,
+    })
+}
+
+fn encoding(options: &mut Options) -> Result<String> {
+    let name = options.either("encoding", "charset").unwrap_or_else(|| "UTF-8".into());
+    // Java takes UTF-16 without a byte-order mark as big-endian.
+    let label = if name.eq_ignore_ascii_case("UTF-16") { "UTF-16BE" } else { &name };
+    match Encoding::for_label_no_replacement(label.as_bytes()) {
+        Some(encoding) => Ok(encoding.name().into()),
+        None => Err(SparkError::unsupported(format!("the encoding `{name}`"))),
+    }
+}
+
+impl CsvDecoder {
+    fn new(
+        separator: Option<&str>,
+        given: Option<&StructType>,
+        options: &mut Options,
+        context: &Context,
+    ) -> Result<Self> {
+        let schema = given.cloned().unwrap_or_default();
+        check_types(&schema)?;
+        let corrupt_name = options.text("columnNameOfCorruptRecord");
+        let corrupt_name = corrupt_name.as_deref().or(context.conf.get("spark.sql.columnNameOfCorruptRecord"));
+        let corrupt_column = schema.fields.iter().position(|field| Some(field.name.as_str()) == corrupt_name);
+        if let Some(field) =
+            corrupt_column.map(|at| &schema.fields[at]).filter(|field| field.data_type != DataType::String)
+        {
+            let message = format!("`{}` takes the text of malformed rows, so it must be a STRING.", field.name);
+            return Err(SparkError::analysis("INVALID_CORRUPT_RECORD_TYPE", message));
+        }
+
+        let mut notation = Notation::new(options, context)?;
+        for (name, special) in ["nanValue", "positiveInf", "negativeInf"].into_iter().zip(&mut notation.special_numbers)
+        {
+            *special = options.text(name).unwrap_or(special.clone());
+        }
+        notation.prefer_date = options.flag("preferDate")?.unwrap_or(true);
+        // A sample would only save time, at the risk of a wrong type.
+        options.parsed::<f64>("samplingRatio", "a number")?;
+
+        let mode = match options.text("mode").map(|mode| mode.to_ascii_uppercase()).as_deref() {
+            None if corrupt_column.is_none() && !notation.spark_defaults => Mode::Careful,
+            None | Some("PERMISSIVE") => Mode::Permissive,
+            Some("DROPMALFORMED") => Mode::DropMalformed,
+            Some("FAILFAST") => Mode::FailFast,
+            Some(other) => return Err(invalid("mode", other, "PERMISSIVE, DROPMALFORMED or FAILFAST")),
+        };
+        Ok(Self {
+            dialect: dialect(separator.unwrap_or(","), notation.spark_defaults, options)?,
+            encoding: encoding(options)?,
+            has_header: options.flag("header")?.unwrap_or(false),
+            expected_header: None,
+            case_sensitive: context.conf.case_sensitive(),
+            null_value: options.text("nullValue").or(notation.spark_defaults.then(String::new)),
+            empty_value: options.text("emptyValue").unwrap_or_default(),
+            schema,
+            corrupt_column,
+            mode,
+            notation,
+        })
+    }
+
+    /// The columns that have a field in the files, in order.
+    pub fn stored_fields(&self) -> impl Iterator<Item = &StructField> {
+        let fields = self.schema.fields.iter().enumerate();
+        fields.filter(|(column, _)| Some(*column) != self.corrupt_column).map(|(_, field)| field)
+    }
+
+    /// Settles the separator and the decimal mark from the first file, and returns its header or else its first row.
+    fn examine(&mut self, path: &str, find_separator: bool) -> runtime::Result<Vec<String>> {
+        let text = Text::open(path, &self.encoding)?;
+        if !self.notation.spark_defaults {
+            let width = Some(self.stored_fields().count()).filter(|_| !self.has_header);
+            if find_separator {
+                self.dialect.separator = match layout::separator_line(&text, &self.dialect)? {
+                    Some((separator, _)) => separator,
+                    None => layout::find_separator(&text, &self.dialect, width)?,
+                };
+            }
+            self.notation.decimal_comma = layout::has_decimal_commas(&text, &self.dialect)?;
+        }
+        Ok(self.top(&text)?.map(|record| record.cells).unwrap_or_default())
+    }
+
+    /// A file's header, or its first row if it has none.
+    fn top(&self, text: &Text) -> runtime::Result<Option<Record>> {
+        let helpful = !self.notation.spark_defaults;
+        let hint = if helpful { layout::separator_line(text, &self.dialect)? } else { None };
+        let start = hint.map_or(text.start, |(_, end)| end);
+        let top = match self.has_header && helpful {
+            true => layout::header(text, &self.dialect, start)?,
+            false => layout::records(text, &self.dialect, start, 1)?.pop(),
+        };
+        // UTF-16 without a byte-order mark is often valid UTF-8, with a NUL in every other byte.
+        let is_wide =
+            |cell: &String| cell.len() > 1 && cell.bytes().filter(|&byte| byte == 0).count() >= cell.len() / 2;
+        match top {
+            Some(top) if self.mode == Mode::Careful && (top.invalid || top.cells.iter().all(is_wide)) => {
+                Err(text.malformed(top.span.start, NOT_TEXT))
+            }
+            top => Ok(top),
+        }
+    }
+
+    /// Fields go to columns by position, which cannot be meant if the header has a column's name elsewhere.
+    fn check_order(&self, header: &[String], path: &str) -> Result<()> {
+        let is = |cell: &String, field: &StructField| same_name(cell.trim(), &field.name, self.case_sensitive);
+        for (position, field) in self.stored_fields().enumerate() {
+            if !header.get(position).is_some_and(|cell| is(cell, field)) && header.iter().any(|cell| is(cell, field)) {
+                let message = format!(
+                    "The header of {path} is {header:?}, but the schema has `{}` as column {}. Put the schema in the \
+                     file's order, or set option(\"enforceSchema\", \"true\") to go by position regardless.",
+                    field.name,
+                    position + 1
+                );
+                return Err(SparkError::new(ErrorClass::Spark, "CSV_HEADER_MISMATCH", message));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_header(&self, header: &[String], path: &str) -> runtime::Result<()> {
+        let same = |(a, b): (&String, &String)| same_name(a.trim(), b.trim(), self.case_sensitive);
+        match &self.expected_header {
+            Some(expected) if expected.len() != header.len() || !expected.iter().zip(header).all(same) => {
+                let message = format!(
+                    "The header of {path} is {header:?}, where {expected:?} was expected. Read such files separately \
+                     and use unionByName, or set option(\"enforceSchema\", \"true\") to go by position regardless."
+                );
+                Err(to_runtime(SparkError::new(ErrorClass::Spark, "CSV_HEADER_MISMATCH", message)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The rows of a split, if it can have any.
+    pub fn chunks(&self, split: &Split) -> runtime::Result<Option<Chunks>> {
+        let text = Text::open(&split.path, &self.encoding)?;
+        // Only a byte-order mark shows that a file cannot be split after all. Its first split then reads the whole.
+        let range = match (text.is_plain(), split.start) {
+            (true, start) => start..split.end,
+            (false, 0) => 0..u64::MAX,
+            (false, _) => return Ok(None),
+        };
+        let Some(top) = self.top(&text)? else { return Ok(None) };
+        self.check_header(&top.cells, &split.path)?;
+        let first_row = if self.has_header { top.span.end } else { top.span.start };
+        Chunks::new(text, &self.dialect, first_row, range).map(Some)
+    }
+
+    /// The text of a row's field, or `None` if it is null or missing.
+    #[inline(always)]
+    pub fn cell<'a>(&'a self, chunk: &Chunk<'a>, row: &Row, position: usize) -> Option<Cow<'a, str>> {
+        let field = *chunk.fields(row).get(position)?;
+        let text = match (field.bytes().is_empty(), field.quoting) {
+            (true, Quoting::Bare) => return None,
+            (true, _) => self.empty_value.as_str().into(),
+            (false, _) => chunk.value(field),
+        };
+        (self.null_value.as_deref() != Some(&text)).then_some(text)
+    }
+}
+
+impl Decoder for CsvDecoder {
+    fn schema(&self) -> &StructType {
+        &self.schema
+    }
+
+    fn is_splittable(&self) -> bool {
+        self.encoding == "UTF-8" && self.dialect.max_multi_line <= MAX_MULTI_LINE
+    }
+
+    fn decode(&self, split: &Split, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
+        let (csv, columns, mut chunks) = (self.clone(), columns.to_vec(), self.chunks(split)?);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let chunk = chunks.as_mut()?.next_chunk().transpose()?;
+            Some(chunk.and_then(|chunk| csv.convert(&chunk, &columns)))
+        })))
+    }
+}

@@ -1,0 +1,212 @@
+//! How values are spelt in text files, and the narrowest type that holds all of a column's.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use firesteel_functions::pattern::Pattern;
+use firesteel_functions::{Zone, text};
+use firesteel_plan::{DataType, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::Context;
+use crate::options::Options;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notation {
+    pub zone: Zone,
+    pub date: Option<Pattern>,
+    pub timestamp: Option<Pattern>,
+    pub timestamp_ntz: Option<Pattern>,
+    /// NaN, infinity and negative infinity.
+    pub special_numbers: [String; 3],
+    /// `1,5` is one and a half.
+    pub decimal_comma: bool,
+    /// Dates are inferred as dates, not as timestamps.
+    pub prefer_date: bool,
+    /// `007` is a number, and ` 7` is a double.
+    pub spark_defaults: bool,
+}
+
+/// The type of the values seen so far. Numbers are in the order in which they widen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Guess {
+    Null,
+    Integer,
+    Long,
+    /// Whole numbers of up to this many digits.
+    Decimal(u8),
+    Double,
+    Date,
+    Timestamp,
+    Boolean,
+    String,
+}
+
+impl Guess {
+    pub fn merge(self, other: Self) -> Self {
+        match (self.min(other), self.max(other)) {
+            (Self::Long, Self::Decimal(digits)) => Self::Decimal(digits.max(20)),
+            (Self::Date, Self::Timestamp) => Self::Timestamp,
+            (low, high) if low == Self::Null || low == high || high <= Self::Double => high,
+            _ => Self::String,
+        }
+    }
+
+    pub fn data_type(self) -> DataType {
+        match self {
+            Self::Integer => DataType::Integer,
+            Self::Long => DataType::Long,
+            Self::Decimal(precision) => DataType::Decimal { precision, scale: 0 },
+            Self::Double => DataType::Double,
+            Self::Date => DataType::Date,
+            Self::Timestamp => DataType::Timestamp,
+            Self::Boolean => DataType::Boolean,
+            Self::Null | Self::String => DataType::String,
+        }
+    }
+}
+
+impl Default for Notation {
+    fn default() -> Self {
+        Self {
+            zone: Zone::UTC,
+            date: None,
+            timestamp: None,
+            timestamp_ntz: None,
+            special_numbers: ["NaN", "Inf", "-Inf"].map(String::from),
+            decimal_comma: false,
+            prefer_date: true,
+            spark_defaults: false,
+        }
+    }
+}
+
+impl Notation {
+    /// Takes the options that readers and writers share.
+    pub fn new(options: &mut Options, context: &Context) -> Result<Self> {
+        let mut pattern = |name| options.text(name).map(|text| Pattern::new(&text)).transpose();
+        let (date, timestamp, timestamp_ntz) =
+            (pattern("dateFormat")?, pattern("timestampFormat")?, pattern("timestampNTZFormat")?);
+        options.only("locale", &["en", "en-US"])?;
+        let zone = Zone::parse(options.text("timeZone").as_deref().unwrap_or(context.conf.time_zone()))?;
+        let spark_defaults = context.conf.flag("spark.firesteel.sparkDefaults");
+        Ok(Self { zone, date, timestamp, timestamp_ntz, spark_defaults, ..Self::default() })
+    }
+
+    /// The narrowest type for `text` and for what `guess` holds already.
+    pub fn widen(&self, guess: Guess, text: &str) -> Guess {
+        let text = self.trim(text);
+        let own = match guess {
+            _ if text.is_empty() => return guess,
+            Guess::String => return guess,
+            Guess::Date | Guess::Timestamp => self.guess_time(text),
+            _ => self.guess_number(text).or_else(|| self.guess_time(text)),
+        };
+        match own.or_else(|| self.boolean(text).map(|_| Guess::Boolean)) {
+            Some(own) if own == guess => guess,
+            own => guess.merge(own.unwrap_or(Guess::String)),
+        }
+    }
+
+    fn guess_number(&self, text: &str) -> Option<Guess> {
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text).as_bytes();
+        if !self.spark_defaults && matches!(unsigned, [b'0', b'0'..=b'9', ..]) {
+            return None;
+        }
+        let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        match (digits, &unsigned[digits..]) {
+            (1..=9, []) => Some(Guess::Integer),
+            (10..=38, []) => Some(match text.parse::<i64>() {
+                Ok(number) if i32::try_from(number).is_ok() => Guess::Integer,
+                Ok(_) => Guess::Long,
+                Err(_) => Guess::Decimal(digits as u8),
+            }),
+            (39.., []) if !self.spark_defaults => None,
+            (1.., [b'.', rest @ ..]) if !self.decimal_comma && rest.iter().all(u8::is_ascii_digit) => {
+                Some(Guess::Double)
+            }
+            _ => self.float::<f64>(text).map(|_| Guess::Double),
+        }
+    }
+
+    fn guess_time(&self, text: &str) -> Option<Guess> {
+        if self.prefer_date && (self.date.is_some() || text.len() == 10) && self.date(text).is_some() {
+            return Some(Guess::Date);
+        }
+        self.timestamp(text).map(|_| Guess::Timestamp)
+    }
+
+    /// Spaces around anything but a string mean nothing.
+    pub fn trim<'a>(&self, text: &'a str) -> &'a str {
+        if self.spark_defaults { text } else { text.trim_ascii() }
+    }
+
+    pub fn boolean(&self, text: &str) -> Option<bool> {
+        ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|position| position == 1)
+    }
+
+    pub fn float<T: FromStr>(&self, text: &str) -> Option<T> {
+        let text = text.trim_ascii();
+        if let Some(position) = self.special_numbers.iter().position(|special| special == text) {
+            return ["NaN", "inf", "-inf"][position].parse().ok();
+        }
+        // Rust would also take the words "nan" and "inf" in any case.
+        let is_number = text.ends_with(|c: char| c.is_ascii_digit() || c == '.') || text.ends_with("Infinity");
+        self.with_point(text).filter(|_| is_number)?.parse().ok()
+    }
+
+    pub fn decimal(&self, text: &str, precision: u8, scale: i8) -> Option<i128> {
+        text::parse_decimal(&self.with_point(text)?, precision, scale)
+    }
+
+    /// Among decimal commas, `1.234` is probably a thousand and more, so it is not taken for a number at all.
+    fn with_point<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        match self.decimal_comma {
+            false => Some(text.into()),
+            true => (!may_group_thousands(text, '.')).then(|| text.replacen(',', ".", 1).into()),
+        }
+    }
+
+    pub fn date(&self, text: &str) -> Option<i32> {
+        match &self.date {
+            Some(pattern) => pattern.parse_date(text),
+            None => text::parse_date(iso(text)?),
+        }
+    }
+
+    pub fn timestamp(&self, text: &str) -> Option<i64> {
+        match &self.timestamp {
+            Some(pattern) => pattern.parse_timestamp(text, self.zone),
+            None => text::parse_timestamp(iso(text)?, self.zone),
+        }
+        // A column of timestamps may have been widened from dates.
+        .or_else(|| {
+            Some(self.zone.to_utc(i64::from(self.date.as_ref()?.parse_date(text)?).checked_mul(86_400_000_000)?))
+        })
+    }
+
+    pub fn timestamp_ntz(&self, text: &str) -> Option<i64> {
+        match &self.timestamp_ntz {
+            Some(pattern) => pattern.parse_timestamp_ntz(text),
+            None => text::parse_timestamp_ntz(iso(text)?),
+        }
+    }
+}
+
+/// Passes text that begins with a year, month and day. A cast would also take `45293` for a year.
+fn iso(text: &str) -> Option<&str> {
+    matches!(text.as_bytes(), [_, _, _, _, b'-', _, b'-', _, ..] | [_, _, _, _, b'-', _, _, b'-', _, ..])
+        .then_some(text)
+}
+
+/// Whether `text` is a number whose comma can only be a decimal mark.
+pub fn has_decimal_comma(text: &str) -> bool {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let parts = text.trim_start_matches(['-', '+']).split_once(',');
+    parts.is_some_and(|(whole, fraction)| is_digits(whole) && is_digits(fraction)) && !may_group_thousands(text, ',')
+}
+
+fn may_group_thousands(text: &str, mark: char) -> bool {
+    let parts = text.trim_start_matches(['-', '+']).split_once(mark);
+    parts.is_some_and(|(whole, rest)| (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3)
+}
