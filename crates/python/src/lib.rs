@@ -1,1 +1,26 @@
-//! The native module behind the Python package.
+//! `firesteel._native`, the one library that a Python driver, its executors and their workers all load.
+
+mod blocks;
+mod context;
+mod errors;
+mod records;
+mod sql;
+mod worker;
+
+use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<blocks::Blocks>()?;
+    module.add_class::<context::Accumulator>()?;
+    module.add_class::<context::Broadcast>()?;
+    module.add_class::<context::Context>()?;
+    module.add_class::<worker::Worker>()?;
+    module.add_function(wrap_pyfunction!(context::run_executor, module)?)?;
+    records::register(module)?;
+    sql::register(module)
+}

@@ -2,12 +2,15 @@
 
 use std::io::Write;
 
+use bytes::Bytes;
 use firesteel_runtime::storage::{self, Commit, Compression, Output, SaveMode, Split, StagedFile};
 use firesteel_runtime::{
-    Batch, Batches, BroadcastRef, Bucket, Driver, Encoded, Error, Job, Narrow, Operator, RddHandle, RddRef, Result,
-    ShuffleRef, Task,
+    Batch, Batches, BroadcastRef, Bucket, Dependency, Driver, Encoded, Error, Job, Narrow, Operator, RddHandle, RddRef,
+    Result, ShuffleRef, Task,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::rdd::derive;
 
 /// Above any real job's count, and low enough that the driver's bookkeeping fits in memory.
 const MAX_PARTITIONS: usize = 10_000_000;
@@ -123,6 +126,48 @@ pub fn shuffle<B: Batch>(buckets: &RddHandle<Bucket<B>>, partitions: usize) -> R
 }
 
 #[derive(Serialize, Deserialize)]
+struct InWorker {
+    function: Bytes,
+    inputs: Vec<RddRef<Encoded>>,
+}
+
+impl Operator for InWorker {
+    type Batch = Bucket<Encoded>;
+
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<Self::Batch>> {
+        let inputs = self.inputs.iter().map(|&input| task.iterator(input, partition));
+        task.run_in_worker(partition, self.function.clone(), inputs.collect::<Result<_>>()?)
+    }
+}
+
+/// Has a worker run `function` over each partition of `first` and `others`. With `reducers`, its output is shuffled.
+pub fn in_worker(
+    first: &RddHandle<Encoded>,
+    others: &[RddHandle<Encoded>],
+    function: Bytes,
+    mut needs: Vec<Dependency>,
+    reducers: Option<usize>,
+) -> Result<RddHandle<Encoded>> {
+    let inputs = || std::iter::once(first).chain(others);
+    others.iter().try_for_each(|other| check_zippable(first, other))?;
+    needs.splice(..0, inputs().map(RddHandle::one_to_one));
+    let operator = InWorker { function, inputs: inputs().map(RddHandle::id).collect() };
+    let buckets = first.driver().rdd("pipeline", first.partitions(), needs, operator);
+    Ok(match reducers {
+        Some(reducers) => shuffle(&buckets, check_partitions(reducers)?),
+        None => derive(&buckets, "pipeline", |buckets, _, _| Ok(Box::new(buckets.map(|bucket| Ok(bucket?.batch))))),
+    })
+}
+
+pub(crate) fn check_zippable<A: Batch, B: Batch>(left: &RddHandle<A>, right: &RddHandle<B>) -> Result<()> {
+    let (left, right) = (left.partitions(), right.partitions());
+    if left == right {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("Only RDDs with equal numbers of partitions can be zipped, not {left} and {right}.")))
+}
+
+#[derive(Serialize, Deserialize)]
 struct TextFile(Vec<Split>);
 
 impl Operator for TextFile {
@@ -162,14 +207,14 @@ impl Operator for PartWriter {
 }
 
 /// Writes each partition's bytes to a file of a new directory, all or nothing.
-pub fn save<E: From<Error>>(
+pub fn save(
     bytes: &RddHandle<Encoded>,
     path: &str,
     compression: Compression,
-    wait: impl FnOnce(Job<Vec<Vec<StagedFile>>>) -> Result<Vec<Vec<StagedFile>>, E>,
-) -> Result<(), E> {
+    wait: impl FnOnce(Job<Vec<Vec<StagedFile>>>) -> Result<Vec<Vec<StagedFile>>>,
+) -> Result<()> {
     let Some(commit) = Commit::begin(path, SaveMode::ErrorIfExists)? else { return Ok(()) };
     let writer = PartWriter { bytes: bytes.id(), output: commit.output(), compression };
     let files = bytes.driver().rdd("save", bytes.partitions(), vec![bytes.one_to_one()], writer);
-    Ok(commit.commit(wait(files.run((0..files.partitions()).collect()))?.into_iter().flatten().collect())?)
+    commit.commit(wait(files.run((0..files.partitions()).collect()))?.into_iter().flatten().collect())
 }

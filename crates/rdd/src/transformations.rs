@@ -87,12 +87,7 @@ impl<T: Data> Rdd<T> {
     ) -> Rdd<I::Item> {
         Rdd::build(&self.driver, || {
             let (left, right, f) = (self.handle()?, other.handle()?, Closure::new(f));
-            if left.partitions() != right.partitions() {
-                let counts = format!("{} and {}", left.partitions(), right.partitions());
-                return Err(Error::Invalid(format!(
-                    "Only RDDs with equal numbers of partitions can be zipped, not {counts}."
-                )));
-            }
+            batches::check_zippable(left, right)?;
             Ok(derive_zipped(
                 left,
                 Some(right),

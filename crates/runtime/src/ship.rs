@@ -101,9 +101,8 @@ macro_rules! capture {
     };
     (@closure [$($name:ident),*] [$($arguments:tt)*] $body:expr) => {{
         let captures = $crate::Captures::new(($($name.to_owned(),)*));
-        move |$($arguments)*| {
-            let ($($name,)*) = captures.get();
-            $body
+        move |$($arguments)*| match captures.get() {
+            ($($name,)*) => $body,
         }
     }};
 }

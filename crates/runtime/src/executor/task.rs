@@ -180,8 +180,15 @@ impl Task {
     }
 
     /// Runs `function` in a worker process, which pulls `inputs` as it needs them.
-    pub fn run_in_worker(&self, function: Bytes, inputs: Vec<Batches<Encoded>>) -> Result<Batches<Bucket<Encoded>>> {
-        self.executor().workers.run(self, function, inputs)
+    ///
+    /// The function is told `index`, which is not this task's partition below a union or the like.
+    pub fn run_in_worker(
+        &self,
+        index: usize,
+        function: Bytes,
+        inputs: Vec<Batches<Encoded>>,
+    ) -> Result<Batches<Bucket<Encoded>>> {
+        self.executor().workers.run(self, index, function, inputs)
     }
 
     fn take_updates(&self) -> Result<Updates> {
@@ -246,6 +253,10 @@ impl Task {
                 return Err(Error::result_too_large(limit));
             }
             batches.push(parcel);
+        }
+        // Lets a test suite prove that every operator can run twice.
+        if self.attempt() == 0 && self.conf().get("spark.firesteel.testing.failFirstAttempts") == Some("true") {
+            return Err(Error::Function { traceback: "The first attempt failed on purpose.".into() });
         }
         Ok(TaskResult { batches, updates: self.take_updates()? })
     }

@@ -30,6 +30,8 @@ use crate::{Bucket, Encoded};
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     pub function: Bytes,
+    /// The partition that the function computes. `partition` is the task's.
+    pub index: usize,
     pub inputs: usize,
     pub task: u64,
     pub stage: u64,

@@ -50,6 +50,7 @@ impl WorkerPool {
     pub fn run(
         self: &Arc<Self>,
         task: &Task,
+        index: usize,
         function: Bytes,
         inputs: Vec<Batches<Encoded>>,
     ) -> Result<Batches<Bucket<Encoded>>> {
@@ -57,6 +58,7 @@ impl WorkerPool {
             self.take(task.id()).map_err(|error| Error::io("cannot start a worker", error))?;
         let assignment = Assignment {
             function,
+            index,
             inputs: inputs.len(),
             task: task.id(),
             stage: task.stage(),

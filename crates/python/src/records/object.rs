@@ -1,0 +1,149 @@
+//! A Python object as a record of the shared collections, with Python's own equality and order.
+
+#![allow(unsafe_code)]
+
+use std::ptr::null_mut;
+
+use bytes::Bytes;
+use firesteel_rdd::collections::{HashKey, Record, SortKey};
+use firesteel_runtime::Result;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::{ffi, intern};
+
+use super::{codec, order};
+use crate::errors::from_py;
+
+pub type Any = Bound<'static, PyAny>;
+
+/// Records are made, used and dropped only inside calls from Python that never let go of the interpreter, and only by
+/// this module's parent. So they carry no lifetime, and pay no check of the thread's state.
+pub struct Object(pub Any);
+
+// SAFETY: as above. A collection changes threads only as part of a Python object, under the GIL.
+unsafe impl Send for Object {}
+// SAFETY: likewise.
+unsafe impl Sync for Object {}
+
+pub(super) fn py() -> Python<'static> {
+    // SAFETY: see `Object`.
+    unsafe { Python::assume_attached() }
+}
+
+pub(super) fn references(object: &Any) -> isize {
+    // SAFETY: the object is alive.
+    unsafe { ffi::Py_REFCNT(object.as_ptr()) }
+}
+
+impl Object {
+    pub fn new<T>(object: Bound<'_, T>) -> Self {
+        Self(object.into_any().unbind().into_bound(py()))
+    }
+
+    /// PyO3 would build a tuple of the arguments, since the stable ABI has no vector call before Python 3.12.
+    pub fn call(&self, first: &Self, second: Option<&Self>) -> Result<Self> {
+        let (second, end) = (second.map_or(null_mut(), |second| second.0.as_ptr()), null_mut::<ffi::PyObject>());
+        // SAFETY: the arguments are alive and end with null, and the result is a new reference or null.
+        let result = unsafe {
+            Bound::from_owned_ptr_or_err(
+                py(),
+                ffi::PyObject_CallFunctionObjArgs(self.0.as_ptr(), first.0.as_ptr(), second, end),
+            )
+        };
+        result.map(Self).map_err(from_py)
+    }
+
+    fn compare(&self, other: &Self, operator: i32) -> Result<bool> {
+        // SAFETY: both objects are alive.
+        match unsafe { ffi::PyObject_RichCompareBool(self.0.as_ptr(), other.0.as_ptr(), operator) } {
+            -1 => Err(from_py(PyErr::fetch(py()))),
+            holds => Ok(holds == 1),
+        }
+    }
+}
+
+impl Clone for Object {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl Record for Object {
+    fn encode_all<'a>(records: impl ExactSizeIterator<Item = &'a Self> + Clone) -> Result<Bytes> {
+        codec::encode(records.map(|record| &record.0)).map(Bytes::from).map_err(from_py)
+    }
+
+    fn decode_all(bytes: &[u8]) -> Result<Vec<Self>> {
+        Ok(codec::decode(bytes).map_err(from_py)?.into_iter().map(Self).collect())
+    }
+
+    fn footprint(&self) -> usize {
+        8 + footprint(&self.0, 4).unwrap_or(64)
+    }
+}
+
+impl HashKey for Object {
+    fn portable_hash(&self) -> Result<u64> {
+        portable_hash(&self.0).map(|hash| hash as u64).map_err(from_py)
+    }
+
+    fn equals(&self, other: &Self) -> Result<bool> {
+        self.compare(other, ffi::Py_EQ)
+    }
+}
+
+impl SortKey for Object {
+    fn less_than(&self, other: &Self) -> Result<bool> {
+        self.compare(other, ffi::Py_LT)
+    }
+
+    fn sort_pairs<V>(pairs: &mut Vec<(Self, V)>, ascending: bool) -> Result<()> {
+        let order = order::sorted_positions(&pairs.iter().map(|(key, _)| &key.0).collect::<Vec<_>>(), ascending)
+            .map_err(from_py)?;
+        let mut unsorted: Vec<_> = std::mem::take(pairs).into_iter().map(Some).collect();
+        *pairs = order.into_iter().filter_map(|position| unsorted[position].take()).collect();
+        Ok(())
+    }
+}
+
+/// The hash by which PySpark places a key. Python's own hash of `None`, alone or in a tuple, differs between processes.
+pub fn portable_hash(key: &Bound<PyAny>) -> PyResult<i64> {
+    let Ok(tuple) = key.cast::<PyTuple>() else {
+        return if key.is_none() { Ok(0) } else { Ok(key.hash()? as i64) };
+    };
+    let mut hash = 0x34_5678_i64;
+    for item in tuple.iter_borrowed() {
+        hash = (hash ^ portable_hash(&item)?).wrapping_mul(1_000_003) & i64::MAX;
+    }
+    Ok(hash ^ tuple.len() as i64)
+}
+
+/// CPython's sizes, with a few items standing for a container's.
+fn footprint(object: &Any, depth: usize) -> PyResult<usize> {
+    let items = |length: usize, item: &dyn Fn(usize) -> PyResult<Any>| {
+        let sample = (0..length).step_by(length.div_ceil(4).max(1)).filter(|_| depth > 0);
+        let sizes = sample.map(|index| footprint(&item(index)?, depth - 1)).collect::<PyResult<Vec<_>>>()?;
+        PyResult::Ok(64 + length * (8 + sizes.iter().sum::<usize>() / sizes.len().max(1)))
+    };
+    if object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>() || object.is_none() {
+        Ok(32)
+    } else if object.is_instance_of::<PyString>() || object.is_instance_of::<PyBytes>() {
+        Ok(56 + object.len()?)
+    } else if let Ok(tuple) = object.cast::<PyTuple>() {
+        items(tuple.len(), &|index| tuple.get_item(index))
+    } else if let Ok(list) = object.cast::<PyList>() {
+        items(list.len(), &|index| list.get_item(index))
+    } else if let Ok(dict) = object.cast::<PyDict>() {
+        let sample: Vec<_> = dict.iter().take(4).flat_map(|(key, value)| [key, value]).collect();
+        Ok(items(2 * dict.len(), &|index| Ok(sample[(index + index / sample.len()) % sample.len()].clone()))?
+            + 24 * dict.len())
+    } else {
+        let own: usize = object.call_method0(intern!(py(), "__sizeof__"))?.extract()?;
+        let inner = match object.getattr_opt(intern!(py(), "__dict__"))? {
+            Some(fields) if depth > 0 => footprint(&fields, depth - 1)?,
+            // A set or the like, whose items are not visited. An array's own size includes its data, unless it is a view.
+            _ => object.getattr_opt(intern!(py(), "nbytes"))?.map_or(Ok(own), |bytes| bytes.extract())?,
+        };
+        Ok(32 + own + inner)
+    }
+}

@@ -1,0 +1,100 @@
+"""Puts Firesteel behind PySpark's import paths.
+
+`pyspark-client` has everything but `pyspark.core`, which `firesteel.core` supplies. Its `pyspark/__init__.py` also
+imports all of `pyspark.sql`, which takes longer than a small RDD job does, so that file runs only on demand.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+_CORE = {
+    "broadcast": ["Broadcast"],
+    "context": ["SparkContext"],
+    "files": ["SparkFiles"],
+    "rdd": ["RDD", "RDDBarrier"],
+    "status": ["StatusTracker", "SparkJobInfo", "SparkStageInfo", "SparkExecutorInfo"],
+}
+_ALIASES = {"pyspark.core": "firesteel.core"} | {
+    f"pyspark.{package}{name}": f"firesteel.core.{name}" for name in _CORE for package in ("", "core.")
+}
+# Where `pyspark.NAME` comes from, for the names that an RDD program uses.
+_HOMES = {name: f"firesteel.core.{module}" for module, names in _CORE.items() for name in names} | {
+    "Accumulator": "pyspark.accumulators",
+    "AccumulatorParam": "pyspark.accumulators",
+    "HiveContext": "pyspark.sql",
+    "SQLContext": "pyspark.sql",
+    "SparkConf": "pyspark.conf",
+    "StorageLevel": "pyspark.storagelevel",
+    "TaskContext": "pyspark.taskcontext",
+}
+
+_hooks: dict[str, list[Callable[[ModuleType], object]]] = {}
+
+
+def activate() -> None:
+    """Make `pyspark` run on Firesteel in this process. Call it before creating a SparkContext or SparkSession."""
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    if "pyspark.core" in sys.modules:
+        raise RuntimeError(
+            "Apache Spark's own pyspark package is already imported. Call firesteel.activate() before importing "
+            "pyspark, or run `pip uninstall pyspark` and then `pip install --force-reinstall pyspark-client`."
+        )
+    sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+    if "pyspark" in sys.modules:
+        _supply_names(sys.modules["pyspark"], [])
+    # The client must go on believing that there is no JVM.
+    when_imported("pyspark.util", lambda util: setattr(util, "_is_remote_only", True))
+    when_imported("pyspark.sql", lambda _: import_module("firesteel.sql").install())
+
+
+def when_imported(name: str, hook: Callable[[ModuleType], object]) -> None:
+    """Call `hook` with a module once something imports it, or now if something has."""
+    if name in sys.modules:
+        hook(sys.modules[name])
+    else:
+        _hooks.setdefault(name, []).append(hook)
+
+
+def _supply_names(package: ModuleType, deferred: list[Callable[[ModuleType], None]]) -> None:
+    def find(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(_HOMES[name]), name)
+        if f"pyspark.{name}" in _ALIASES or PathFinder.find_spec(f"pyspark.{name}", package.__path__):
+            return import_module(f"pyspark.{name}")
+        if deferred and (name in ("__all__", "__version__") or not name.startswith("__")):
+            deferred.pop()(package)
+            return getattr(package, name)
+        raise AttributeError(f"module 'pyspark' has no attribute {name!r}")
+
+    vars(package)["__getattr__"] = find
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if name in _ALIASES:
+            return ModuleSpec(name, _Alias())  # type: ignore[arg-type]
+        spec = PathFinder.find_spec(name, path) if name == "pyspark" or name in _hooks else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_with_hooks(module: ModuleType) -> None:
+                if name == "pyspark":
+                    return _supply_names(module, [execute])
+                execute(module)
+                for hook in _hooks.pop(name, []):
+                    hook(module)
+
+            vars(spec.loader)["exec_module"] = execute_with_hooks
+        return spec
+
+
+class _Alias:
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(_ALIASES[module.__name__])

@@ -1,0 +1,1 @@
+"""What `pyspark-client` leaves out, under the same module names as `pyspark.core`."""

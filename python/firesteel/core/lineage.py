@@ -1,0 +1,188 @@
+"""How an RDD is represented, cached and run.
+
+The runtime sees only blocks of encoded records. An RDD is either a leaf, which is such blocks and their decoder, or a
+step over its parents. When blocks are needed (for an action, a shuffle or the cache), all the steps back to the nearest
+leaves and cached RDDs become one pipeline, which one worker runs for each partition.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+
+from firesteel import _native, pickling, pipeline
+from firesteel.errors import exception
+
+if TYPE_CHECKING:
+    from pyspark.storagelevel import StorageLevel
+
+    from firesteel.core.context import SparkContext
+    from firesteel.core.rdd import RDD
+
+
+class Partitioner:
+    """RDDs with equal partitioners hold each key in the same partition."""
+
+    def __init__(self, numPartitions: int, partitionFunc: Callable[[Any], int]) -> None:
+        self.numPartitions, self.partitionFunc = numPartitions, partitionFunc
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Partitioner) and vars(self) == vars(other)
+
+    def __call__(self, k: Any) -> int:
+        return self.partitionFunc(k) % self.numPartitions
+
+
+def check_partitions(count: int) -> int:
+    if count < 1:
+        raise ValueError(f"The number of partitions must be positive, not {count}.")
+    return count
+
+
+class Lineage:
+    def __init__(
+        self,
+        ctx: "SparkContext",
+        operator: str,
+        step: pipeline.Step,
+        parents: "tuple[Lineage, ...]" = (),
+        source: Callable[[], _native.Blocks] | None = None,
+        partitioner: Partitioner | None = None,
+    ) -> None:
+        """A leaf has a `source` and an input step. It is called late, so a missing file is the action's error."""
+        self.ctx, self.partitioner, self.is_cached = ctx, partitioner, False
+        self._id, self._operator, self._step, self._parents, self._source = (
+            ctx._next_rdd_id(),
+            operator,
+            step,
+            parents,
+            source,
+        )
+        # A leaf with as many partitions.
+        self._root: Lineage | None = (parents[0]._root or parents[0]) if parents else None
+        self._own_blocks: _native.Blocks | None = None
+        self._storage_level: StorageLevel | None = None
+        self._name: str | None = None
+
+    @classmethod
+    def _leaf(
+        cls,
+        ctx: "SparkContext",
+        operator: str,
+        source: Callable[[], _native.Blocks],
+        decode: pipeline.Decoder = pipeline.decode_records,
+        partitioner: Partitioner | None = None,
+    ) -> "RDD[Any]":
+        return cast("RDD[Any]", cls(ctx, operator, ("input", decode, 0), (), source, partitioner))
+
+    @classmethod
+    def _from_blocks(
+        cls,
+        ctx: "SparkContext",
+        blocks: _native.Blocks,
+        decode: pipeline.Decoder,
+        operator: str = "DataFrame",
+        partitioner: Partitioner | None = None,
+    ) -> "RDD[Any]":
+        return cls._leaf(ctx, operator, lambda: blocks, decode, partitioner)
+
+    def _derive(self, operator: str, step: pipeline.Step, keep_partitioner: bool, *others: "Lineage") -> "RDD[Any]":
+        partitioner = self.partitioner if keep_partitioner else None
+        return cast("RDD[Any]", type(self)(self.ctx, operator, step, (self, *others), None, partitioner))
+
+    def _each(self, operator: str, f: object = None, keep_partitioner: bool = False) -> "RDD[Any]":
+        return self._derive(operator, (operator, f, 1), keep_partitioner)
+
+    def _streams(
+        self, operator: str, f: Callable[..., Iterable[Any]], *others: "Lineage", keep_partitioner: bool = False
+    ) -> "RDD[Any]":
+        """`f` takes the partition's index and an iterable for each parent."""
+        return self._derive(operator, ("streams", f, 1 + len(others)), keep_partitioner, *others)
+
+    def _blocks(self) -> tuple[_native.Blocks, pipeline.Decoder]:
+        """This RDD's records as blocks, and how to read them."""
+        if self._own_blocks is None:
+            self._own_blocks = self._source() if self._source else self._compile(pipeline.records_sink)
+        return self._own_blocks, self._step[1] if self._source else pipeline.decode_records
+
+    def _to_blocks(self, encode: Callable[[Iterator[Any]], Iterable[tuple[bytes, int]]]) -> _native.Blocks:
+        return self._compile(pipeline.blocks_sink(encode))
+
+    def _compile(self, sink: pipeline.Sink, reducers: int | None = None) -> _native.Blocks:
+        steps: list[pipeline.Step] = []
+        inputs: list[_native.Blocks] = []
+        unvisited = [self]
+        while unvisited:
+            rdd = unvisited.pop()
+            if rdd._source or rdd.is_cached:
+                blocks, decode = rdd._blocks()
+                inputs.append(blocks)
+                steps.append(("input", decode, 0))
+            else:
+                steps.append(rdd._step)
+                unvisited.extend(rdd._parents)
+        function, broadcasts = pickling.dump_function(partial(pipeline.run, steps[::-1], sink))
+        return inputs.pop().pipeline(inputs[::-1], function, broadcasts, reducers)
+
+    def _collect(self, partitions: Iterable[int] | None = None) -> list[Any]:
+        blocks, decode = self._blocks()
+        results = blocks.run(list(range(blocks.partitions) if partitions is None else partitions))
+        return list(decode(block for partition in results for block in partition))
+
+    def _summarise(self, f: Callable[[Iterator[Any]], Any], partitions: Iterable[int] | None = None) -> list[Any]:
+        """Run a job that gives `f` of each partition."""
+        return self._streams("action", partial(_summary, f))._collect(partitions)
+
+    def id(self) -> int:
+        return self._id
+
+    @property
+    def context(self) -> "SparkContext":
+        return self.ctx
+
+    def name(self) -> str | None:
+        return self._name
+
+    def setName(self, name: str) -> Self:
+        self._name = name
+        return self
+
+    def getNumPartitions(self) -> int:
+        return (self._root or self)._blocks()[0].partitions
+
+    def cache(self) -> Self:
+        """Keep each partition in the memory of the executor that first computes it."""
+        return self.persist()
+
+    def persist(self, storageLevel: "StorageLevel | None" = None) -> Self:
+        from pyspark.storagelevel import StorageLevel
+
+        level = storageLevel or StorageLevel.MEMORY_ONLY
+        if self._storage_level not in (None, level):
+            raise exception("runtime", "Cannot change storage level of an RDD after it was already assigned a level.")
+        if level.useDisk or level.useMemory:
+            self._blocks()[0].persist(level.useDisk, level.useMemory)
+            self._storage_level, self.is_cached = level, True
+        return self
+
+    def unpersist(self, blocking: bool = False) -> Self:
+        if self.is_cached:
+            self._blocks()[0].unpersist()
+        self._storage_level, self.is_cached = None, False
+        return self
+
+    def getStorageLevel(self) -> "StorageLevel":
+        from pyspark.storagelevel import StorageLevel
+
+        return self._storage_level or StorageLevel.NONE
+
+    def __repr__(self) -> str:
+        return f"{self._name + ' ' if self._name else ''}PythonRDD[{self._id}] at {self._operator}"
+
+    def __reduce__(self) -> NoReturn:
+        from pyspark.errors import PySparkRuntimeError
+
+        raise PySparkRuntimeError(errorClass="RDD_TRANSFORM_ONLY_VALID_ON_DRIVER", messageParameters={})
+
+
+def _summary(f: Callable[[Iterator[Any]], Any], index: int, records: Iterable[Any]) -> list[Any]:
+    return [f(iter(records))]

@@ -1,0 +1,44 @@
+"""The exceptions that the engine's errors become, and how tracebacks are shown."""
+
+import os
+import sys
+import traceback
+
+_OURS = (os.path.dirname(__file__) + os.sep, "<firesteel")
+
+
+def exception(kind: str, message: str) -> Exception:
+    """Called by the native module."""
+    from pyspark.errors import PySparkNotImplementedError, PySparkRuntimeError, PythonException
+
+    return {"function": PythonException, "unsupported": PySparkNotImplementedError}.get(kind, PySparkRuntimeError)(
+        message
+    )
+
+
+def unsupported(what: str) -> Exception:
+    return exception("unsupported", f"Firesteel does not support {what}")
+
+
+def user_traceback(error: BaseException) -> str:
+    """The traceback of an exception and its causes, without Firesteel's own frames."""
+    summary = link = traceback.TracebackException.from_exception(error)
+    while True:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
+        if not (earlier := link.__cause__ or link.__context__):
+            return "".join(summary.format()).rstrip()
+        link = earlier
+
+
+def report(error: BaseException) -> None:
+    """Print the exception that ended a script. If a task raised it, the task's traceback comes first."""
+    errors = sys.modules.get("pyspark.errors")
+    if sys.excepthook is not sys.__excepthook__:
+        sys.excepthook(type(error), error, error.__traceback__)
+    elif errors and isinstance(error, errors.PythonException):
+        library = os.path.dirname(errors.__path__[0]) + os.sep
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((*_OURS, library))]
+        started = "".join(traceback.format_list(frames))
+        print(f"{str(error).strip()}\nThe job was started here:\n{started}", end="", file=sys.stderr)
+    else:
+        print(user_traceback(error), file=sys.stderr)

@@ -1,0 +1,125 @@
+"""The zygote, and the worker processes that it forks. The runtime's `worker` module describes their protocol."""
+
+import gc
+import os
+import pickle
+import signal
+import socket
+import sys
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, NoReturn
+
+from firesteel import _native, activation
+
+# Set in a worker process only.
+connection: _native.Worker | None = None
+# The values of the broadcasts that this worker has loaded.
+broadcasts: dict[int, Any] = {}
+
+_assignment: dict[str, Any] = {}
+
+
+def main() -> NoReturn:
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # As in Spark, what tasks print does not mix with the program's own output.
+    os.dup2(2, 1)
+    try:
+        _load()
+        while True:
+            request, sockets, _, _ = socket.recv_fds(control, 4, 1)
+            if not request:
+                break
+            if pid := int.from_bytes(request, sys.byteorder):
+                os.kill(pid, signal.SIGKILL)
+                reply = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            elif reply := os.fork():
+                os.close(sockets[0])
+            else:
+                control.close()
+                _serve(sockets[0])
+            control.sendall(reply.to_bytes(4, sys.byteorder, signed=True))
+    except ConnectionError:
+        pass
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def _load() -> None:
+    """What every worker needs is loaded once, before any fork."""
+    activation.activate()
+    import firesteel.pickling
+    import firesteel.pipeline  # noqa: F401
+
+    inherited = os.environ.pop("FIRESTEEL_PYTHON_PATH", "").split(os.pathsep)
+    sys.path[:] = dict.fromkeys(filter(None, inherited + sys.path))
+    sys.setrecursionlimit(10_000)
+    activation.when_imported("pyspark.taskcontext", _set_task_context)
+    # Tasks make records by the million and few cycles, so collecting at Python's usual rate is a large part of a job.
+    gc.freeze()
+    gc.set_threshold(20_000, 50, 50)
+
+
+def _serve(descriptor: int) -> NoReturn:
+    global connection, _assignment
+    try:
+        os.set_inheritable(descriptor, False)
+        connection = _native.Worker(descriptor)
+        while assignment := connection.next_assignment():
+            _assignment = assignment
+            try:
+                updates = _run(connection, assignment)
+            except BaseException as error:
+                from firesteel.errors import user_traceback
+
+                _flush()
+                connection.fail(user_traceback(error).encode(errors="backslashreplace").decode())
+            else:
+                _flush()
+                connection.finish(updates)
+    finally:
+        os._exit(0)
+
+
+def _flush() -> None:
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+
+def _run(connection: _native.Worker, assignment: dict[str, Any]) -> list[tuple[int, bytes]]:
+    """Run the assignment's function, and return its accumulator updates."""
+    from firesteel.pickling import dumps
+
+    for stale in assignment["stale_broadcasts"]:
+        broadcasts.pop(stale, None)
+    if module := sys.modules.get("pyspark.taskcontext"):
+        _set_task_context(module)
+    _accumulators().clear()
+    inputs = [iter(partial(connection.pull, index), None) for index in range(assignment["inputs"])]
+    pickle.loads(assignment.pop("function"))(assignment["index"], inputs, connection.emit)
+    return [(key, dumps(accumulator._value)) for key, accumulator in _accumulators().items()]
+
+
+def _accumulators() -> dict[int, Any]:
+    return getattr(sys.modules.get("pyspark.accumulators"), "_accumulatorRegistry", {})
+
+
+def _set_task_context(module: ModuleType) -> None:
+    from decimal import Decimal
+
+    module.TaskContext._setTaskContext(None)
+    module.TaskContext(
+        stageId=_assignment["stage"],
+        partitionId=_assignment["partition"],
+        attemptNumber=_assignment["attempt"],
+        taskAttemptId=_assignment["task"],
+        localProperties=_assignment["properties"],
+        cpus=1,
+        cpuAmount=Decimal(1),
+        resources={},
+    )

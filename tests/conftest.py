@@ -1,0 +1,51 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import firesteel
+import pytest
+
+firesteel.activate()
+
+FIRESTEEL = str(Path(sys.executable).with_name("firesteel"))
+
+
+@pytest.fixture(scope="session")
+def sc():
+    from pyspark import SparkContext
+
+    with SparkContext("local[2]", "tests") as context:
+        yield context
+
+
+@pytest.fixture(scope="session")
+def spark(sc):
+    from pyspark.sql import SparkSession
+
+    return SparkSession.builder.getOrCreate()
+
+
+@pytest.fixture(params=["local[2]", "local-cluster[2,1,1024]"])
+def master(request):
+    return request.param
+
+
+@pytest.fixture
+def submit_command(tmp_path):
+    """The command line that submits a script, given its text."""
+
+    def command(script, *flags, args=()):
+        path = tmp_path / "script.py"
+        path.write_text(textwrap.dedent(script))
+        return [FIRESTEEL, "submit", *flags, str(path), *map(str, args)]
+
+    return command
+
+
+@pytest.fixture
+def submit(submit_command):
+    def run(script, *flags, args=()):
+        return subprocess.run(submit_command(script, *flags, args=args), capture_output=True, text=True, timeout=600)
+
+    return run
