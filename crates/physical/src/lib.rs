@@ -1,1 +1,20 @@
-//! Optimiser rules, operators and stages.
+//! Runs DataFusion's logical plans as RDDs of Arrow batches.
+//!
+//! The `optimizer` rewrites a plan from estimates. The `planner` then walks it from the sources up, running each
+//! exchange as it reaches it, so that exact sizes decide what comes next. Whatever lies between two exchanges becomes
+//! one DataFusion plan of a single partition, which `task` runs once for each partition of an RDD.
+
+mod batch;
+mod error;
+mod interrupt;
+mod optimizer;
+mod planner;
+mod table;
+mod task;
+
+pub use batch::{ArrowBatch, SerdeSchema};
+pub use error::{from_runtime, to_runtime};
+pub use interrupt::Interrupt;
+pub use planner::{Engine, driver};
+pub use table::{CachedTable, RddTable};
+pub use task::RddScanExec;

@@ -1,0 +1,184 @@
+//! Filters made from the keys of a join's finished side, and pushed down the other side before it is planned.
+//!
+//! A filter may let extra keys by, since the join tests them again. It never stops one that is present.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::{Column, JoinType, NullEquality, Result};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, Filter, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Estimate, column_name};
+
+/// A bitmap this small is always worth its exactness.
+const SMALL_BITS: u64 = 1 << 23;
+const HASHED_BITS_PER_KEY: u64 = 32;
+/// A filter that lets more than this share by costs more than it saves.
+const MAX_SELECTIVITY: f64 = 0.5;
+
+/// A set of integers: one bit for each value of their range if that is affordable, and else one for each hash.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KeyFilter {
+    min: i64,
+    span: u64,
+    /// Absent if bits are indexed by value.
+    hash_shift: Option<u32>,
+    words: Arc<[u64]>,
+    keys: usize,
+}
+
+impl KeyFilter {
+    pub const NAME: &str = "might_contain";
+
+    pub fn supports(key: &DataType) -> bool {
+        matches!(key, DataType::Int16 | DataType::Int32 | DataType::Int64 | DataType::Date32)
+    }
+
+    pub fn new(keys: &[ArrayRef]) -> Result<Self> {
+        let keys = keys.iter().map(integers).collect::<Result<Vec<_>>>()?;
+        let min = keys.iter().filter_map(arrow::compute::min).min().unwrap_or(0);
+        let span = keys.iter().filter_map(arrow::compute::max).max().unwrap_or(0).abs_diff(min);
+        let count: usize = keys.iter().map(Array::len).sum();
+        let hashed_bits = (count as u64 * HASHED_BITS_PER_KEY).max(64).next_power_of_two();
+        let exact = span < SMALL_BITS.max(8 * hashed_bits);
+        let hash_shift = (!exact).then(|| 64 - hashed_bits.ilog2());
+        let mut words = vec![0u64; if exact { span / 64 + 1 } else { hashed_bits / 64 } as usize];
+        for key in keys.iter().flatten().flatten() {
+            let bit = position(key.abs_diff(min), hash_shift);
+            words[bit / 64] |= 1 << (bit % 64);
+        }
+        let keys = words.iter().map(|word| word.count_ones() as usize).sum();
+        Ok(Self { min, span, hash_shift, words: words.into(), keys })
+    }
+
+    pub fn of(function: &ScalarUDF) -> Option<&Self> {
+        function.inner().downcast_ref()
+    }
+
+    pub fn keys(&self) -> usize {
+        self.keys
+    }
+
+    fn contains(&self, key: i64) -> bool {
+        let offset = key.wrapping_sub(self.min) as u64;
+        let bit = position(offset.min(self.span), self.hash_shift);
+        (offset <= self.span) & (self.words[bit / 64] >> (bit % 64) & 1 == 1)
+    }
+
+    /// `plan`, less some of the rows whose column `key` is not in this set. The test goes as far down as it can.
+    pub fn push(&self, plan: &Arc<LogicalPlan>, key: &str) -> Result<Arc<LogicalPlan>> {
+        let Some(index) = plan.schema().index_of_column_by_name(None, key) else { return Ok(plan.clone()) };
+        let mut node = LogicalPlan::clone(plan);
+        match &mut node {
+            LogicalPlan::Projection(projection) => match column_name(&projection.expr[index]) {
+                Some(key) if !projection.expr.iter().any(Expr::is_volatile) => {
+                    projection.input = self.push(&projection.input, key)?;
+                }
+                _ => return self.apply(plan, index),
+            },
+            LogicalPlan::Filter(filter) if !filter.predicate.is_volatile() && !filter.input.inputs().is_empty() => {
+                filter.input = self.push(&filter.input, key)?;
+            }
+            LogicalPlan::Aggregate(aggregate) => match aggregate.group_expr.get(index).and_then(column_name) {
+                Some(key) => aggregate.input = self.push(&aggregate.input, key)?,
+                None => return self.apply(plan, index),
+            },
+            LogicalPlan::Join(join) if join.null_equality == NullEquality::NullEqualsNothing => {
+                let on_left = join.left.schema().has_column_with_unqualified_name(key);
+                let (own, other) = match (join.join_type, on_left) {
+                    (
+                        JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark,
+                        true,
+                    ) => (&mut join.left, &mut join.right),
+                    (JoinType::Inner | JoinType::Right, false) => (&mut join.right, &mut join.left),
+                    _ => return self.apply(plan, index),
+                };
+                *own = self.push(own, key)?;
+                for (left, right) in &join.on {
+                    let (own_key, other_key) = if on_left { (left, right) } else { (right, left) };
+                    if let Some(other_key) = column_name(other_key).filter(|_| column_name(own_key) == Some(key)) {
+                        *other = self.push(other, other_key)?;
+                    }
+                }
+            }
+            LogicalPlan::Union(union) => {
+                for input in &mut union.inputs {
+                    *input = self.push(input, input.schema().field(index).name())?;
+                }
+            }
+            _ => return self.apply(plan, index),
+        }
+        Ok(Arc::new(node))
+    }
+
+    fn apply(&self, plan: &Arc<LogicalPlan>, index: usize) -> Result<Arc<LogicalPlan>> {
+        let key = Expr::Column(Column::from(plan.schema().qualified_field(index)));
+        let test = ScalarUDF::from(self.clone()).call(vec![key]);
+        if Estimate::of(plan).selectivity(&test) > MAX_SELECTIVITY {
+            return Ok(plan.clone());
+        }
+        let filter = match &**plan {
+            LogicalPlan::Filter(filter) if !filter.predicate.is_volatile() => {
+                Filter::try_new(test.and(filter.predicate.clone()), filter.input.clone())
+            }
+            _ => Filter::try_new(test, plan.clone()),
+        };
+        Ok(Arc::new(LogicalPlan::Filter(filter?)))
+    }
+}
+
+fn position(offset: u64, hash_shift: Option<u32>) -> usize {
+    hash_shift.map_or(offset, |shift| offset.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
+}
+
+fn integers(keys: &ArrayRef) -> Result<Int64Array> {
+    Ok(arrow::compute::cast(keys, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+}
+
+impl ScalarUDFImpl for KeyFilter {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn signature(&self) -> &Signature {
+        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::any(1, Volatility::Immutable));
+        &SIGNATURE
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let keys = integers(&call.args[0].to_array(call.number_rows)?)?;
+        let values = keys.values().as_ref();
+        let found = BooleanBuffer::collect_bool(values.len(), |row| self.contains(values[row]));
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::new(found, keys.nulls().cloned()))))
+    }
+}
+
+impl PartialEq for KeyFilter {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.words, &other.words)
+    }
+}
+
+impl Eq for KeyFilter {}
+
+impl Hash for KeyFilter {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.min, self.span, self.keys).hash(state);
+    }
+}
+
+impl std::fmt::Debug for KeyFilter {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "KeyFilter({} keys)", self.keys)
+    }
+}

@@ -1,0 +1,107 @@
+//! Rewrites of the logical plan: a choice of DataFusion's rules, and our own.
+//!
+//! The analyser has already coerced types and turned correlated subqueries into joins. It also makes every column's
+//! name unique, so columns are known here by name alone.
+
+mod estimate;
+mod join_order;
+mod key_filter;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion::optimizer::eliminate_filter::EliminateFilter;
+use datafusion::optimizer::eliminate_limit::EliminateLimit;
+use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::optimize_unions::OptimizeUnions;
+use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::push_down_limit::PushDownLimit;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerContext, OptimizerRule};
+use firesteel_functions::{PythonUdf, can_fail};
+
+pub use estimate::Estimate;
+pub use key_filter::KeyFilter;
+
+pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
+    static SIMPLIFY: LazyLock<Optimizer> = LazyLock::new(|| {
+        Optimizer::with_rules(vec![
+            Arc::new(OptimizeUnions::new()),
+            Arc::new(SimplifyExpressions::new()),
+            Arc::new(EliminateFilter::new()),
+            Arc::new(EliminateLimit::new()),
+            Arc::new(PropagateEmptyRelation::new()),
+            Arc::new(EliminateOuterJoin::new()),
+            Arc::new(PushDownFilter::new()),
+            Arc::new(ExtractEquijoinPredicate::new()),
+            Arc::new(PushDownLimit::new()),
+        ])
+    });
+    static PRUNE: LazyLock<Optimizer> = LazyLock::new(|| {
+        Optimizer::with_rules(vec![
+            Arc::new(DistinctToGroups),
+            Arc::new(OptimizeProjections::new()),
+            Arc::new(CommonSubexprEliminate::new()),
+        ])
+    });
+    static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
+
+    let context = OptimizerContext::new_with_config_options(OPTIONS.clone());
+    let plan = SIMPLIFY.optimize(plan, &context, |_, _| {})?;
+    PRUNE.optimize(join_order::reorder(plan)?, &context, |_, _| {})
+}
+
+/// The column that `expr` merely passes on.
+pub fn column_name(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Column(column) => Some(&column.name),
+        Expr::Alias(alias) => column_name(&alias.expr),
+        _ => None,
+    }
+}
+
+/// Whether `expr` can raise an error, or must otherwise see only the rows that the user's earlier conditions let by.
+pub fn is_guarded(expr: &Expr) -> bool {
+    let guarded = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call) => Ok(PythonUdf::of(&call.func).is_some()),
+        Expr::Cast(_) => Ok(true),
+        _ => Ok(false),
+    };
+    can_fail(expr) || expr.is_volatile() || expr.exists(guarded).unwrap_or(true)
+}
+
+/// DataFusion's rule, where all aggregates are distinct. It would apply any other twice, which widens Spark's `sum`.
+#[derive(Debug)]
+struct DistinctToGroups;
+
+impl OptimizerRule for DistinctToGroups {
+    fn name(&self) -> &str {
+        "distinct_to_groups"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
+        let calls: Vec<_> = aggregate.aggr_expr.iter().map(|call| call.clone().unalias()).collect();
+        if calls.is_empty() || !calls.iter().all(|call| matches!(call, Expr::AggregateFunction(f) if f.params.distinct))
+        {
+            return Ok(Transformed::no(plan));
+        }
+        // The rule does not look through aliases, and takes the names of its result from the schema.
+        let mut aggregate = aggregate.clone();
+        aggregate.aggr_expr = calls;
+        let rewritten = SingleDistinctToGroupBy::new().rewrite(LogicalPlan::Aggregate(aggregate), config)?;
+        Ok(if rewritten.transformed { rewritten } else { Transformed::no(plan) })
+    }
+}

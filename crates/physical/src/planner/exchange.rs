@@ -1,0 +1,237 @@
+//! Stage boundaries: how many reducers a shuffle gets, and how its output is regrouped once its size is known.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use firesteel_runtime::ShuffleHandle;
+
+use super::Planner;
+use super::explain::{Explain, list};
+use super::fragment::{Fragment, column};
+use crate::ArrowBatch;
+use crate::error::wrap;
+use crate::optimizer::Estimate;
+use crate::task::shuffle::{Layout, Partitioner, ShuffleRead, ShuffleWrite};
+
+/// Less than this is not worth a task of its own.
+const MIN_PARTITION_BYTES: u64 = 1 << 20;
+
+/// A shuffle that has not necessarily run.
+pub(super) struct Exchange<'a> {
+    planner: &'a Planner<'a>,
+    shuffle: ShuffleHandle<ArrowBatch>,
+    schema: SchemaRef,
+    pub maps: usize,
+    pub reducers: usize,
+    /// Empty unless rows were sent to reducers by these columns.
+    pub keys: Vec<String>,
+    input: Explain,
+    /// Absent if each map task keeps its rows together.
+    text: Option<String>,
+}
+
+pub(super) struct Sizes {
+    /// For each reducer.
+    pub bytes: Vec<u64>,
+    pub rows: u64,
+}
+
+impl Sizes {
+    pub fn total(&self) -> u64 {
+        self.bytes.iter().copied().fold(0, u64::saturating_add)
+    }
+}
+
+impl<'a> Fragment<'a> {
+    pub fn exchange(self, partitioner: Partitioner, keys: Vec<String>, reducers: usize) -> Result<Exchange<'a>> {
+        let text = match &partitioner {
+            Partitioner::Hash | Partitioner::Murmur3 => format!("hashpartitioning({}, {reducers})", list(&keys)),
+            Partitioner::RoundRobin => format!("RoundRobinPartitioning({reducers})"),
+            Partitioner::Range { order, .. } => {
+                let direction = |&(descending, nulls_first): &(bool, bool)| {
+                    let nulls = if nulls_first { "FIRST" } else { "LAST" };
+                    format!("{} NULLS {nulls}", if descending { "DESC" } else { "ASC" })
+                };
+                let order = keys.iter().zip(order).map(|(key, order)| format!("{key} {}", direction(order)));
+                format!("rangepartitioning({}, {reducers})", list(order))
+            }
+        };
+        let (planner, input, maps) = (self.planner, self.rdd(), self.partitions);
+        let layout = Arc::new(Layout { partitioner, keys: self.indices(&keys)?, reducers });
+        let writer = ShuffleWrite { input: input.id(), layout };
+        let buckets = planner.driver().rdd("Exchange", maps, vec![input.one_to_one()], writer);
+        let shuffle = planner.driver().shuffle(&buckets, reducers);
+        Ok(Exchange {
+            planner,
+            shuffle,
+            schema: self.schema(),
+            maps,
+            reducers,
+            keys,
+            input: self.explain,
+            text: Some(text),
+        })
+    }
+
+    /// Stores each partition as it is. That gives its size, and leaves open how it will be read.
+    pub fn store(self) -> Result<Exchange<'a>> {
+        Ok(Exchange { text: None, ..self.exchange(Partitioner::RoundRobin, Vec::new(), 1)? })
+    }
+
+    /// All rows in one partition, in order.
+    pub fn gather(self) -> Result<Self> {
+        if self.partitions == 1 {
+            return Ok(self);
+        }
+        Ok(self.store()?.whole(1).described(|| "Exchange SinglePartition".into()))
+    }
+
+    pub fn hash(self, keys: Vec<String>, reducers: usize) -> Result<Exchange<'a>> {
+        let partitioner = if self.planner.coalesces() { Partitioner::Hash } else { Partitioner::Murmur3 };
+        self.exchange(partitioner, keys, reducers)
+    }
+
+    /// Brings together the rows that agree on the columns `keys`.
+    pub fn cluster(self, keys: Vec<String>) -> Result<Self> {
+        if keys.is_empty() {
+            return self.gather();
+        }
+        let reducers = self.planner.reducers(self.partitions);
+        self.hash(keys, reducers)?.coalesced()
+    }
+}
+
+impl<'a> Exchange<'a> {
+    /// Runs the map stage. While explaining, this believes `guess` instead.
+    pub fn measure(&self, guess: impl FnOnce() -> Estimate) -> Result<Sizes> {
+        let Some(interrupt) = self.planner.interrupt else {
+            let guess = guess();
+            let bytes = guess.bytes(&self.schema) as u64 / self.reducers as u64;
+            return Ok(Sizes { bytes: vec![bytes; self.reducers], rows: guess.rows as u64 });
+        };
+        let statistics = interrupt.wait(self.shuffle.materialize()).map_err(wrap)?;
+        Ok(Sizes { rows: statistics.records.iter().sum(), bytes: statistics.bytes })
+    }
+
+    fn read(&self, parts: Vec<(Range<usize>, Range<usize>)>) -> Fragment<'a> {
+        let (partitions, reader) = (parts.len(), ShuffleRead { shuffle: self.shuffle.id(), parts });
+        let rdd = self.planner.driver().rdd("ShuffleRead", partitions, vec![self.shuffle.dependency()], reader);
+        self.planner.read(rdd, self.schema.clone(), self.input.clone())
+    }
+
+    /// The partitions that were written.
+    pub fn by_map(&self) -> Fragment<'a> {
+        self.read((0..self.maps).map(|map| (map..map + 1, 0..self.reducers)).collect())
+    }
+
+    /// Every row, in each of `partitions`.
+    pub fn whole(&self, partitions: usize) -> Fragment<'a> {
+        self.read(vec![(0..self.maps, 0..self.reducers); partitions])
+    }
+
+    pub fn by_groups(&self, groups: &[Range<usize>]) -> Fragment<'a> {
+        let fragment = self.read(groups.iter().map(|group| (0..self.maps, group.clone())).collect());
+        let fragment = Fragment { clustered_by: self.keys.clone(), ..fragment };
+        fragment.described(|| format!("Exchange {}", self.text.as_deref().unwrap_or("SinglePartition")))
+    }
+
+    pub fn by_reducer(&self) -> Fragment<'a> {
+        self.by_groups(&singletons(self.reducers))
+    }
+
+    /// With small neighbouring reducers merged.
+    pub fn coalesced(&self) -> Result<Fragment<'a>> {
+        if self.reducers == 1 || self.planner.explaining() || !self.planner.coalesces() {
+            return Ok(self.by_reducer());
+        }
+        Ok(self.by_groups(&self.planner.groups(&self.measure(Estimate::unknown)?.bytes)))
+    }
+}
+
+fn singletons(reducers: usize) -> Vec<Range<usize>> {
+    (0..reducers).map(|reducer| reducer..reducer + 1).collect()
+}
+
+impl Planner<'_> {
+    pub(super) fn coalesces(&self) -> bool {
+        self.conf.flag("spark.sql.adaptive.enabled") && self.conf.flag("spark.sql.adaptive.coalescePartitions.enabled")
+    }
+
+    /// Buckets that would only be merged again are never made. The number of maps stands in for the input's size.
+    pub(super) fn reducers(&self, maps: usize) -> usize {
+        let most = self.conf.shuffle_partitions();
+        if self.coalesces() { most.min((4 * self.driver().default_parallelism()).max(2 * maps)) } else { most }
+    }
+
+    /// The size that gives every slot work, within bounds.
+    pub(super) fn partition_bytes(&self, total: u64) -> u64 {
+        let advisory = self.conf.size("spark.sql.adaptive.advisoryPartitionSizeInBytes").unwrap_or(i64::MAX).max(1);
+        let share = total.div_ceil(self.driver().default_parallelism().max(1) as u64);
+        share.max(MIN_PARTITION_BYTES).min(advisory as u64)
+    }
+
+    /// Runs of neighbouring reducers, each of about the right size.
+    pub(super) fn groups(&self, bytes: &[u64]) -> Vec<Range<usize>> {
+        if !self.coalesces() || self.explaining() {
+            return singletons(bytes.len());
+        }
+        let target = self.partition_bytes(bytes.iter().sum());
+        let (mut groups, mut start, mut size) = (Vec::new(), 0, 0);
+        for (reducer, &next) in bytes.iter().enumerate() {
+            if size > 0 && size + next / 2 > target {
+                groups.push(start..reducer);
+                (start, size) = (reducer, 0);
+            }
+            size += next;
+        }
+        groups.push(start..bytes.len());
+        groups
+    }
+
+    pub(super) fn repartition(
+        &self,
+        input: &LogicalPlan,
+        partitions: Option<usize>,
+        keys: &[Expr],
+    ) -> Result<Fragment<'_>> {
+        let mut fragment = self.plan(input)?;
+        let reducers = partitions.unwrap_or_else(|| self.conf.shuffle_partitions());
+        if !keys.is_empty() {
+            let keys = fragment.keys(keys)?;
+            let exchange = fragment.exchange(Partitioner::Murmur3, keys, reducers)?;
+            return if partitions.is_some() { Ok(exchange.by_reducer()) } else { exchange.coalesced() };
+        }
+        // A recomputed map must deal its rows as the lost one did, or some reducers would get a row twice.
+        if reducers > 1 && !has_fixed_order(input)? {
+            let schema = fragment.schema();
+            let sortable = |field: &&arrow::datatypes::FieldRef| {
+                RowConverter::supports_fields(&[SortField::new(field.data_type().clone())])
+            };
+            let order = schema.fields().iter().filter(sortable).map(|field| column(field.name()).sort(true, true));
+            fragment = fragment.sort(&order.collect::<Vec<_>>(), None)?;
+        }
+        Ok(fragment.exchange(Partitioner::RoundRobin, Vec::new(), reducers)?.by_reducer())
+    }
+}
+
+/// Whether each attempt yields a partition's rows in the same order. Spilling changes the order of most operators.
+fn has_fixed_order(plan: &LogicalPlan) -> Result<bool> {
+    let varies = plan.exists(|node| {
+        Ok(match node {
+            LogicalPlan::TableScan(scan) => {
+                let table = datafusion::datasource::source_as_provider(&scan.source)?;
+                table.downcast_ref::<crate::CachedTable>().is_some()
+                    || table.downcast_ref::<crate::RddTable>().is_some_and(crate::RddTable::is_computed)
+            }
+            LogicalPlan::Extension(_) => !node.inputs().is_empty(),
+            LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_) => true,
+            _ => false,
+        })
+    })?;
+    Ok(!varies)
+}

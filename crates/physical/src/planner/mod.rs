@@ -1,0 +1,229 @@
+//! Turns a logical plan into stages, and runs each one whose size the next decision needs.
+//!
+//! `explain` takes the same walk without running anything, and with estimates in place of sizes.
+
+mod aggregate;
+mod exchange;
+mod explain;
+mod fragment;
+mod join;
+mod scan;
+mod sort;
+mod subquery;
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema};
+use datafusion::catalog::Session;
+use datafusion::common::{DFSchema, Result, internal_datafusion_err};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{LogicalPlan, Union, Unnest};
+use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
+use firesteel_functions::error::external;
+use firesteel_functions::node::{NodeKind, SparkNode};
+use firesteel_plan::{SparkError, SqlConf};
+use firesteel_runtime::{Driver, Encoded, RddHandle};
+
+use self::explain::Explain;
+use self::fragment::Fragment;
+use crate::error::{for_user, wrap};
+use crate::optimizer::optimize;
+use crate::task::{ENVIRONMENT, rdds, session_config};
+use crate::{ArrowBatch, Interrupt};
+
+/// Runs queries on one application's scheduler.
+pub struct Engine {
+    driver: Driver,
+    /// What table providers are shown.
+    state: SessionState,
+}
+
+/// The driver, for a table provider that makes an RDD.
+pub fn driver(state: &dyn Session) -> Result<Driver> {
+    let driver = state.config().get_extension::<Driver>();
+    driver.map(Arc::unwrap_or_clone).ok_or_else(|| internal_datafusion_err!("A table is scanned outside the planner"))
+}
+
+impl Engine {
+    pub fn new(driver: Driver) -> Self {
+        let config = session_config().with_target_partitions(driver.default_parallelism().max(1));
+        let config = config.with_extension(Arc::new(driver.clone())).with_create_default_catalog_and_schema(false);
+        let state = SessionStateBuilder::new().with_config(config).with_runtime_env(ENVIRONMENT.clone()).build();
+        Self { driver, state }
+    }
+
+    /// Runs the exchanges of `plan` that decide its shape, and returns the last stage.
+    pub fn rdd(
+        &self,
+        plan: LogicalPlan,
+        conf: &SqlConf,
+        stop: &Interrupt,
+    ) -> firesteel_plan::Result<RddHandle<ArrowBatch>> {
+        Planner::new(self, conf, Some(stop)).query(plan).map(|fragment| fragment.rdd()).map_err(for_user)
+    }
+
+    /// The same, with each batch as an Arrow IPC stream.
+    pub fn encoded(
+        &self,
+        plan: LogicalPlan,
+        conf: &SqlConf,
+        stop: &Interrupt,
+    ) -> firesteel_plan::Result<RddHandle<Encoded>> {
+        Ok(rdds::encode(&self.driver, &self.rdd(plan, conf, stop)?))
+    }
+
+    pub fn collect(
+        &self,
+        plan: LogicalPlan,
+        conf: &SqlConf,
+        stop: &Interrupt,
+    ) -> firesteel_plan::Result<Vec<RecordBatch>> {
+        let planner = Planner::new(self, conf, Some(stop));
+        planner.query(plan).and_then(|fragment| planner.collect(&fragment.rdd())).map_err(for_user)
+    }
+
+    /// The stages that estimates lead to, from the result down to the sources, after the logical plans if `extended`.
+    pub fn explain(&self, plan: LogicalPlan, conf: &SqlConf, extended: bool) -> firesteel_plan::Result<String> {
+        let planner = Planner::new(self, conf, None);
+        let analyzed = plan.display_indent().to_string();
+        let optimized = planner.run_subqueries(plan).and_then(optimize).map_err(for_user)?;
+        let mut text = String::new();
+        if extended {
+            let optimized = optimized.display_indent();
+            text = format!("== Analyzed Logical Plan ==\n{analyzed}\n\n== Optimized Logical Plan ==\n{optimized}\n\n");
+        }
+        text += &format!("== Physical Plan ==\n{}", planner.plan(&optimized).map_err(for_user)?.explain);
+        for (index, subquery) in planner.subqueries.take().iter().enumerate() {
+            text += &format!("\n== Subquery {} ==\n{subquery}", index + 1);
+        }
+        Ok(text)
+    }
+}
+
+struct Planner<'a> {
+    engine: &'a Engine,
+    conf: &'a SqlConf,
+    /// Absent while explaining.
+    interrupt: Option<&'a Interrupt>,
+    properties: ExecutionProps,
+    /// How many columns of our own have been named.
+    names: Cell<usize>,
+    /// The plans of scalar subqueries, while explaining.
+    subqueries: RefCell<Vec<Explain>>,
+}
+
+impl<'a> Planner<'a> {
+    fn new(engine: &'a Engine, conf: &'a SqlConf, interrupt: Option<&'a Interrupt>) -> Self {
+        let mut properties = ExecutionProps::new();
+        properties.config_options = Some(engine.state.config().options().clone());
+        Self { engine, conf, interrupt, properties, names: Cell::new(0), subqueries: RefCell::default() }
+    }
+
+    fn driver(&self) -> &'a Driver {
+        &self.engine.driver
+    }
+
+    fn explaining(&self) -> bool {
+        self.interrupt.is_none()
+    }
+
+    fn fresh_name(&self, stem: &str) -> String {
+        format!("{stem}@{}", self.names.replace(self.names.get() + 1))
+    }
+
+    /// Nothing runs while explaining, so then there are no batches.
+    fn run(&self, rdd: &RddHandle<ArrowBatch>, partitions: std::ops::Range<usize>) -> Result<Vec<RecordBatch>> {
+        let Some(interrupt) = self.interrupt else { return Ok(Vec::new()) };
+        let partitions = interrupt.wait(rdd.run(partitions.collect())).map_err(wrap)?;
+        Ok(partitions.into_iter().flatten().map(|batch| batch.0).collect())
+    }
+
+    fn collect(&self, rdd: &RddHandle<ArrowBatch>) -> Result<Vec<RecordBatch>> {
+        self.run(rdd, 0..rdd.partitions())
+    }
+
+    /// Plans an analysed query, with its columns in order.
+    fn query(&self, plan: LogicalPlan) -> Result<Fragment<'_>> {
+        self.plan_in_order(&optimize(self.run_subqueries(plan)?)?)
+    }
+
+    fn plan_in_order(&self, plan: &LogicalPlan) -> Result<Fragment<'_>> {
+        self.plan(plan)?.select(&names(plan.schema()))
+    }
+
+    /// The result has the columns of `plan`, in any order.
+    fn plan(&self, plan: &LogicalPlan) -> Result<Fragment<'_>> {
+        let fragment = match plan {
+            LogicalPlan::TableScan(scan) => self.scan(plan, scan, &[])?,
+            LogicalPlan::Values(values) => self.values(values)?,
+            LogicalPlan::EmptyRelation(empty) => self.empty(empty)?,
+            LogicalPlan::Projection(node) => self.plan(&node.input)?.project(&node.expr, names(&node.schema))?,
+            LogicalPlan::Filter(filter) => {
+                let conditions = split_conjunction(&filter.predicate);
+                match &*filter.input {
+                    LogicalPlan::TableScan(scan) => self.scan(&filter.input, scan, &conditions)?,
+                    input => self.plan(input)?,
+                }
+                .filter(&conditions)?
+            }
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate)?,
+            LogicalPlan::Window(window) => self.window(window)?,
+            LogicalPlan::Join(join) => self.join(join)?,
+            LogicalPlan::Sort(sort) => self.sort(sort)?,
+            LogicalPlan::Limit(limit) => self.limit(&limit.input, plan.skip()?.unwrap_or(0), plan.fetch()?)?,
+            LogicalPlan::Union(union) => self.union(union)?,
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest)?,
+            LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref() {
+                Some(node) => self.spark_node(node, plan.schema())?,
+                None => return Err(unsupported(plan)),
+            },
+            _ => return Err(unsupported(plan)),
+        };
+        let has_scratch_columns = fragment.schema().fields().len() != plan.schema().fields().len();
+        if has_scratch_columns { fragment.select(&names(plan.schema())) } else { Ok(fragment) }
+    }
+
+    fn spark_node(&self, node: &SparkNode, schema: &DFSchema) -> Result<Fragment<'_>> {
+        let input = || node.input.as_ref().ok_or_else(|| internal_datafusion_err!("{:?} has no input", node.kind));
+        match &node.kind {
+            &NodeKind::Range { start, end, step, partitions } => Ok(self.range(start, end, step, partitions, schema)),
+            NodeKind::Repartition { partitions, keys } => self.repartition(input()?, *partitions, keys),
+            NodeKind::RepartitionByRange { partitions, order } => self.by_range(input()?, *partitions, order),
+            NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
+            NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
+            // Real sizes choose what is broadcast.
+            NodeKind::Broadcast => self.plan(input()?),
+        }
+    }
+
+    fn union(&self, union: &Union) -> Result<Fragment<'_>> {
+        let inputs = union.inputs.iter().map(|input| self.plan_in_order(input)).collect::<Result<Vec<_>>>()?;
+        let rdd = rdds::union(self.driver(), &inputs.iter().map(Fragment::rdd).collect::<Vec<_>>());
+        let fields = union.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
+        let explain = self.describe(|| "Union".into(), inputs.into_iter().map(|input| input.explain).collect());
+        Ok(self.read(rdd, Arc::new(Schema::new(fields.collect::<Vec<_>>())), explain))
+    }
+
+    fn unnest(&self, unnest: &Unnest) -> Result<Fragment<'_>> {
+        let input = self.plan_in_order(&unnest.input)?;
+        let lists = unnest.list_type_columns.iter();
+        let lists =
+            lists.map(|(index, list)| ListUnnest { index_in_input_schema: *index, depth: list.depth }).collect();
+        let (structs, schema) = (unnest.struct_type_columns.clone(), unnest.schema.inner().clone());
+        let plan = UnnestExec::new(input.plan.clone(), lists, structs, schema, unnest.options.clone())?;
+        let input = Fragment { clustered_by: Vec::new(), ..input };
+        Ok(input.then(plan, || format!("Generate explode({})", explain::list(&unnest.exec_columns))))
+    }
+}
+
+fn names(schema: &DFSchema) -> Vec<String> {
+    schema.fields().iter().map(|field| field.name().clone()).collect()
+}
+
+fn unsupported(plan: &LogicalPlan) -> datafusion::error::DataFusionError {
+    external(SparkError::unsupported(format!("running the operator `{}`", plan.display())))
+}

@@ -1,0 +1,139 @@
+//! The leaves of a plan.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use datafusion::common::{DFSchema, Result};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, TableScan, Values};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::explain::list;
+use super::fragment::Fragment;
+use super::{Planner, names};
+use crate::batch::assemble;
+use crate::optimizer::{Estimate, is_guarded};
+use crate::task::{rdds, stage};
+use crate::{CachedTable, RddScanExec};
+
+/// Below this share of rows, it pays to decode a filter's columns first and the others only where it holds.
+const LATE_SELECTIVITY: f64 = 0.1;
+
+impl Planner<'_> {
+    /// The scan may use `conditions` to skip rows, but the caller still has to test them.
+    pub(super) fn scan(&self, plan: &LogicalPlan, scan: &TableScan, conditions: &[&Expr]) -> Result<Fragment<'_>> {
+        let table = source_as_provider(&scan.source)?;
+        if let Some(cached) = table.downcast_ref::<CachedTable>() {
+            return self.cached(cached, scan);
+        }
+        let filters = unnormalize_cols(scan.filters.iter().cloned());
+        let source = stage::block_on(table.scan(&self.engine.state, scan.projection.as_ref(), &filters, scan.fetch))?;
+        let columns = || list(names(&scan.projected_schema));
+
+        if let Some(rdd) = stage::inputs(&source).first() {
+            let mut leaf = &source;
+            while let Some(child) = leaf.children().first() {
+                leaf = child;
+            }
+            let description = leaf.downcast_ref::<RddScanExec>().map_or("Scan", |scan| &scan.description);
+            let explain = self.describe(|| format!("{description} [{}]", columns()), Vec::new());
+            let partitions = rdd.partitions();
+            return Ok(Fragment { planner: self, plan: source, partitions, clustered_by: Vec::new(), explain });
+        }
+
+        // Parquet's statistics leave out NaN, which is the greatest value to Spark.
+        let schema = source.schema();
+        let is_exact = |name: &str| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_floating());
+        let pushed = conditions.iter().copied().filter(|condition| {
+            !is_guarded(condition) && condition.column_refs().iter().all(|column| is_exact(&column.name))
+        });
+        let pushed: Vec<_> = pushed.collect();
+        let source = self.push_filters(source, plan, &pushed)?;
+        let partitions = source.output_partitioning().partition_count();
+        let text = || format!("FileScan {} [{}] PushedFilters: [{}]", scan.table_name, columns(), list(&pushed));
+        Ok(self.read(stage::stage(self.driver(), source, partitions), schema, self.describe(text, Vec::new())))
+    }
+
+    fn push_filters(
+        &self,
+        source: Arc<dyn ExecutionPlan>,
+        scan: &LogicalPlan,
+        conditions: &[&Expr],
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(files) = source.downcast_ref::<DataSourceExec>().filter(|_| !conditions.is_empty()) else {
+            return Ok(source);
+        };
+        let mut estimate = Estimate::of(scan);
+        let rows = estimate.rows;
+        conditions.iter().for_each(|condition| estimate.filter(condition));
+        let tested = |name: &String| conditions.iter().flat_map(|c| c.column_refs()).any(|column| column.name == *name);
+        let mut options = ConfigOptions::default();
+        let late = std::env::var("FS_LATE").ok().and_then(|v| v.parse().ok()).unwrap_or(LATE_SELECTIVITY);
+        options.execution.parquet.pushdown_filters =
+            estimate.rows < late * rows && !names(scan.schema()).iter().all(tested);
+        let filters = conditions.iter().map(|condition| self.compile(condition, &source.schema()));
+        let pushed = files.data_source().try_pushdown_filters(filters.collect::<Result<_>>()?, &options)?;
+        Ok(pushed.updated_node.map_or(source, |files| Arc::new(DataSourceExec::new(files))))
+    }
+
+    fn cached(&self, table: &CachedTable, scan: &TableScan) -> Result<Fragment<'_>> {
+        let (rdd, inputs) = match table.rdd.get() {
+            Some(rdd) if !self.explaining() => (rdd.clone(), Vec::new()),
+            _ => {
+                let query = self.query(table.plan.clone())?;
+                let mut rdd = rdds::compact(self.driver(), &query.rdd());
+                if !self.explaining() {
+                    rdd.persist(table.level);
+                    rdd = table.rdd.get_or_init(|| rdd).clone();
+                }
+                (rdd, vec![query.explain])
+            }
+        };
+        let explain = self.describe(|| format!("InMemoryTableScan [{}]", list(names(&scan.projected_schema))), inputs);
+        let partitions = rdd.partitions();
+        let plan = RddScanExec::new(String::new(), rdd, scan.source.schema()).project(scan.projection.as_ref())?;
+        Ok(Fragment { planner: self, plan: Arc::new(plan), partitions, clustered_by: Vec::new(), explain })
+    }
+
+    pub(super) fn range(
+        &self,
+        start: i64,
+        end: i64,
+        step: i64,
+        partitions: Option<usize>,
+        schema: &DFSchema,
+    ) -> Fragment<'_> {
+        let partitions = partitions.unwrap_or_else(|| self.driver().default_parallelism()).max(1);
+        let range = rdds::Range { start, step, length: rdds::range_length(start, end, step), partitions };
+        let explain = self.describe(|| format!("Range ({start}, {end}, step={step}, splits={partitions})"), Vec::new());
+        self.read(self.driver().rdd("Range", partitions, Vec::new(), range), schema.inner().clone(), explain)
+    }
+
+    pub(super) fn values(&self, values: &Values) -> Result<Fragment<'_>> {
+        let one_row = assemble(&Arc::new(Schema::empty()), Vec::new(), 1)?;
+        let cell = |expr: &Expr| self.compile(expr, one_row.schema_ref())?.evaluate(&one_row)?.into_array(1);
+        let columns = (0..values.schema.fields().len()).map(|index| {
+            let cells = values.values.iter().map(|row| cell(&row[index])).collect::<Result<Vec<_>>>()?;
+            Ok(arrow::compute::concat(&cells.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+        });
+        let batch = assemble(values.schema.inner(), columns.collect::<Result<_>>()?, values.values.len())?;
+        Ok(self.local(batch))
+    }
+
+    pub(super) fn empty(&self, empty: &EmptyRelation) -> Result<Fragment<'_>> {
+        let rows = usize::from(empty.produce_one_row);
+        let columns = empty.schema.fields().iter().map(|field| arrow::array::new_null_array(field.data_type(), rows));
+        Ok(self.local(assemble(empty.schema.inner(), columns.collect(), rows)?))
+    }
+
+    fn local(&self, batch: RecordBatch) -> Fragment<'_> {
+        let (schema, partitions) = (batch.schema(), self.driver().default_parallelism().min(batch.num_rows()).max(1));
+        let columns = || list(schema.fields().iter().map(|field| field.name()));
+        let explain = self.describe(|| format!("LocalTableScan [{}]", columns()), Vec::new());
+        self.read(rdds::parallelize(self.driver(), vec![batch], partitions), schema, explain)
+    }
+}

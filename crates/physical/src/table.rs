@@ -1,0 +1,131 @@
+//! Tables whose rows are in an RDD.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, Statistics, internal_err};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use firesteel_runtime::{Driver, Encoded, RddHandle, StorageLevel};
+
+use crate::optimizer::Estimate;
+use crate::task::rdds;
+use crate::{ArrowBatch, RddScanExec};
+
+/// Rows from the client or from an RDD job.
+pub struct RddTable {
+    description: &'static str,
+    rdd: RddHandle<ArrowBatch>,
+    schema: SchemaRef,
+    rows: Precision<usize>,
+}
+
+impl RddTable {
+    pub fn local(driver: &Driver, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        let rows = batches.iter().map(RecordBatch::num_rows).sum();
+        let rdd = rdds::parallelize(driver, batches, driver.default_parallelism().min(rows).max(1));
+        Self { description: "LocalTableScan", rdd, schema, rows: Precision::Exact(rows) }
+    }
+
+    /// Each block of `rdd` is an Arrow IPC stream.
+    pub fn decoding(driver: &Driver, schema: SchemaRef, rdd: &RddHandle<Encoded>) -> Self {
+        let rdd = rdds::decode(driver, rdd, schema.clone());
+        Self { description: "Scan ExistingRDD", rdd, schema, rows: Precision::Absent }
+    }
+
+    /// Whether the rows come from the user's own code.
+    pub(crate) fn is_computed(&self) -> bool {
+        self.rows == Precision::Absent
+    }
+}
+
+impl fmt::Debug for RddTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.description)
+    }
+}
+
+#[async_trait]
+impl TableProvider for RddTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(self.rows))
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let scan = RddScanExec::new(self.description.to_owned(), self.rdd.clone(), self.schema.clone());
+        Ok(Arc::new(scan.project(projection)?))
+    }
+}
+
+/// A persisted query. It is planned when it is first read, and its blocks are freed when it is dropped or released.
+pub struct CachedTable {
+    pub(crate) plan: LogicalPlan,
+    pub(crate) rdd: OnceLock<RddHandle<ArrowBatch>>,
+    pub level: StorageLevel,
+    schema: SchemaRef,
+}
+
+impl CachedTable {
+    /// `schema` renames the columns of `plan`.
+    pub fn new(plan: LogicalPlan, schema: SchemaRef, level: StorageLevel) -> Self {
+        Self { plan, rdd: OnceLock::new(), level, schema }
+    }
+
+    /// Frees the blocks, even if an RDD that was made from them still exists.
+    pub fn release(&self) {
+        if let Some(rdd) = self.rdd.get() {
+            rdd.unpersist();
+        }
+    }
+}
+
+impl fmt::Debug for CachedTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("InMemoryRelation")
+    }
+}
+
+#[async_trait]
+impl TableProvider for CachedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let rows = Precision::Inexact(Estimate::of(&self.plan).rows as usize);
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(rows))
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        internal_err!("Only the planner can scan a cached table, since that may run stages")
+    }
+}

@@ -1,0 +1,159 @@
+//! What DataFusion's operators see of a task: its settings, its share of the memory budget and its spill files.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use datafusion::common::{Result, resources_err};
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory};
+use datafusion::execution::{TaskContext, config::SessionConfig};
+use firesteel_runtime::{Reservation, Task};
+use futures::{Stream, stream};
+use parking_lot::Mutex;
+
+use crate::batch::BATCH_ROWS;
+use crate::error::wrap;
+
+/// A task may always use this much, so that it makes progress when others hold the whole budget.
+const GUARANTEED_BYTES: usize = 32 << 20;
+const SPILL_READ_BYTES: usize = 256 << 10;
+
+/// File systems and the cache of Parquet footers, which the whole process shares.
+pub static ENVIRONMENT: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
+
+pub fn session_config() -> SessionConfig {
+    static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
+        let mut config = SessionConfig::new().with_batch_size(BATCH_ROWS);
+        let options = config.options_mut();
+        // Both assume that all partitions of a plan run together.
+        options.execution.enable_file_stream_work_stealing = false;
+        options.optimizer.enable_dynamic_filter_pushdown = false;
+        options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        options.optimizer.enable_join_dynamic_filter_pushdown = false;
+        // An array indexed by key beats a hash table even when it is mostly empty.
+        options.execution.perfect_hash_join_small_build_threshold = 1 << 18;
+        options.execution.perfect_hash_join_min_key_density = 0.02;
+        config
+    });
+    CONFIG.clone()
+}
+
+/// The task and the partition of its stage, which under `coalesce` or a union is not the task's own.
+pub struct Running {
+    pub task: Task,
+    pub partition: usize,
+}
+
+pub fn task_context(task: &Task, partition: usize) -> Result<Arc<TaskContext>> {
+    let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(Disk(task.clone())));
+    let environment = RuntimeEnv {
+        memory_pool: Arc::new(Pool(Mutex::new(task.memory().reserve()))),
+        disk_manager: Arc::new(disk.with_max_temp_directory_size(u64::MAX).build()?),
+        ..RuntimeEnv::clone(&ENVIRONMENT)
+    };
+    let config = session_config().with_extension(Arc::new(Running { task: task.clone(), partition }));
+    Ok(Arc::new(context(config, Arc::new(environment))))
+}
+
+pub fn context(config: SessionConfig, environment: Arc<RuntimeEnv>) -> TaskContext {
+    let (scalar, higher_order, aggregate, window) = (HashMap::new(), HashMap::new(), HashMap::new(), HashMap::new());
+    TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, environment)
+}
+
+struct Pool(Mutex<Reservation>);
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        "the executor's memory"
+    }
+
+    fn grow(&self, _: &MemoryReservation, bytes: usize) {
+        self.0.lock().grow(bytes);
+    }
+
+    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
+        self.0.lock().shrink(bytes);
+    }
+
+    /// A refusal is the signal to spill. An operator that cannot, such as a hash join, overdraws the budget instead.
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let mut held = self.0.lock();
+        if !reservation.consumer().can_spill() || reservation.size() + bytes <= GUARANTEED_BYTES {
+            held.grow(bytes);
+        } else if !held.try_grow(bytes) {
+            let name = reservation.consumer().name();
+            return resources_err!("{name} needs {bytes} more bytes. Raise --driver-memory or spark.executor.memory.");
+        }
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.0.lock().size()
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+struct Disk(Task);
+
+impl TempFileFactory for Disk {
+    fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
+        Ok(Arc::new(Spill(Arc::new(self.0.spill_file().map_err(wrap)?))))
+    }
+}
+
+/// A file with no name, which the system removes however the process ends.
+struct Spill(Arc<File>);
+
+impl SpillFile for Spill {
+    fn size(&self) -> Option<u64> {
+        self.0.metadata().ok().map(|metadata| metadata.len())
+    }
+
+    fn read_stream(&self) -> Result<Pin<Box<dyn Stream<Item = Result<Bytes>> + Send>>> {
+        Ok(Box::pin(stream::try_unfold((self.0.clone(), 0), async |(file, offset): (Arc<File>, u64)| {
+            let mut chunk = vec![0; SPILL_READ_BYTES];
+            let length = file.read_at(&mut chunk, offset)?;
+            chunk.truncate(length);
+            Ok((length > 0).then(|| (chunk.into(), (file, offset + length as u64))))
+        })))
+    }
+
+    fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {
+        Ok(Box::new(Self(self.0.clone())))
+    }
+}
+
+impl Write for Spill {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl SpillWriter for Spill {
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

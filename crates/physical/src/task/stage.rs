@@ -1,0 +1,144 @@
+//! A DataFusion plan as an RDD.
+//!
+//! No operator of a stage spawns anything, so a task polls its stream on its own thread, with no async runtime.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use firesteel_runtime::{Batches, Driver, Operator, RddHandle, Result, Task};
+use futures::StreamExt;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::context::task_context;
+use super::{RddScanExec, codec};
+use crate::ArrowBatch;
+use crate::error::unwrap;
+
+/// `plan` either is a source with this many partitions, or has one partition and reads RDDs with this many.
+pub fn stage(driver: &Driver, plan: Arc<dyn ExecutionPlan>, partitions: usize) -> RddHandle<ArrowBatch> {
+    let dependencies = inputs(&plan).iter().map(RddHandle::one_to_one).collect();
+    let name = plan.name().trim_end_matches("Exec").to_owned();
+    let template = Template { plan: Mutex::new(plan), partitions, ended: AtomicUsize::new(0) };
+    driver.rdd(&name, partitions, dependencies, Stage(Arc::new(template)))
+}
+
+/// The RDDs that `plan` reads.
+pub fn inputs(plan: &Arc<dyn ExecutionPlan>) -> Vec<RddHandle<ArrowBatch>> {
+    let mut inputs = Vec::new();
+    let _infallible = plan.apply(|node| {
+        inputs.extend(node.downcast_ref::<RddScanExec>().and_then(|scan| scan.handle.clone()));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    inputs
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stage(Arc<Template>);
+
+/// The plan that attempts copy. Its only state is the hash tables of its broadcast joins.
+#[derive(Serialize, Deserialize)]
+struct Template {
+    #[serde(with = "codec")]
+    plan: Mutex<Arc<dyn ExecutionPlan>>,
+    partitions: usize,
+    #[serde(skip)]
+    ended: AtomicUsize,
+}
+
+impl Template {
+    fn instantiate(&self) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.plan.lock().clone();
+        plan.transform_up(|node| match node.downcast_ref::<HashJoinExec>() {
+            Some(join) if join.mode == PartitionMode::CollectLeft => Ok(Transformed::no(node)),
+            _ => node.reset_state().map(Transformed::yes),
+        })
+        .data()
+    }
+
+    fn forget_hash_tables(&self) {
+        let mut plan = self.plan.lock();
+        if let Ok(fresh) = reset_plan_states(plan.clone()) {
+            *plan = fresh;
+        }
+    }
+}
+
+impl Operator for Stage {
+    type Batch = ArrowBatch;
+
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
+        let plan = self.0.instantiate().map_err(unwrap)?;
+        let own = if plan.output_partitioning().partition_count() > 1 { partition } else { 0 };
+        let stream = task_context(task, partition).and_then(|context| plan.execute(own, context)).map_err(unwrap)?;
+        Ok(Box::new(Attempt { stream: Some(stream), template: self.0.clone() }))
+    }
+}
+
+struct Attempt {
+    /// Dropped as soon as it ends, to free its operators' memory.
+    stream: Option<SendableRecordBatchStream>,
+    template: Arc<Template>,
+}
+
+impl Iterator for Attempt {
+    type Item = Result<ArrowBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match block_on(self.stream.as_mut()?.next()) {
+                Some(Ok(batch)) if batch.num_rows() == 0 => {}
+                Some(Ok(batch)) => return Some(Ok(ArrowBatch(batch))),
+                Some(Err(error)) => {
+                    // A hash table that failed to build remembers its error, which would fail the retry too.
+                    self.template.forget_hash_tables();
+                    self.stream = None;
+                    return Some(Err(unwrap(error)));
+                }
+                None => self.stream = None,
+            }
+        }
+    }
+}
+
+impl Drop for Attempt {
+    /// Lineage keeps a stage alive long after it ran.
+    fn drop(&mut self) {
+        let ended = self.template.ended.fetch_add(1, Ordering::Relaxed) + 1;
+        if ended.is_multiple_of(self.template.partitions) {
+            self.template.forget_hash_tables();
+        }
+    }
+}
+
+/// Unlike the executors of `futures` and `tokio`, this may be nested, as it is when one stage reads another.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    struct Signal(Thread, AtomicBool);
+
+    impl Wake for Signal {
+        fn wake(self: Arc<Self>) {
+            self.1.store(true, Ordering::Release);
+            self.0.unpark();
+        }
+    }
+
+    let signal = Arc::new(Signal(thread::current(), AtomicBool::new(false)));
+    let waker = Waker::from(signal.clone());
+    let mut future = pin!(future);
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        while !signal.1.swap(false, Ordering::Acquire) {
+            thread::park();
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Every call here blocks, and analyses its relation once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use firesteel_analyzer::Table;
+use firesteel_functions::Zone;
+use firesteel_functions::error::spark_error;
+use firesteel_physical::{Engine, Interrupt, RddTable};
+use firesteel_plan::{ExplainMode, PythonUdf, Relation, Result, SqlConf, StructType};
+use firesteel_runtime::{Driver, Encoded, RddHandle};
+use firesteel_sources::FileTable;
+use parking_lot::{Mutex, RwLock};
+
+use crate::cache::Cached;
+use crate::catalog::{Bindings, Entry, Name, Query, Read, arrow_schema, scan};
+use crate::show;
+
+/// A query's schema and rows. The batches' columns match the schema by position, not by name.
+pub type Rows = (StructType, Vec<RecordBatch>);
+
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) state: Arc<RwLock<State>>,
+}
+
+/// What all sessions of an application have in common.
+pub(crate) struct Shared {
+    pub driver: Driver,
+    pub engine: Engine,
+    pub global_views: RwLock<Bindings>,
+    pub cache: RwLock<Vec<Arc<Cached>>>,
+    /// A DataFrame is analysed at each action, but its files' schema is inferred once.
+    pub files: Mutex<HashMap<Read, Arc<FileTable>>>,
+    initial_conf: SqlConf,
+    next_id: AtomicU64,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub conf: SqlConf,
+    pub names: Bindings,
+    pub functions: HashMap<String, Arc<PythonUdf>>,
+}
+
+impl Session {
+    pub fn new(driver: Driver, conf: SqlConf) -> Self {
+        Self::over(Arc::new(Shared {
+            engine: Engine::new(driver.clone()),
+            driver,
+            global_views: RwLock::default(),
+            cache: RwLock::default(),
+            files: Mutex::default(),
+            initial_conf: conf,
+            next_id: AtomicU64::new(0),
+        }))
+    }
+
+    /// A session with its own settings, views and functions, which shares cached data and global views.
+    pub fn new_session(&self) -> Self {
+        Self::over(self.shared.clone())
+    }
+
+    fn over(shared: Arc<Shared>) -> Self {
+        let state = State { conf: shared.initial_conf.clone(), ..State::default() };
+        Self { shared, state: Arc::new(RwLock::new(state)) }
+    }
+
+    pub fn conf(&self) -> SqlConf {
+        self.state.read().conf.clone()
+    }
+
+    /// Changes nothing if it fails.
+    pub fn update_conf<T>(&self, update: impl FnOnce(&mut SqlConf) -> Result<T>) -> Result<T> {
+        let mut state = self.state.write();
+        let mut conf = state.conf.clone();
+        let result = update(&mut conf)?;
+        if conf.time_zone() != state.conf.time_zone() {
+            Zone::parse(conf.time_zone())?;
+        }
+        state.conf = conf;
+        Ok(result)
+    }
+
+    pub fn schema(&self, relation: &Arc<Relation>) -> Result<StructType> {
+        Ok(StructType::new(Query::new(self, &Interrupt::default()).analyze(relation)?.0.schema))
+    }
+
+    pub fn execute(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
+        let query = Query::new(self, interrupt);
+        let Table { schema, plan } = query.analyze(relation)?.0;
+        Ok((StructType::new(schema), self.shared.engine.collect(plan, &query.conf, interrupt)?))
+    }
+
+    /// What `df.show()` prints. Cells are cut to `truncate` characters, unless that is zero.
+    pub fn show(
+        &self,
+        relation: &Arc<Relation>,
+        rows: usize,
+        truncate: usize,
+        vertical: bool,
+        interrupt: &Interrupt,
+    ) -> Result<String> {
+        let query = Query::new(self, interrupt);
+        let Table { schema, plan } = query.analyze(relation)?.0;
+        let first = LogicalPlanBuilder::from(plan).limit(0, Some(rows + 1)).and_then(LogicalPlanBuilder::build);
+        let batches = self.shared.engine.collect(first.map_err(spark_error)?, &query.conf, interrupt)?;
+        let cells = show::cells(&schema, &batches, truncate, &query.conf)?;
+        Ok(show::draw(cells, rows, truncate > 0, vertical))
+    }
+
+    pub fn explain(&self, relation: &Arc<Relation>, mode: ExplainMode) -> Result<String> {
+        let interrupt = Interrupt::default();
+        let query = Query::new(self, &interrupt);
+        let extended = matches!(mode, ExplainMode::Extended | ExplainMode::Cost);
+        self.shared.engine.explain(query.analyze(relation)?.0.plan, &query.conf, extended)
+    }
+
+    /// Each block of the RDD is an Arrow IPC stream.
+    pub fn to_rdd(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<(StructType, RddHandle<Encoded>)> {
+        let query = Query::new(self, interrupt);
+        let Table { schema, plan } = query.analyze(relation)?.0;
+        Ok((StructType::new(schema), self.shared.engine.encoded(plan, &query.conf, interrupt)?))
+    }
+
+    /// Returns the id of a relation over `rdd`, whose blocks are Arrow IPC streams.
+    pub fn register_rdd(&self, schema: StructType, rdd: RddHandle<Encoded>) -> Result<String> {
+        let table = RddTable::decoding(&self.shared.driver, arrow_schema(&schema.fields), &rdd);
+        let plan = scan("rdd", Arc::new(table))?;
+        Ok(self.register(Entry::Rdd { schema: schema.fields, plan }))
+    }
+
+    /// Checks `relation`, and returns the id of one that keeps its meaning when views are replaced or dropped.
+    pub fn pin(&self, relation: &Arc<Relation>) -> Result<String> {
+        let (_, bindings) = Query::new(self, &Interrupt::default()).analyze(relation)?;
+        Ok(self.register(Entry::View { relation: relation.clone(), bindings: Some(bindings) }))
+    }
+
+    fn register(&self, entry: Entry) -> String {
+        let id = self.shared.next_id.fetch_add(1, Ordering::Relaxed).to_string();
+        self.state.write().names.insert(Name::Registered(id.clone()), Arc::new(entry));
+        id
+    }
+
+    /// Views and pinned relations that use `id` keep working.
+    pub fn unregister(&self, id: &str) {
+        self.state.write().names.remove(&Name::Registered(id.to_owned()));
+    }
+}
