@@ -66,7 +66,7 @@ impl Location {
     fn add(&self, file: FileStatus, root: &Path, index: &mut FileIndex) -> Result<()> {
         let path = Path::new(&file.path);
         let wanted = |name| self.name_filter.as_ref().is_none_or(|filter| filter.is_match(name));
-        let Some(directory) = path.parent().filter(|_| file.size > 0 && path.file_name().is_some_and(wanted)) else {
+        let Some(directory) = path.parent().filter(|_| path.file_name().is_some_and(wanted)) else {
             return Ok(());
         };
         let base = self.base_path.as_deref().unwrap_or(if path == root { directory } else { root });
@@ -102,9 +102,9 @@ impl Location {
 }
 
 impl FileIndex {
-    /// The file from which a schema is taken.
-    pub fn first(&self, format: &str) -> Result<&FileStatus> {
-        self.files.first().ok_or_else(|| {
+    /// Fails if there is no file to take a schema from.
+    pub fn require_files(&self, format: &str) -> Result<()> {
+        self.files.first().map(drop).ok_or_else(|| {
             let message = format!(
                 "There is no {format} data to take a schema from. Check the path, give a schema, or set \
                  option(\"recursiveFileLookup\", \"true\") if the files are in subdirectories."

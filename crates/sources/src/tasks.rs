@@ -35,7 +35,7 @@ impl Sizing {
         let total: u64 = chosen.iter().map(|&file| files[file].size + self.open_cost).sum();
         let size = total.div_ceil(self.task_count(total)).max(1);
         let mut pieces = Vec::new();
-        for &file in chosen {
+        for &file in chosen.iter().filter(|&&file| files[file].size > 0) {
             let FileStatus { path, size: length, .. } = &files[file];
             let whole = !splittable || !matches!(Compression::of(path), Ok(Compression::None));
             let step = if whole { *length } else { length.div_ceil(length.div_ceil(size)) };

@@ -258,6 +258,11 @@ impl<'a> Chunk<'a> {
         self.text.is_none() && std::str::from_utf8(&self.bytes[row.bytes.clone()]).is_err()
     }
 
+    /// A last row without a line end has only its own text to go by.
+    pub fn ends_in_crlf(&self, row: &Row) -> bool {
+        self.bytes[row.bytes.end] == b'\r' || self.is_cut_off(row)
+    }
+
     /// Whether the file stops in this row, without a line end.
     pub fn is_cut_off(&self, row: &Row) -> bool {
         self.unterminated && row.bytes.end + 1 == self.bytes.len()

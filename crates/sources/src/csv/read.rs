@@ -65,18 +65,19 @@ pub fn open(
     let mut csv = CsvDecoder::new(separator.as_deref(), given.as_ref(), &mut options, context)?;
     options.finish()?;
 
-    let first = if given.is_some() { index.files.first() } else { Some(index.first("CSV")?) };
-    let mut top = Vec::new();
-    if let Some(first) = first {
-        top = csv.examine(&first.path, separator.is_none()).map_err(from_runtime)?;
+    if given.is_none() {
+        index.require_files("CSV")?;
     }
+    let mut tops =
+        index.files.iter().map(|file| Ok(csv.examine(&file.path, separator.is_none())?.zip(Some(&*file.path))));
+    let (top, path) = tops.find_map(runtime::Result::transpose).transpose().map_err(from_runtime)?.unwrap_or_default();
     let careful =
         enforce_schema.is_none() && matches!(csv.mode, Mode::Careful | Mode::FailFast) && !csv.notation.spark_defaults;
     if csv.has_header && given.is_some() && enforce_schema == Some(false) {
         csv.expected_header = Some(csv.stored_fields().map(|field| field.name.clone()).collect());
-    } else if let Some(first) = first.filter(|_| csv.has_header && (careful || enforce_schema == Some(false))) {
-        csv.check_order(&top, &first.path)?;
-        csv.expected_header = Some(top.clone()).filter(|header| !header.is_empty());
+    } else if csv.has_header && (careful || enforce_schema == Some(false)) {
+        csv.check_order(&top, path)?;
+        csv.expected_header = Some(top.clone());
     }
     if given.is_none() {
         let names = if csv.has_header { top } else { vec![String::new(); top.len()] };
@@ -182,8 +183,8 @@ impl CsvDecoder {
         fields.filter(|(column, _)| Some(*column) != self.corrupt_column).map(|(_, field)| field)
     }
 
-    /// Settles the separator and the decimal mark from the first file, and returns its header or else its first row.
-    fn examine(&mut self, path: &str, find_separator: bool) -> runtime::Result<Vec<String>> {
+    /// Settles the separator and the decimal mark from a file, and returns its header or else its first row.
+    fn examine(&mut self, path: &str, find_separator: bool) -> runtime::Result<Option<Vec<String>>> {
         let text = Text::open(path, &self.encoding)?;
         if !self.notation.spark_defaults {
             let width = Some(self.stored_fields().count()).filter(|_| !self.has_header);
@@ -195,7 +196,7 @@ impl CsvDecoder {
             }
             self.notation.decimal_comma = layout::has_decimal_commas(&text, &self.dialect)?;
         }
-        Ok(self.top(&text)?.map(|record| record.cells).unwrap_or_default())
+        Ok(self.top(&text)?.map(|record| record.cells))
     }
 
     /// A file's header, or its first row if it has none.
@@ -271,6 +272,11 @@ impl CsvDecoder {
         let text = match (field.bytes().is_empty(), field.quoting) {
             (true, Quoting::Bare) => return None,
             (true, _) => self.empty_value.as_str().into(),
+            (false, Quoting::Bare) => chunk.slice(field.bytes()),
+            // With `multiLine`, Spark turns a file's CRLFs into LFs inside values too.
+            (false, _) if self.dialect.max_multi_line == MAX_ROW_SIZE && chunk.ends_in_crlf(row) => {
+                chunk.value(field).replace("\r\n", "\n").into()
+            }
             (false, _) => chunk.value(field),
         };
         (self.null_value.as_deref() != Some(&text)).then_some(text)

@@ -24,7 +24,8 @@ struct CsvEncoder {
     header: bool,
     separator: String,
     line_end: String,
-    quote: Option<u8>,
+    /// NUL when the option is empty, as in Spark.
+    quote: u8,
     escape: Option<u8>,
     comment: u8,
     quote_all: bool,
@@ -41,7 +42,7 @@ pub fn write(mut job: WriteJob) -> Result<()> {
     check_types(&job.schema)?;
     let options = &mut job.options;
     let notation = Notation::new(options, job.context)?;
-    let quote = character(options, "quote")?.unwrap_or(Some(b'"'));
+    let quote = character(options, "quote")?.unwrap_or(Some(b'"')).unwrap_or(0);
     options.only("encoding", &["UTF-8", "UTF8"])?;
     options.only("charset", &["UTF-8", "UTF8"])?;
     // Spark takes this reader's option here too, and values with line ends are quoted either way.
@@ -60,7 +61,7 @@ pub fn write(mut job: WriteJob) -> Result<()> {
         null_value: options.text("nullValue").unwrap_or_default(),
         empty_value: options
             .text("emptyValue")
-            .unwrap_or_else(|| quote.iter().map(|&q| char::from(q)).cycle().take(2).collect()),
+            .unwrap_or_else(|| char::from(if quote == 0 { b'"' } else { quote }).to_string().repeat(2)),
         quote,
         notation,
     };
@@ -124,25 +125,21 @@ impl CsvEncoder {
             }
         }
         // A reader skips blank lines, so the row of a single blank or null value is quoted.
-        if let Some(quote) =
-            self.quote.filter(|_| self.schema.fields.len() == 1 && out[start..].trim_ascii().is_empty())
-        {
-            out.insert(start, quote);
-            out.push(quote);
+        if self.schema.fields.len() == 1 && self.quote != 0 && out[start..].trim_ascii().is_empty() {
+            out.insert(start, self.quote);
+            out.push(self.quote);
         }
         out.extend_from_slice(self.line_end.as_bytes());
     }
 
     fn field(&self, text: &[u8], is_first: bool, out: &mut Vec<u8>) {
         // Any part of a separator is a reason to quote: `a|` before `||` would shift it.
-        let separator = self.separator.as_bytes()[0];
-        let is_special =
-            |&byte: &u8| byte == separator || is_line_end(byte) || (self.escape_quotes && Some(byte) == self.quote);
-        let starts_oddly =
-            text.first().is_some_and(|&first| Some(first) == self.quote || (is_first && first == self.comment));
-        let Some(quote) = self.quote.filter(|_| self.quote_all || starts_oddly || text.iter().any(is_special)) else {
+        let (separator, quote) = (self.separator.as_bytes()[0], self.quote);
+        let is_special = |&byte: &u8| byte == separator || is_line_end(byte) || (self.escape_quotes && byte == quote);
+        let starts_oddly = text.first().is_some_and(|&first| first == quote || (is_first && first == self.comment));
+        if !(self.quote_all || starts_oddly || text.iter().any(is_special)) {
             return out.extend_from_slice(text);
-        };
+        }
         out.push(quote);
         for &byte in text {
             out.extend(self.escape.filter(|&escape| byte == quote || byte == escape));

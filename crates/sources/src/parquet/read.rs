@@ -66,7 +66,7 @@ pub fn open(
     let schema = match given {
         Some(schema) => schema,
         None => {
-            index.first("Parquet")?;
+            index.require_files("Parquet")?;
             let fields = |columns: &Columns| columns.iter().map(|(_, field)| field.clone()).collect::<Result<_>>();
             let mut schema = fields(&layouts[0].1)?;
             for (_, columns) in layouts.iter().skip(1).filter(|_| merge) {
