@@ -1,1 +1,84 @@
-//! Spark's rules for names, types and errors.
+//! Spark's rules for names, types and errors: from the unresolved plan to DataFusion's logical plan, in one pass.
+//!
+//! Each relation becomes a [`Resolved`]: a DataFusion plan, and beside it the attributes that Spark's names refer to.
+//! Every DataFusion column has a unique name, `name#id`, so DataFusion's own name resolution never decides anything,
+//! and renaming or dropping a column changes only the attributes. The plan carries more columns than the attributes
+//! show, which is how a sort finds a dropped column. The optimiser prunes the rest.
+//!
+//! The result is fully coerced and has no correlated subqueries, so none of DataFusion's analyser rules is needed.
+
+mod aggregate;
+mod columns;
+mod expression;
+mod join;
+mod leaves;
+mod plans;
+mod relation;
+mod reshape;
+mod resolved;
+mod scope;
+mod select;
+mod set_operation;
+mod subquery;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+use firesteel_functions::Binder;
+use firesteel_plan::{PythonUdf, Relation, Result, SparkError, SqlConf, StructField};
+
+use crate::relation::Definition;
+use crate::resolved::Attribute;
+use crate::subquery::Subquery;
+
+/// A plan and its schema in Spark's terms. Their columns match by position.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub schema: Vec<StructField>,
+    pub plan: LogicalPlan,
+}
+
+/// What only the session knows.
+pub trait Catalog {
+    /// A view or table.
+    fn table(&self, name: &[String]) -> Result<Option<Table>>;
+
+    /// The rows of files, of an RDD, or that the client sent.
+    fn source(&self, relation: &Relation) -> Result<Table>;
+
+    /// A plan that reads the relation from the cache, if it is persisted.
+    fn cached(&self, relation: &Relation) -> Result<Option<LogicalPlan>>;
+
+    fn function(&self, name: &str) -> Option<Arc<PythonUdf>>;
+
+    /// Runs a plan whose rows decide the schema of another, as the values of a pivot do.
+    fn collect(&self, _plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
+        Err(SparkError::unsupported("a pivot without a list of values"))
+    }
+}
+
+struct Analyzer<'a> {
+    catalog: &'a dyn Catalog,
+    conf: &'a SqlConf,
+    binder: Binder,
+    /// The innermost common table expression in scope.
+    definitions: Option<Rc<Definition>>,
+    /// The columns of the queries around the subquery that is being analysed, innermost last.
+    outer: Vec<Vec<Rc<Attribute>>>,
+    /// Subqueries that are yet to be joined in, by the columns that stand for their results.
+    subqueries: HashMap<String, Rc<Subquery>>,
+}
+
+pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<Table> {
+    let binder = Binder::new(conf)?;
+    let mut analyzer = Analyzer { catalog, conf, binder, definitions: None, outer: vec![], subqueries: HashMap::new() };
+    analyzer.relation(relation)?.into_table()
+}
+
+/// Plans nest thousands of levels deep.
+fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(1 << 20, 16 << 20, work)
+}

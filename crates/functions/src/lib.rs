@@ -1,1 +1,40 @@
-//! Spark's SQL functions and their kernels.
+//! Spark's types, casts and functions, on Arrow and DataFusion.
+//!
+//! A [`Binder`] turns a function's name and [`Typed`] arguments into a DataFusion expression that needs no further
+//! coercion. Comparisons, `AND`, `OR`, `IN`, `LIKE` and `CASE` become DataFusion's own, which its optimiser understands.
+//! Everything whose meaning differs between the two engines, such as arithmetic and casts, is a kernel of ours. To add
+//! a function, add one declaration under `scalar/`: `registry.rs` explains them.
+
+mod aggregate;
+mod binder;
+mod calendar;
+mod call;
+pub mod cast;
+pub mod codec;
+mod coercion;
+mod decimal;
+pub mod error;
+mod generator;
+mod guard;
+pub mod hash;
+pub mod node;
+mod partition;
+pub mod pattern;
+mod python;
+mod registry;
+mod rows;
+mod scalar;
+pub mod text;
+mod typed;
+pub mod types;
+mod window;
+mod zone;
+
+pub use binder::{Binder, Modifiers};
+pub use guard::{can_fail, guard};
+pub use partition::for_partition;
+pub use python::PythonUdf;
+pub use registry::{FunctionKind, function_kind};
+pub use typed::{Typed, case, null_safe_equal};
+pub use window::{Bound, Frame, Over};
+pub use zone::Zone;

@@ -1,0 +1,161 @@
+//! The DataFrame methods that change columns by name, and those for missing values.
+
+use firesteel_functions::Typed;
+use firesteel_functions::types::TypeClass;
+use firesteel_plan::parser::parse_attribute_name;
+use firesteel_plan::{DataType, Expr, Literal, Result, SparkError};
+
+use crate::Analyzer;
+use crate::resolved::{Attribute, Attributes, Resolved};
+use crate::scope::{Precedence, Scope};
+use crate::select::Item;
+
+pub fn to_df(input: Resolved, names: &[String]) -> Result<Resolved> {
+    if names.len() != input.output.len() {
+        let message = format!("{} names were given for {} columns.", names.len(), input.output.len());
+        return Err(SparkError::analysis("ASSIGNMENT_ARITY_MISMATCH", message));
+    }
+    let output = input.output.iter().zip(names).map(|(attribute, name)| attribute.renamed(name)).collect();
+    Ok(input.with_output(output))
+}
+
+/// Whether a value given to `fillna` or `replace` is meant for a column of this type.
+fn suits(value: &DataType, column: &DataType) -> bool {
+    value == column || value.is_numeric() && column.is_numeric()
+}
+
+impl Analyzer<'_> {
+    pub(crate) fn with_columns(&mut self, input: Resolved, columns: &[Expr]) -> Result<Resolved> {
+        let mut added: Vec<Item> = vec![];
+        for column in columns {
+            added.push(self.item(Scope::of(&input).with_aliases(&added, Precedence::Columns), column)?);
+        }
+        let name =
+            |item: &Item| item.generator.as_ref().map_or(item.name.clone(), |generator| generator.names.concat());
+        self.no_duplicates(added.iter().map(name).collect())?;
+        let mut items = input.items();
+        for new in added {
+            let (name, mut replaced) = (name(&new), false);
+            for old in items.iter_mut().filter(|old| self.binder.same_name(&old.name, &name)) {
+                (*old, replaced) = (new.clone(), true);
+            }
+            items.extend((!replaced).then_some(new));
+        }
+        self.select(input, items)
+    }
+
+    pub(crate) fn rename(&self, input: Resolved, renames: &[(String, String)]) -> Resolved {
+        let mut output = input.output.clone();
+        for (old, new) in renames {
+            output
+                .iter_mut()
+                .filter(|own| self.binder.same_name(own.name(), old))
+                .for_each(|own| *own = own.renamed(new));
+        }
+        input.with_output(output)
+    }
+
+    /// What is not there is no error.
+    pub(crate) fn drop_columns(&self, input: Resolved, columns: &[Expr], names: &[String]) -> Result<Resolved> {
+        let mut output = input.output.clone();
+        output.retain(|attribute| !names.iter().any(|name| self.binder.same_name(attribute.name(), name)));
+        for column in columns {
+            if let Expr::Attribute { name, plan_id, .. } = column
+                && let Some(Item { attribute: Some(found), .. }) = self.lookup(Scope::of(&input), name, *plan_id)?
+            {
+                output.retain(|attribute| attribute.id != found.id);
+            }
+        }
+        Ok(input.with_output(output))
+    }
+
+    /// Every column that has one of these names, exactly as written.
+    pub(crate) fn named(&self, input: &Resolved, names: &[String]) -> Result<Attributes> {
+        let has = |attribute: &Attribute, name: &String| self.binder.same_name(attribute.name(), name);
+        if let Some(name) = names.iter().find(|name| !input.output.iter().any(|attribute| has(attribute, name))) {
+            let message = self.unresolved(Scope::of(input), std::slice::from_ref(name), None).message;
+            return Err(SparkError::analysis("UNRESOLVED_COLUMN_AMONG_FIELD_NAMES", message));
+        }
+        Ok(input.output.iter().filter(|attribute| names.iter().any(|name| has(attribute, name))).cloned().collect())
+    }
+
+    /// The columns that these names refer to, in order, or all if there are no names.
+    fn subset(&self, input: &Resolved, names: &[String]) -> Result<Attributes> {
+        let column = |name: &String| {
+            let found = self.attribute(Scope::of(input), &parse_attribute_name(name)?, None)?;
+            found.attribute.ok_or_else(|| {
+                SparkError::unsupported(format!("the nested field `{name}` in a function for missing values"))
+            })
+        };
+        if names.is_empty() { Ok(input.output.clone()) } else { names.iter().map(column).collect() }
+    }
+
+    /// Replaces each column of the subset for which `change` gives a value. It also gets the column's place there.
+    fn change_subset(
+        &mut self,
+        input: Resolved,
+        names: &[String],
+        change: impl Fn(&Self, Typed, usize) -> Result<Option<Typed>>,
+    ) -> Result<Resolved> {
+        let (subset, mut items) = (self.subset(&input, names)?, input.items());
+        for (item, attribute) in items.iter_mut().zip(&input.output) {
+            if let Some(at) = subset.iter().position(|chosen| chosen.id == attribute.id)
+                && let Some(value) = change(self, attribute.typed(), at)?
+            {
+                *item = Item::named(value, attribute.name());
+            }
+        }
+        self.project(input, items)
+    }
+
+    fn nan_as_null(&self, value: Typed) -> Result<Typed> {
+        if value.data_type.is_floating() {
+            self.binder.call("nanvl", [value, Typed::null(&DataType::Null)?])
+        } else {
+            Ok(value)
+        }
+    }
+
+    pub(crate) fn fill_na(&mut self, input: Resolved, names: &[String], values: &[Literal]) -> Result<Resolved> {
+        self.change_subset(input, names, |this, column, at| {
+            let value = match values {
+                [value] => Some(value).filter(|value| suits(&value.data_type(), &column.data_type)),
+                _ => values.get(at),
+            };
+            let Some(value) = value else { return Ok(None) };
+            let value = this.binder.cast(Typed::literal(value, this.binder.zone)?, &column.data_type)?;
+            this.binder.call("coalesce", [this.nan_as_null(column)?, value]).map(Some)
+        })
+    }
+
+    pub(crate) fn drop_na(&mut self, input: Resolved, names: &[String], least: Option<usize>) -> Result<Resolved> {
+        let (subset, b) = (self.subset(&input, names)?, &self.binder);
+        let mut present = subset.iter().map(|column| b.call("isnotnull", [self.nan_as_null(column.typed())?]));
+        let condition = match least.filter(|&least| least != subset.len()) {
+            None => present.try_fold(Typed::value(true, DataType::Boolean), |all, one| b.call("and", [all, one?]))?,
+            Some(least) => {
+                let count = present
+                    .try_fold(Typed::long(0), |count, one| b.call("+", [count, b.cast(one?, &DataType::Long)?]))?;
+                b.call(">=", [count, Typed::long(least as i64)])?
+            }
+        };
+        self.filter(input, condition)
+    }
+
+    pub(crate) fn replace(
+        &mut self,
+        input: Resolved,
+        names: &[String],
+        replacements: &[(Literal, Literal)],
+    ) -> Result<Resolved> {
+        self.change_subset(input, names, |this, column, _| {
+            let (b, mut arguments) = (&this.binder, vec![]);
+            for (old, new) in replacements.iter().filter(|(old, _)| suits(&old.data_type(), &column.data_type)) {
+                arguments.push(b.call("=", [column.clone(), Typed::literal(old, b.zone)?])?);
+                arguments.push(b.cast(Typed::literal(new, b.zone)?, &column.data_type)?);
+            }
+            arguments.push(column);
+            (arguments.len() > 1).then(|| b.call("when", arguments)).transpose()
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Relations that have no input.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Field;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::{EmptyRelation, Expr as Value, LogicalPlan, Values};
+use firesteel_functions::Typed;
+use firesteel_functions::node::{NodeKind, SparkNode};
+use firesteel_functions::types::to_arrow;
+use firesteel_plan::{DataType, Expr, Function, Result, SparkError, StructField};
+
+use crate::resolved::{Attribute, Attributes, Resolved};
+use crate::scope::Scope;
+use crate::{Analyzer, plans};
+
+pub fn one_row() -> Resolved {
+    let plan = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) });
+    Resolved::new(plan, vec![])
+}
+
+fn schema(output: &Attributes) -> Result<DFSchemaRef> {
+    let field = |attribute: &Attribute| {
+        Field::new(&attribute.column, to_arrow(attribute.data_type()), attribute.field.nullable)
+    };
+    plans::schema(output.iter().map(|attribute| Arc::new(field(attribute))).collect())
+}
+
+pub fn range(start: i64, end: i64, step: i64, partitions: Option<usize>) -> Result<Resolved> {
+    if step == 0 || partitions == Some(0) {
+        return Err(SparkError::illegal_argument("", "A range needs a step other than 0, and at least one partition."));
+    }
+    let output = vec![Attribute::fresh(StructField::new("id", DataType::Long, false))];
+    let node =
+        SparkNode { kind: NodeKind::Range { start, end, step, partitions }, input: None, schema: schema(&output)? };
+    Ok(Resolved::new(node.into(), output))
+}
+
+impl Analyzer<'_> {
+    /// Resolves an expression that has no columns to refer to.
+    pub(crate) fn standalone(&mut self, expr: &Expr) -> Result<Typed> {
+        self.expression(Scope::of(&one_row()), expr)
+    }
+
+    /// The same value as a literal, if it is a constant.
+    pub(crate) fn folded(&self, value: Typed) -> Result<Option<Typed>> {
+        Ok(self.binder.evaluate(&value)?.map(|constant| Typed { expr: Value::Literal(constant, None), ..value }))
+    }
+
+    pub(crate) fn values(&mut self, rows: &[Vec<Expr>]) -> Result<Resolved> {
+        let invalid =
+            |kind: &str, message: String| SparkError::analysis(format!("INVALID_INLINE_TABLE.{kind}"), message);
+        let rows = rows
+            .iter()
+            .map(|row| row.iter().map(|expr| self.standalone(expr)).collect())
+            .collect::<Result<Vec<Vec<_>>>>()?;
+        let width = rows.first().map_or(0, Vec::len);
+        if let Some(row) = rows.iter().find(|row| row.len() != width) {
+            return Err(invalid(
+                "NUM_COLUMNS_MISMATCH",
+                format!("One row of VALUES has {width} values and another {}.", row.len()),
+            ));
+        }
+        let output = (0..width).map(|index| {
+            let name = format!("col{}", index + 1);
+            let common = rows.iter().try_fold(DataType::Null, |common, row| {
+                self.binder.wider_type_without_strings(&common, &row[index].data_type)
+            });
+            let common = common.ok_or_else(|| {
+                invalid("INCOMPATIBLE_TYPES_IN_INLINE_TABLE", format!("The values of `{name}` have no common type."))
+            })?;
+            Ok(Attribute::fresh(StructField::new(name, common, rows.iter().any(|row| row[index].nullable))))
+        });
+        let output = output.collect::<Result<Attributes>>()?;
+        let constant = |(value, column): (Typed, &std::rc::Rc<Attribute>)| {
+            let message = format!("\"{}\" is not a constant, so it cannot be in VALUES.", value.sql);
+            let value = self.folded(self.binder.cast(value, column.data_type())?)?;
+            value.map(|value| value.expr).ok_or_else(|| invalid("CANNOT_EVALUATE_EXPRESSION_IN_INLINE_TABLE", message))
+        };
+        let values =
+            rows.into_iter().map(|row| row.into_iter().zip(&output).map(constant).collect()).collect::<Result<_>>()?;
+        Ok(Resolved::new(LogicalPlan::Values(Values { schema: schema(&output)?, values }), output))
+    }
+
+    pub(crate) fn table_function(&mut self, function: &Function) -> Result<Resolved> {
+        if !function.name.eq_ignore_ascii_case("range") {
+            let item = self.generator(Scope::of(&one_row()), function)?;
+            return self.project(one_row(), vec![item]);
+        }
+        let mut numbers = vec![];
+        for argument in &function.arguments {
+            let value = self.standalone(argument)?;
+            numbers.push(self.folded(self.binder.cast(value, &DataType::Long)?)?.and_then(|value| value.as_integer()));
+        }
+        match numbers[..] {
+            [Some(end)] => range(0, end, 1, None),
+            [Some(start), Some(end)] => range(start, end, 1, None),
+            [Some(start), Some(end), Some(step)] => range(start, end, step, None),
+            [Some(start), Some(end), Some(step), Some(partitions)] => {
+                range(start, end, step, Some(partitions.max(0) as usize))
+            }
+            _ => Err(SparkError::analysis(
+                "WRONG_NUM_ARGS.WITHOUT_SUGGESTION",
+                "`range` takes one to four constant numbers.",
+            )),
+        }
+    }
+}

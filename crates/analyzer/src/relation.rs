@@ -1,0 +1,242 @@
+//! Sends each kind of relation to its rule, and holds the rules that are short.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use datafusion::logical_expr::{ident, lit};
+use firesteel_functions::Typed;
+use firesteel_functions::node::{NodeKind, SparkNode};
+use firesteel_plan::{DataType, Expr, Function, Literal, Relation, RelationKind as Kind, Result, SparkError};
+
+use crate::aggregate::Clauses;
+use crate::resolved::Resolved;
+use crate::scope::{Scope, quoted};
+use crate::select::Generator;
+use crate::{Analyzer, columns, leaves, plans, with_stack};
+
+/// A common table expression. It is analysed at each use, so that each has columns of its own.
+pub struct Definition {
+    name: String,
+    relation: Arc<Relation>,
+    /// Those that it can see.
+    earlier: Option<Rc<Definition>>,
+}
+
+impl Analyzer<'_> {
+    pub(crate) fn relation(&mut self, relation: &Relation) -> Result<Resolved> {
+        let mut resolved = with_stack(|| self.by_kind(relation))?;
+        if resolved.correlation.is_empty()
+            && let Some(plan) = self.catalog.cached(relation)?
+        {
+            resolved = resolved.read_from(plan)?;
+        }
+        resolved.lineage.extend(relation.plan_id.map(|id| (id, resolved.output.clone())));
+        Ok(resolved)
+    }
+
+    fn by_kind(&mut self, relation: &Relation) -> Result<Resolved> {
+        match &relation.kind {
+            Kind::OneRow => Ok(leaves::one_row()),
+            Kind::Table { name, origin } => self.table(name).map_err(|error| error.at(*origin)),
+            &Kind::Range { start, end, step, partitions } => leaves::range(start, end, step, partitions),
+            Kind::Values { rows } => self.values(rows),
+            Kind::TableFunction(function) => self.table_function(function).map_err(|error| error.at(function.origin)),
+            Kind::Filter { input, condition } => self.where_clause(input, condition),
+            Kind::Aggregate { .. } | Kind::Having { .. } => {
+                self.aggregate(Clauses::of(relation).ok_or_else(|| SparkError::unsupported("HAVING in this place"))?)
+            }
+            Kind::Sort { input, order, global } => self.order_by(input, order, *global),
+            Kind::Join(join) => self.join(join),
+            Kind::SetOperation(operation) => self.set_operation(operation),
+            Kind::With { recursive: true, .. } => Err(SparkError::unsupported("WITH RECURSIVE")),
+            Kind::With { input, definitions, .. } => {
+                let all = definitions.iter().fold(self.definitions.clone(), |earlier, (name, relation)| {
+                    Some(Rc::new(Definition { name: name.clone(), relation: relation.clone(), earlier }))
+                });
+                self.with_definitions(all, input)
+            }
+            Kind::Pivot(pivot) => self.pivot(pivot),
+            Kind::Unpivot(unpivot) => self.unpivot(unpivot),
+            Kind::Qualify { .. } => Err(SparkError::unsupported("QUALIFY")),
+            Kind::Sample { with_replacement: true, .. } => Err(SparkError::unsupported("sampling with replacement")),
+            Kind::Tail { .. } => Err(SparkError::unsupported("`tail`")),
+            Kind::ToSchema { .. } => Err(SparkError::unsupported("`DataFrame.to`")),
+            Kind::Project { input, .. }
+            | Kind::Limit { input, .. }
+            | Kind::Offset { input, .. }
+            | Kind::Deduplicate { input, .. }
+            | Kind::Repartition { input, .. }
+            | Kind::Hint { input, .. }
+            | Kind::Sample { input, .. }
+            | Kind::Alias { input, .. }
+            | Kind::LateralView { input, .. }
+            | Kind::ToDf { input, .. }
+            | Kind::WithColumns { input, .. }
+            | Kind::WithColumnsRenamed { input, .. }
+            | Kind::Drop { input, .. }
+            | Kind::FillNa { input, .. }
+            | Kind::DropNa { input, .. }
+            | Kind::Replace { input, .. } => {
+                let input = self.relation(input)?;
+                self.unary(&relation.kind, input)
+            }
+            Kind::DataSource(_) | Kind::Local { .. } | Kind::Registered { .. } => {
+                Resolved::from_table(self.catalog.source(relation)?)
+            }
+        }
+    }
+
+    fn unary(&mut self, kind: &Kind, input: Resolved) -> Result<Resolved> {
+        match kind {
+            Kind::Project { expressions, .. } => {
+                let items = self.select_list(&input, expressions)?;
+                self.select(input, items)
+            }
+            Kind::Limit { limit, .. } => match self.row_count(limit, "LIMIT")? {
+                count if !input.correlation.is_empty() => self.limit_each(input, count),
+                count => input.map_plan(|plan| Ok(plans::limit(plan, None, Some(count)))),
+            },
+            Kind::Offset { offset, .. } => {
+                let count = self.row_count(offset, "OFFSET")?;
+                input.uncorrelated("an offset")?.map_plan(|plan| Ok(plans::limit(plan, Some(count), None)))
+            }
+            Kind::Deduplicate { columns, .. } => {
+                let keys = columns.as_ref().map_or(Ok(input.output.clone()), |names| self.named(&input, names))?;
+                self.deduplicate(input, &keys)
+            }
+            Kind::Repartition { partitions, expressions, shuffle, .. } => {
+                self.repartition(input, *partitions, expressions, *shuffle)
+            }
+            Kind::Hint { name, parameters, .. } => self.hint(input, &name.to_lowercase(), parameters),
+            &Kind::Sample { lower, upper, seed, .. } => self.sample(input, lower, upper, seed),
+            Kind::Alias { alias, .. } => Ok(input.qualified(std::slice::from_ref(alias))),
+            Kind::LateralView { generator, outer, alias, columns, .. } => {
+                self.lateral_view(input, generator, *outer, alias, columns)
+            }
+            Kind::ToDf { names, .. } => columns::to_df(input, names),
+            Kind::WithColumns { columns, .. } => self.with_columns(input, columns),
+            Kind::WithColumnsRenamed { renames, .. } => Ok(self.rename(input, renames)),
+            Kind::Drop { columns, names, .. } => self.drop_columns(input, columns, names),
+            Kind::FillNa { columns, values, .. } => self.fill_na(input, columns, values),
+            Kind::DropNa { columns, min_non_nulls, .. } => self.drop_na(input, columns, *min_non_nulls),
+            Kind::Replace { columns, replacements, .. } => self.replace(input, columns, replacements),
+            _ => Err(SparkError::internal("a relation has no rule")),
+        }
+    }
+
+    fn table(&mut self, name: &[String]) -> Result<Resolved> {
+        let mut definitions = std::iter::successors(self.definitions.clone(), |definition| definition.earlier.clone());
+        let resolved = match definitions
+            .find(|definition| matches!(name, [name] if self.binder.same_name(name, &definition.name)))
+        {
+            Some(definition) => self.with_definitions(definition.earlier.clone(), &definition.relation)?,
+            None => Resolved::from_table(self.catalog.table(name)?.ok_or_else(|| {
+                SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", format!("There is no table or view {}.", quoted(name)))
+            })?)?,
+        };
+        Ok(resolved.qualified(name))
+    }
+
+    fn with_definitions(&mut self, definitions: Option<Rc<Definition>>, relation: &Relation) -> Result<Resolved> {
+        let saved = std::mem::replace(&mut self.definitions, definitions);
+        let resolved = self.relation(relation);
+        self.definitions = saved;
+        resolved
+    }
+
+    fn row_count(&mut self, expr: &Expr, clause: &str) -> Result<i64> {
+        let value = self.standalone(expr)?;
+        let kind = match self.folded(value)? {
+            None => "IS_UNFOLDABLE",
+            Some(value) if value.data_type != DataType::Integer => "DATA_TYPE",
+            Some(value) => match value.as_integer() {
+                Some(count @ 0..) => return Ok(count),
+                Some(_) => "IS_NEGATIVE",
+                None => "IS_NULL",
+            },
+        };
+        Err(SparkError::analysis(
+            format!("INVALID_LIMIT_LIKE_EXPRESSION.{kind}"),
+            format!("{clause} needs a constant INT, 0 or more."),
+        ))
+    }
+
+    fn repartition(
+        &mut self,
+        input: Resolved,
+        partitions: Option<usize>,
+        exprs: &[Expr],
+        shuffle: bool,
+    ) -> Result<Resolved> {
+        if partitions == Some(0) {
+            return Err(SparkError::illegal_argument("", "The number of partitions must be positive."));
+        }
+        let (scope, mut keys) = (Scope::with_dropped(&input), vec![]);
+        for expr in exprs {
+            let (key, ascending, nulls_first) = match expr {
+                Expr::SortOrder(key) => self.sort_key(scope, key)?,
+                _ => (self.expression(scope, expr)?, true, true),
+            };
+            keys.push(self.binder.key(key)?.expr.sort(ascending, nulls_first));
+        }
+        let input = self.prepare_keys(input, &mut keys)?;
+        let kind = match partitions {
+            Some(partitions) if !shuffle => NodeKind::Coalesce { partitions },
+            _ if matches!(exprs.first(), Some(Expr::SortOrder(_))) => {
+                NodeKind::RepartitionByRange { partitions, order: keys }
+            }
+            _ => NodeKind::Repartition { partitions, keys: keys.into_iter().map(|key| key.expr).collect() },
+        };
+        input.map_plan(|plan| Ok(SparkNode::over(plan, kind)))
+    }
+
+    /// Keeps the rows whose random number is in the range, so that the parts of a split share none.
+    fn sample(&self, input: Resolved, lower: f64, upper: f64, seed: Option<i64>) -> Result<Resolved> {
+        if !(-1e-6..=1.0 + 1e-6).contains(&(upper - lower)) {
+            return Err(SparkError::illegal_argument("", "The fraction of a sample must be from 0 to 1."));
+        }
+        let (random, column) = (self.binder.call("rand", Vec::from_iter(seed.map(Typed::long)))?, plans::fresh("rand"));
+        let in_range = [ident(&column).gt_eq(lit(lower)), ident(&column).lt(lit(upper))];
+        input
+            .uncorrelated("a sample")?
+            .map_plan(|plan| plans::filter(plans::extend(plan, vec![(random.expr, column)])?, in_range))
+    }
+
+    /// A hint changes no answer, and Spark too ignores those that it cannot use.
+    fn hint(&mut self, input: Resolved, name: &str, parameters: &[Expr]) -> Result<Resolved> {
+        let (partitions, keys) = match parameters {
+            [Expr::Literal(Literal::Integer(count)), keys @ ..] => (Some(*count.max(&0) as usize), keys),
+            keys => (None, keys),
+        };
+        let column =
+            |key: &Expr| if let Expr::Literal(Literal::String(name)) = key { Expr::column(name) } else { key.clone() };
+        match name {
+            "broadcast" | "broadcastjoin" | "mapjoin" if parameters.is_empty() => {
+                input.map_plan(|plan| Ok(SparkNode::over(plan, NodeKind::Broadcast)))
+            }
+            "repartition" | "coalesce" => {
+                self.repartition(input, partitions, &keys.iter().map(column).collect::<Vec<_>>(), name != "coalesce")
+            }
+            _ => Ok(input),
+        }
+    }
+
+    fn lateral_view(
+        &mut self,
+        input: Resolved,
+        function: &Function,
+        outer: bool,
+        alias: &Option<String>,
+        names: &[String],
+    ) -> Result<Resolved> {
+        let (mut items, width) = (input.items(), input.output.len());
+        let item = items.push_mut(self.generator(Scope::of(&input), function)?);
+        item.generator =
+            item.generator.take().map(|own| Generator { outer: outer || own.outer, names: names.to_vec() });
+        let mut resolved = self.project(input, items)?;
+        for attribute in &mut resolved.output[width..] {
+            *attribute = attribute.with(|own| own.qualifier = alias.iter().cloned().collect());
+        }
+        Ok(resolved)
+    }
+}

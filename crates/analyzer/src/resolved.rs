@@ -1,0 +1,172 @@
+//! A relation whose names are resolved.
+
+use std::collections::{HashSet, VecDeque};
+use std::rc::Rc;
+
+use datafusion::logical_expr::{Expr, LogicalPlan, ident};
+use firesteel_functions::Typed;
+use firesteel_functions::types::TypeClass;
+use firesteel_plan::{DataType, Result, SparkError, StructField};
+
+use crate::Table;
+use crate::plans::{self, fresh, next_id};
+
+/// A column as Spark sees it.
+#[derive(Clone, Debug)]
+pub struct Attribute {
+    /// Stays the same while the column is passed on, and changes with an alias.
+    pub id: u64,
+    /// The DataFusion column that holds the values. Several attributes may share one.
+    pub column: String,
+    pub field: StructField,
+    /// The table or alias that it belongs to.
+    pub qualifier: Vec<String>,
+}
+
+pub type Attributes = Vec<Rc<Attribute>>;
+
+pub struct Resolved {
+    pub plan: LogicalPlan,
+    pub output: Attributes,
+    /// The keys that a `USING` join hid. Only a qualified name reaches them.
+    pub merged: Attributes,
+    /// What the projections beneath dropped, nearest first. Filters and sorts still see it.
+    pub dropped: VecDeque<Attributes>,
+    /// The output of each DataFrame that this one was made from, by its plan id.
+    pub lineage: Vec<(i64, Attributes)>,
+    /// In a subquery: the conditions on the outer query's columns, which its join is to apply.
+    pub correlation: Vec<Expr>,
+    /// In a subquery: whether an outer row that matches nothing must still get a row, as from `count(*)`.
+    pub one_row_each: bool,
+}
+
+impl Attribute {
+    pub fn new(column: String, field: StructField) -> Rc<Self> {
+        Rc::new(Self { id: next_id(), column, field, qualifier: vec![] })
+    }
+
+    /// An attribute with a DataFusion column that is yet to be made.
+    pub fn fresh(field: StructField) -> Rc<Self> {
+        Self::new(fresh(&field.name), field)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.field.name
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        &self.field.data_type
+    }
+
+    pub fn typed(&self) -> Typed {
+        let typed = Typed::new(ident(&self.column), self.data_type().clone(), self.field.nullable);
+        Typed { sql: self.name().to_owned(), name: Some(self.name().to_owned()), ..typed }
+    }
+
+    /// A copy with changes, which is still the same attribute.
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Rc<Self> {
+        let mut copy = self.clone();
+        change(&mut copy);
+        Rc::new(copy)
+    }
+
+    pub fn renamed(&self, name: &str) -> Rc<Self> {
+        Self::new(self.column.clone(), StructField { name: name.to_owned(), ..self.field.clone() })
+    }
+}
+
+impl Resolved {
+    /// Carrying every dropped column through a long chain of projections would make planning cubic.
+    const MAX_DROPPED: usize = 32;
+
+    pub fn new(plan: LogicalPlan, output: Attributes) -> Self {
+        Self {
+            plan,
+            output,
+            merged: vec![],
+            dropped: VecDeque::new(),
+            lineage: vec![],
+            correlation: vec![],
+            one_row_each: false,
+        }
+    }
+
+    pub fn from_table(table: Table) -> Result<Self> {
+        let field = |field: StructField| StructField { data_type: field.data_type.without_lengths(), ..field };
+        let output: Attributes = table.schema.into_iter().map(field).map(Attribute::fresh).collect();
+        Ok(Self::new(rename_to(table.plan, &output)?, output))
+    }
+
+    pub fn into_table(self) -> Result<Table> {
+        let mut seen = HashSet::new();
+        let columns = self.output.iter().map(|attribute| {
+            let name = if seen.insert(&attribute.column) { attribute.column.clone() } else { fresh(attribute.name()) };
+            (ident(&attribute.column), name)
+        });
+        let plan = plans::select(self.plan, columns.collect())?;
+        Ok(Table { schema: self.output.iter().map(|attribute| attribute.field.clone()).collect(), plan })
+    }
+
+    /// The same relation, from a plan that has just the columns of `output`, in order.
+    pub fn read_from(self, plan: LogicalPlan) -> Result<Self> {
+        Ok(Self { plan: rename_to(plan, &self.output)?, ..self }.sealed())
+    }
+
+    /// Forgets the columns that are not in the output.
+    pub fn sealed(self) -> Self {
+        Self { merged: vec![], dropped: VecDeque::new(), ..self }
+    }
+
+    pub fn map_plan(self, change: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>) -> Result<Self> {
+        Ok(Self { plan: change(self.plan)?, ..self })
+    }
+
+    /// Shows other attributes of the same plan.
+    pub fn with_output(mut self, output: Attributes) -> Self {
+        let kept: HashSet<_> = output.iter().map(|attribute| attribute.id).collect();
+        let mut gone = std::mem::replace(&mut self.output, output);
+        gone.retain(|attribute| !kept.contains(&attribute.id));
+        if !gone.is_empty() {
+            self.dropped.push_front(gone);
+            self.dropped.truncate(Self::MAX_DROPPED);
+        }
+        self
+    }
+
+    pub fn qualified(mut self, qualifier: &[String]) -> Self {
+        self.output =
+            self.output.iter().map(|attribute| attribute.with(|own| own.qualifier = qualifier.to_vec())).collect();
+        self.sealed()
+    }
+
+    /// The DataFusion columns that something may still refer to.
+    pub fn live_columns(&self) -> HashSet<String> {
+        let attributes = self.output.iter().chain(&self.merged).chain(self.dropped.iter().flatten());
+        attributes
+            .map(|attribute| attribute.column.clone())
+            .chain(self.correlation.iter().flat_map(plans::column_names))
+            .collect()
+    }
+
+    /// For an operator that cannot run once for all outer rows. `what` names it in the refusal.
+    pub fn uncorrelated(self, what: &str) -> Result<Self> {
+        if self.correlation.is_empty() { Ok(self) } else { Err(correlated(what)) }
+    }
+
+    /// For an operator that would lose the row of an outer row that matches nothing.
+    pub fn plainly_correlated(self, what: &str) -> Result<Self> {
+        if self.one_row_each { Err(correlated(&format!("{what} over an aggregate"))) } else { Ok(self) }
+    }
+}
+
+pub fn correlated(what: &str) -> SparkError {
+    SparkError::unsupported(format!("a correlated subquery with {what}"))
+}
+
+fn rename_to(plan: LogicalPlan, output: &Attributes) -> Result<LogicalPlan> {
+    let mut seen = HashSet::new();
+    let columns =
+        plan.schema().columns().into_iter().zip(output).filter(|(_, attribute)| seen.insert(&attribute.column));
+    let columns = columns.map(|(column, attribute)| (Expr::Column(column), attribute.column.clone())).collect();
+    plans::select(plan, columns)
+}

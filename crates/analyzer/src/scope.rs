@@ -1,0 +1,236 @@
+//! Finds the column that a name refers to.
+
+use std::rc::Rc;
+
+use datafusion::common::utils::datafusion_strsim::levenshtein;
+use firesteel_functions::Typed;
+use firesteel_plan::{DataType, Result, SparkError, Star, quote_identifier};
+
+use crate::Analyzer;
+use crate::resolved::{Attribute, Attributes, Resolved};
+use crate::select::Item;
+
+/// Where an expression's names are looked up.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub input: &'a Resolved,
+    /// Whether columns that a projection dropped can be reached.
+    pub sees_dropped: bool,
+    /// The select list, or the part of it to the left.
+    pub aliases: &'a [Item],
+    pub precedence: Precedence<'a>,
+    /// In a join's condition: the plan id and output of each side.
+    pub sides: &'a [(Option<i64>, Attributes)],
+}
+
+/// Which wins when a name is both a column of the input and an alias in the select list.
+#[derive(Clone, Copy)]
+pub enum Precedence<'a> {
+    Columns,
+    Aliases,
+    /// As in `HAVING`: the column if it is one of these grouping keys.
+    Keys(&'a [Typed]),
+}
+
+impl<'a> Scope<'a> {
+    pub fn of(input: &'a Resolved) -> Self {
+        Self { input, sees_dropped: false, aliases: &[], precedence: Precedence::Columns, sides: &[] }
+    }
+
+    pub fn with_dropped(input: &'a Resolved) -> Self {
+        Self { sees_dropped: true, ..Self::of(input) }
+    }
+
+    pub fn with_aliases(self, aliases: &'a [Item], precedence: Precedence<'a>) -> Self {
+        Self { aliases, precedence, ..self }
+    }
+
+    fn dropped(&self) -> impl Iterator<Item = &'a Attributes> {
+        self.input.dropped.iter().take(if self.sees_dropped { usize::MAX } else { 0 })
+    }
+}
+
+/// An attribute, and how many parts of the name it took. The rest name fields.
+type Found = (Rc<Attribute>, usize);
+
+pub fn quoted(name: &[String]) -> String {
+    name.iter().map(|part| quote_identifier(part)).collect::<Vec<_>>().join(".")
+}
+
+impl Analyzer<'_> {
+    /// `None` if nothing has the name.
+    pub(crate) fn lookup(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> Result<Option<Item>> {
+        if let Some(plan_id) = plan_id {
+            return self.find_in_frame(scope, name, plan_id)?.map(|found| self.reference(found, name)).transpose();
+        }
+        let mut column = self.find(&scope.input.output, name, 0)?;
+        let hidden = [(&scope.input.merged, 1)].into_iter().chain(scope.dropped().map(|layer| (layer, 0)));
+        for (attributes, least_qualified) in hidden {
+            column = if column.is_some() { column } else { self.find(attributes, name, least_qualified)? };
+        }
+        let column_wins = column.as_ref().is_some_and(|(attribute, _)| match scope.precedence {
+            Precedence::Columns => true,
+            Precedence::Aliases => false,
+            Precedence::Keys(keys) => keys.iter().any(|key| key.expr == attribute.typed().expr),
+        });
+        if !column_wins && let Some(alias) = self.find_alias(scope.aliases, &name[0])? {
+            let typed = Typed {
+                sql: format!("lateralAliasReference({})", name[0]),
+                name: Some(name[0].clone()),
+                ..alias.typed.clone()
+            };
+            return Ok(Some(Item::from(self.fields(Typed { is_literal: false, ..typed }, &name[1..])?)));
+        }
+        for attributes in self.outer.iter().rev() {
+            column = if column.is_some() { column } else { self.find(attributes, name, 0)? };
+        }
+        column.map(|found| self.reference(found, name)).transpose()
+    }
+
+    /// The column takes the spelling of the reference.
+    fn reference(&self, (attribute, used): Found, name: &[String]) -> Result<Item> {
+        let spelled = &name[used - 1];
+        let item = Item::from(if attribute.name() == spelled {
+            attribute
+        } else {
+            attribute.with(|own| own.field.name = spelled.clone())
+        });
+        if used == name.len() { Ok(item) } else { self.fields(item.typed, &name[used..]).map(Item::from) }
+    }
+
+    fn fields(&self, value: Typed, path: &[String]) -> Result<Typed> {
+        path.iter().try_fold(value, |value, field| {
+            let found = self.binder.extract(value, Typed::string(field).printed(field.clone()))?;
+            Ok(Typed { name: Some(field.clone()), ..found })
+        })
+    }
+
+    fn has_qualifier(&self, attribute: &Attribute, qualifier: &[String]) -> bool {
+        let mut own = attribute.qualifier.iter().rev();
+        qualifier.iter().rev().all(|part| own.next().is_some_and(|own| self.binder.same_name(own, part)))
+    }
+
+    /// Takes as many parts of the name for a qualifier as it can, and at least `least`.
+    pub(crate) fn find(&self, attributes: &[Rc<Attribute>], name: &[String], least: usize) -> Result<Option<Found>> {
+        for length in (least..name.len()).rev() {
+            let mut matches = attributes.iter().filter(|attribute| {
+                self.binder.same_name(attribute.name(), &name[length]) && self.has_qualifier(attribute, &name[..length])
+            });
+            let Some(first) = matches.next() else { continue };
+            if let Some(second) = matches.find(|other| other.id != first.id) {
+                let [first, second] =
+                    [first, second].map(|found| quoted(&[&found.qualifier[..], &[found.name().to_owned()]].concat()));
+                let message =
+                    format!("{} could be {first} or {second}. Qualify it, or rename one of them.", quoted(name));
+                return Err(SparkError::analysis("AMBIGUOUS_REFERENCE", message));
+            }
+            return Ok(Some((first.clone(), length + 1)));
+        }
+        Ok(None)
+    }
+
+    fn find_alias<'a>(&self, aliases: &'a [Item], name: &str) -> Result<Option<&'a Item>> {
+        let mut matches =
+            aliases.iter().filter(|item| item.generator.is_none() && self.binder.same_name(&item.name, name));
+        let first = matches.next();
+        if matches.any(|other| first.is_some_and(|first| first.typed.expr != other.typed.expr)) {
+            let message = format!("Several columns of the select list are named `{name}`. Rename one of them.");
+            return Err(SparkError::analysis("AMBIGUOUS_REFERENCE", message));
+        }
+        Ok(first)
+    }
+
+    /// `df.column` is the attribute that the name meant in `df`, if it has come this far.
+    pub(crate) fn find_in_frame(&self, scope: Scope, name: &[String], plan_id: i64) -> Result<Option<Found>> {
+        let sides = scope.sides.iter().filter(|(id, _)| *id == Some(plan_id)).map(|(_, output)| output);
+        let ancestors = scope.input.lineage.iter().filter(|(id, _)| *id == plan_id).map(|(_, output)| output);
+        let mut frames: Vec<_> = sides.collect();
+        if frames.is_empty() {
+            frames.extend(ancestors);
+        }
+        let found = frames
+            .into_iter()
+            .filter_map(|output| self.find(output, name, 0).transpose())
+            .collect::<Result<Vec<_>>>()?;
+        for layer in [&scope.input.output, &scope.input.merged].into_iter().chain(scope.dropped()) {
+            let current = |(old, used): &Found| Some((layer.iter().find(|now| now.id == old.id)?.clone(), *used));
+            let mut present = found.iter().filter_map(current);
+            let Some(first) = present.next() else { continue };
+            if present.next().is_some() {
+                let message = format!(
+                    "{} is on both sides of a join of a DataFrame with itself. Name the sides with `alias`, and write col(\"side.name\").",
+                    quoted(name)
+                );
+                return Err(SparkError::analysis("AMBIGUOUS_COLUMN_REFERENCE", message));
+            }
+            return Ok(Some(first));
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn unresolved(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> SparkError {
+        let wanted = quoted(name);
+        if plan_id.is_some() && matches!(self.find(&scope.input.output, name, 0), Ok(Some(_)) | Err(_)) {
+            let message = format!(
+                "{wanted} is a column of another DataFrame, or was replaced since. Refer to it by name, with `col`."
+            );
+            return SparkError::analysis("CANNOT_RESOLVE_DATAFRAME_COLUMN", message);
+        }
+        let mut known: Vec<_> = scope.input.output.iter().map(|attribute| quote_identifier(attribute.name())).collect();
+        if known.is_empty() {
+            return SparkError::analysis(
+                "UNRESOLVED_COLUMN.WITHOUT_SUGGESTION",
+                format!("There is no column {wanted}."),
+            );
+        }
+        known.sort_by_cached_key(|known| levenshtein(known, &wanted));
+        let message =
+            format!("There is no column {wanted}. The closest are {}.", known[..known.len().min(5)].join(", "));
+        SparkError::analysis("UNRESOLVED_COLUMN.WITH_SUGGESTION", message)
+    }
+
+    /// The columns of `*`, `table.*` or `struct.*`.
+    pub(crate) fn expand(&self, scope: Scope, star: &Star) -> Result<Vec<Item>> {
+        let (input, target) = (scope.input, &star.target);
+        let everything = || input.merged.iter().chain(&input.output);
+        let mut attributes: Attributes = match star.plan_id {
+            Some(plan_id) => {
+                let frames = input.lineage.iter().filter(|(id, _)| *id == plan_id);
+                let mut present = frames.filter_map(|(_, output)| {
+                    output.iter().map(|old| everything().find(|now| now.id == old.id).cloned()).collect::<Option<_>>()
+                });
+                present.next().filter(|_| present.next().is_none()).ok_or_else(|| {
+                    let message = "df[\"*\"] needs all of that DataFrame's columns to be in the input, just once.";
+                    SparkError::analysis("CANNOT_RESOLVE_DATAFRAME_COLUMN", message)
+                })?
+            }
+            None if target.is_empty() => input.output.clone(),
+            None => everything().filter(|attribute| self.has_qualifier(attribute, target)).cloned().collect(),
+        };
+        if attributes.is_empty() && !target.is_empty() {
+            return self.expand_struct(scope, star);
+        }
+        for name in &star.except {
+            match self.find(&attributes, name, 0)? {
+                Some((found, used)) if used == name.len() => attributes.retain(|attribute| attribute.id != found.id),
+                Some(_) => return Err(SparkError::unsupported("a nested field after `* EXCEPT`")),
+                None => return Err(self.unresolved(scope, name, None)),
+            }
+        }
+        Ok(attributes.into_iter().map(Item::from).collect())
+    }
+
+    fn expand_struct(&self, scope: Scope, star: &Star) -> Result<Vec<Item>> {
+        let value = self.lookup(scope, &star.target, None)?.map(|item| item.typed);
+        match value {
+            _ if !star.except.is_empty() => Err(SparkError::unsupported("`EXCEPT` after the `*` of a struct")),
+            Some(ref value @ Typed { data_type: DataType::Struct(ref fields), .. }) => {
+                (0..fields.fields.len()).map(|index| self.binder.field(value.clone(), index).map(Item::from)).collect()
+            }
+            _ => Err(SparkError::analysis(
+                "CANNOT_RESOLVE_STAR_EXPAND",
+                format!("{} is neither a table nor a struct.", quoted(&star.target)),
+            )),
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! Select lists, filters and sorts.
+
+use std::rc::Rc;
+
+use datafusion::common::{Column, NullHandling, UnnestOptions};
+use datafusion::logical_expr::builder::unnest_with_options;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr as Value, SortExpr, ident};
+use firesteel_functions::error::OrSpark;
+use firesteel_functions::node::{NodeKind, SparkNode};
+use firesteel_functions::{FunctionKind, Typed, function_kind};
+use firesteel_plan::{DataType, Expr, Function, Literal, Relation, Result, SortOrder, SparkError, StructField};
+
+use crate::Analyzer;
+use crate::aggregate::Clauses;
+use crate::plans::{self, as_column, fresh, has_aggregate, has_window};
+use crate::resolved::{Attribute, Resolved, correlated};
+use crate::scope::{Precedence, Scope};
+
+/// One entry of a select list.
+#[derive(Clone)]
+pub struct Item {
+    pub typed: Typed,
+    pub name: String,
+    /// The attribute that it passes on, if it is just that.
+    pub attribute: Option<Rc<Attribute>>,
+    pub metadata: Option<String>,
+    /// If it makes rows, `typed` is the array of them.
+    pub generator: Option<Generator>,
+}
+
+#[derive(Clone)]
+pub struct Generator {
+    /// Whether an empty array gives a row of nulls.
+    pub outer: bool,
+    /// Empty for the generator's own.
+    pub names: Vec<String>,
+}
+
+impl From<Typed> for Item {
+    fn from(typed: Typed) -> Self {
+        let name = typed.name.as_ref().unwrap_or(&typed.sql).clone();
+        Self { typed, name, attribute: None, metadata: None, generator: None }
+    }
+}
+
+impl From<Rc<Attribute>> for Item {
+    fn from(attribute: Rc<Attribute>) -> Self {
+        let item = Self::from(attribute.typed());
+        Self { metadata: attribute.field.metadata.clone(), attribute: Some(attribute), ..item }
+    }
+}
+
+impl Item {
+    pub fn named(typed: Typed, name: &str) -> Self {
+        Self { name: name.to_owned(), ..typed.into() }
+    }
+}
+
+impl Resolved {
+    pub fn items(&self) -> Vec<Item> {
+        self.output.iter().cloned().map(Item::from).collect()
+    }
+}
+
+impl Analyzer<'_> {
+    /// An item may use the aliases to its left.
+    pub(crate) fn select_list(&mut self, input: &Resolved, exprs: &[Expr]) -> Result<Vec<Item>> {
+        let mut items = vec![];
+        for expr in exprs {
+            let scope = Scope::of(input).with_aliases(&items, Precedence::Columns);
+            let more = match expr {
+                Expr::Star(star) => self.expand(scope, star)?,
+                Expr::Regex { .. } => return Err(SparkError::unsupported("`colRegex`")),
+                _ => vec![self.item(scope, expr)?],
+            };
+            items.extend(more);
+        }
+        Ok(items)
+    }
+
+    pub(crate) fn item(&mut self, scope: Scope, expr: &Expr) -> Result<Item> {
+        Ok(match expr {
+            Expr::Attribute { name, plan_id, origin } => {
+                self.attribute(scope, name, *plan_id).map_err(|error| error.at(*origin))?
+            }
+            Expr::Function(function) if function_kind(&function.name) == Some(FunctionKind::Generator) => {
+                self.generator(scope, function)?
+            }
+            Expr::Alias { expr, name, metadata } => {
+                let mut item = crate::with_stack(|| self.item(scope, expr))?;
+                match &mut item.generator {
+                    Some(generator) => generator.names = name.clone(),
+                    None if name.len() != 1 => {
+                        return Err(SparkError::analysis(
+                            "MULTI_ALIAS_WITHOUT_GENERATOR",
+                            "Only a generator can have several names.",
+                        ));
+                    }
+                    None => item.name = name.concat(),
+                }
+                Item { attribute: None, metadata: metadata.clone().or(item.metadata), ..item }
+            }
+            _ => {
+                let mut item = Item::from(self.expression(scope, expr)?);
+                item.name = name_of_cast(expr).unwrap_or(item.name);
+                item
+            }
+        })
+    }
+
+    pub(crate) fn generator(&mut self, scope: Scope, function: &Function) -> Result<Item> {
+        let (name, arguments) = (function.name.to_lowercase(), self.arguments(scope, function)?);
+        if function_kind(&name) != Some(FunctionKind::Generator) {
+            return Err(SparkError::unsupported(format!("`{name}` as a function that makes rows")));
+        }
+        let generator = Some(Generator { outer: name.ends_with("_outer"), names: vec![] });
+        Ok(Item { generator, ..self.binder.call(&name, arguments)?.into() })
+    }
+
+    /// A select list with an aggregate in it makes one group of all rows.
+    pub(crate) fn select(&mut self, input: Resolved, items: Vec<Item>) -> Result<Resolved> {
+        if items.iter().any(|item| has_aggregate(&item.typed.expr)) {
+            return self.group(input, vec![], None, items, None);
+        }
+        self.project(input, items)
+    }
+
+    pub(crate) fn project(&mut self, input: Resolved, mut items: Vec<Item>) -> Result<Resolved> {
+        let mut input = self.prepare(input, items.iter_mut().map(|item| &mut item.typed.expr).collect())?;
+        let (mut output, mut computed) = (vec![], vec![]);
+        for item in items {
+            if item.generator.is_some() {
+                let columns;
+                (input, columns) = self.generate(input, item)?;
+                for column in columns {
+                    output.push(attribute_for(column, &mut computed));
+                }
+            } else {
+                output.push(attribute_for(item, &mut computed));
+            }
+        }
+        let input = input.with_output(output);
+        let live = if computed.is_empty() { Default::default() } else { input.live_columns() };
+        input.map_plan(|plan| plans::extend_keeping(plan, &|name| live.contains(name), computed))
+    }
+
+    /// Gives the input a row for each struct of a generator's array. The items are the struct's fields.
+    fn generate(&self, input: Resolved, item: Item) -> Result<(Resolved, Vec<Item>)> {
+        let (Some(Generator { outer, names }), DataType::Array { element, contains_null }) =
+            (item.generator, item.typed.data_type)
+        else {
+            return Err(SparkError::internal("a generator gives no array"));
+        };
+        let (column, width) =
+            (fresh("row"), if let DataType::Struct(fields) = element.as_ref() { fields.fields.len() } else { 0 });
+        if !names.is_empty() && names.len() != width {
+            let message = format!("\"{}\" gives {width} columns, but has {} names.", item.name, names.len());
+            return Err(SparkError::analysis("UDTF_ALIAS_NUMBER_MISMATCH", message));
+        }
+        let null_handling = if outer { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
+        let input = input.plainly_correlated("a generator")?.map_plan(|plan| {
+            let plan = plans::extend(plan, vec![(item.typed.expr, column.clone())])?;
+            unnest_with_options(
+                plan,
+                vec![Column::from_name(&column)],
+                UnnestOptions { null_handling, recursions: vec![] },
+            )
+            .or_spark()
+        })?;
+        let row = Typed::new(ident(column), *element, contains_null || outer);
+        let fields = (0..width).map(|index| {
+            let field = Item::from(self.binder.field(row.clone(), index)?);
+            Ok(Item { name: names.get(index).cloned().unwrap_or(field.name), ..field })
+        });
+        Ok((input, fields.collect::<Result<_>>()?))
+    }
+
+    /// Joins in the subqueries that `exprs` use, and computes their window functions, which leaves them plain.
+    pub(crate) fn prepare(&mut self, mut input: Resolved, exprs: Vec<&mut Value>) -> Result<Resolved> {
+        for expr in exprs.iter().filter(|expr| expr.as_literal().is_none()) {
+            if !self.subqueries.is_empty() || !self.outer.is_empty() {
+                input = self.join_subqueries(input, expr)?;
+            }
+            if has_window(expr) {
+                input = input.uncorrelated("a window function")?;
+            }
+            if crate::aggregate::has_grouping(expr) {
+                let message = "`grouping` and `grouping_id` need ROLLUP, CUBE or GROUPING SETS.";
+                return Err(SparkError::analysis("UNSUPPORTED_GROUPING_EXPRESSION", message));
+            }
+        }
+        input.map_plan(|plan| plans::evaluate_windows(plan, exprs))
+    }
+
+    /// Like [`Self::prepare`]. A key may be evaluated more than once, so a random one becomes a column.
+    pub(crate) fn prepare_keys(&mut self, input: Resolved, keys: &mut [SortExpr]) -> Result<Resolved> {
+        let (input, mut random) = (self.prepare(input, keys.iter_mut().map(|key| &mut key.expr).collect())?, vec![]);
+        for key in keys.iter_mut().filter(|key| key.expr.is_volatile()) {
+            key.expr = ident(as_column(std::mem::take(&mut key.expr), "key", &mut random));
+        }
+        input.map_plan(|plan| plans::extend(plan, random))
+    }
+
+    pub(crate) fn where_clause(&mut self, relation: &Relation, condition: &Expr) -> Result<Resolved> {
+        let input = self.relation(relation)?;
+        let value = self.expression(Scope::with_dropped(&input), condition);
+        if value.as_ref().is_ok_and(|value| has_aggregate(&value.expr)) || value.is_err() {
+            // A filter on an aggregated DataFrame may be a HAVING.
+            if let Some(clauses) = Clauses::of(relation).filter(|clauses| clauses.having.is_none())
+                && let Ok(resolved) = self.aggregate(Clauses { having: Some(condition), ..clauses })
+            {
+                return Ok(resolved);
+            }
+            let message = format!("A filter cannot hold an aggregate, as \"{}\" does. Use HAVING.", value?.sql);
+            return Err(SparkError::analysis("INVALID_WHERE_CONDITION", message));
+        }
+        self.filter(input, no_window(value?, "a filter")?)
+    }
+
+    pub(crate) fn filter(&mut self, mut input: Resolved, condition: Typed) -> Result<Resolved> {
+        let (mut plain, mut with_subqueries) = (vec![], vec![]);
+        for conjunct in split_conjunction_owned(self.binder.condition(condition, "FILTER_NOT_BOOLEAN")?) {
+            let columns = plans::column_names(&conjunct);
+            let is_outer = |name: &String| self.outer.iter().flatten().any(|attribute| attribute.column == *name);
+            if columns.iter().any(|name| self.subqueries.contains_key(name)) {
+                with_subqueries.push(conjunct);
+            } else if !columns.iter().any(is_outer) {
+                plain.push(conjunct);
+            } else if input.one_row_each || conjunct.is_volatile() {
+                return Err(correlated("an outer column in HAVING"));
+            } else {
+                input.correlation.push(conjunct);
+            }
+        }
+        // The plain conditions come first, where the optimiser can turn them into the keys of the joins beneath.
+        input = self.prepare(input, plain.iter_mut().collect())?.map_plan(|plan| plans::filter(plan, plain))?;
+        with_subqueries.into_iter().try_fold(input, |input, conjunct| self.filter_by_subquery(input, conjunct))
+    }
+
+    pub(crate) fn order_by(&mut self, relation: &Relation, order: &[SortOrder], global: bool) -> Result<Resolved> {
+        let mut input = self.relation(relation)?;
+        let keys = self.sort_keys(Scope::with_dropped(&input), &input.items(), order);
+        let mut keys = match (keys, Clauses::of(relation)) {
+            (Ok(keys), _) if !keys.iter().any(|key| has_aggregate(&key.expr)) => keys,
+            // The keys need more of an aggregate than its select list has, so they are computed along with it.
+            (_, Some(clauses)) => {
+                input = self.aggregate(Clauses { order, ..clauses })?;
+                let extra = input.output.split_off(input.output.len() - order.len());
+                extra
+                    .iter()
+                    .zip(order)
+                    .map(|(key, order)| ident(&key.column).sort(order.ascending, order.nulls_first))
+                    .collect()
+            }
+            (keys, None) => {
+                return Err(keys.err().unwrap_or_else(|| {
+                    SparkError::analysis(
+                        "UNSUPPORTED_EXPR_FOR_OPERATOR",
+                        "A sort key holds an aggregate, but the query has none.",
+                    )
+                }));
+            }
+        };
+        keys.retain(|key| key.expr.as_literal().is_none());
+        self.prepare_keys(input, &mut keys)?.map_plan(|plan| {
+            Ok(if global || keys.is_empty() {
+                plans::sort(plan, keys)
+            } else {
+                SparkNode::over(plan, NodeKind::SortWithinPartitions { order: keys })
+            })
+        })
+    }
+
+    /// `items` is the select list, to which positions and `ALL` refer.
+    pub(crate) fn sort_keys(&mut self, scope: Scope, items: &[Item], order: &[SortOrder]) -> Result<Vec<SortExpr>> {
+        let mut keys = vec![];
+        for key in order {
+            let values = match &key.expr {
+                Expr::Literal(Literal::Integer(position)) => {
+                    vec![by_position(items, *position, "ORDER")?.typed.clone()]
+                }
+                Expr::Attribute { name, plan_id: None, .. }
+                    if order.len() == 1
+                        && name.concat().eq_ignore_ascii_case("all")
+                        && self.lookup(scope, name, None)?.is_none() =>
+                {
+                    items.iter().map(|item| item.typed.clone()).collect()
+                }
+                expr => vec![self.expression(scope, expr)?],
+            };
+            for value in values {
+                keys.push(self.binder.key(value)?.expr.sort(key.ascending, key.nulls_first));
+            }
+        }
+        Ok(keys)
+    }
+}
+
+fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Rc<Attribute> {
+    let Item { typed: Typed { expr, data_type, nullable, .. }, name, metadata, .. } = item;
+    let column = as_column(expr, &name, computed);
+    let field = StructField { name, data_type, nullable, metadata };
+    match item.attribute {
+        Some(same) if same.column == column && same.field == field => same,
+        Some(changed) => changed.with(|own| (own.column, own.field) = (column, field)),
+        None => Attribute::new(column, field),
+    }
+}
+
+/// A cast of a column is named as the column is.
+fn name_of_cast(expr: &Expr) -> Option<String> {
+    let Expr::Cast { expr, .. } = expr else { return None };
+    match expr.as_ref() {
+        Expr::Attribute { name, .. } | Expr::Alias { name, .. } => name.last().cloned(),
+        inner => name_of_cast(inner),
+    }
+}
+
+/// `clause` is `ORDER` or `GROUP`.
+pub fn by_position<'a>(items: &'a [Item], position: i32, clause: &str) -> Result<&'a Item> {
+    usize::try_from(position.saturating_sub(1)).ok().and_then(|index| items.get(index)).ok_or_else(|| {
+        let message =
+            format!("{clause} BY {position} is not a position in the select list, which has {} columns.", items.len());
+        SparkError::analysis(format!("{clause}_BY_POS_OUT_OF_RANGE"), message)
+    })
+}
+
+pub fn no_window(value: Typed, place: &str) -> Result<Typed> {
+    if has_window(&value.expr) {
+        let message = format!("A window function cannot be in {place}. Select it as a column first.");
+        return Err(SparkError::analysis("WINDOW_FUNCTION_NOT_ALLOWED_IN_CLAUSE", message));
+    }
+    Ok(value)
+}

@@ -1,0 +1,153 @@
+//! Which casts Spark allows, and what they become.
+
+mod kernel;
+
+use datafusion::logical_expr::cast as native_cast;
+use firesteel_plan::{DataType, Result, SparkError};
+pub use kernel::cast_array;
+use serde::{Deserialize, Serialize};
+
+use crate::Binder;
+use crate::error::mismatch;
+use crate::registry::Registry;
+use crate::typed::Typed;
+use crate::types::{TypeClass, to_arrow};
+
+/// What a value that does not fit becomes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Mode {
+    /// An error.
+    Ansi,
+    /// Null, or for integers the value wrapped around.
+    Legacy,
+    /// Null.
+    Try,
+}
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry
+        .rule("$cast", |b, [value, target]| {
+            let safe = b.mode != Mode::Ansi || always_fits(&value.data_type, &target.data_type);
+            b.kernel_if_safe(vec![value], target.data_type, safe)
+        })
+        .kernel(|call, arguments| {
+            cast_array(&arguments.arrays[0], &call.arguments[0], &call.result, call.mode, call.zone)
+        })
+        .fallible()
+        .prints_itself();
+    let names = "boolean tinyint smallint int bigint float double decimal date timestamp binary string";
+    let by_name = |b: &crate::binder::Bind, [value]: [Typed; 1]| {
+        Ok(Typed { name: None, ..b.cast(value, &firesteel_plan::parser::parse_data_type(b.name)?)? })
+    };
+    registry.rule(names, by_name).prints_itself();
+}
+
+impl Binder {
+    /// The result keeps the name and printed form of `value`, as Spark's implicit casts do.
+    pub fn cast(&self, value: Typed, to: &DataType) -> Result<Typed> {
+        let (from, to) = (&value.data_type, to.without_lengths());
+        if *from == to {
+            return Ok(value);
+        }
+        if !allowed(from, &to, self.mode != Mode::Legacy)? {
+            return Err(refusal(&value, &to));
+        }
+        let nullable =
+            value.nullable || may_become_null(from, &to) || self.mode == Mode::Try && !always_fits(from, &to);
+        let (sql, name) = (value.sql.clone(), value.name.clone());
+        let expr = if to_arrow(from) == to_arrow(&to) && !from.contains(TypeClass::is_interval) {
+            value.expr
+        } else if from.is_integral() && to.is_integral() && always_fits(from, &to) && value.as_constant().is_none() {
+            // DataFusion can see through its own casts, to prune files and to estimate.
+            native_cast(value.expr, to_arrow(&to))
+        } else {
+            self.call("$cast", [value, Typed::null(&to)?])?.expr
+        };
+        Ok(Typed { expr, data_type: to, nullable, sql, name, is_literal: false })
+    }
+}
+
+fn refusal(value: &Typed, to: &DataType) -> SparkError {
+    let from = &value.data_type;
+    let (kind, cure) = match (from, to) {
+        (DataType::Date, _) if to.is_numeric() => ("FUNC", " Use `unix_date`."),
+        (_, DataType::Date) if from.is_numeric() => ("FUNC", " Use `date_from_unix_date`."),
+        _ if allowed(from, to, false) == Ok(true) => ("CONF", " Set spark.sql.ansi.enabled to false to allow it."),
+        _ => ("", ""),
+    };
+    let kind = if kind.is_empty() { "CAST_WITHOUT_SUGGESTION".into() } else { format!("CAST_WITH_{kind}_SUGGESTION") };
+    mismatch(&kind, format!("\"{}\" cannot be cast from {} to {}.{cure}", value.sql, from.sql(), to.sql()))
+}
+
+/// An error for a cast that Spark has and we lack.
+fn allowed(from: &DataType, to: &DataType, ansi: bool) -> Result<bool> {
+    use DataType::*;
+    let keeps_nulls = |from, from_nullable: bool, to, to_nullable: bool| {
+        Ok::<_, SparkError>(
+            allowed(from, to, ansi)? && (to_nullable || !from_nullable && (ansi || !may_become_null(from, to))),
+        )
+    };
+    let lacking = || Err(SparkError::unsupported(format!("casting {} to {}", from.sql(), to.sql())));
+    Ok(match (from, to) {
+        _ if from == to => true,
+        (Null, _) | (_, String) => true,
+        (String, _) if to.is_interval() => return lacking(),
+        (String, _) => !to.is_nested() && *to != Null,
+        (Array { element: a, contains_null }, Array { element: b, contains_null: to }) => {
+            keeps_nulls(a, *contains_null, b, *to)?
+        }
+        (Map { key, value: a, value_contains_null }, Map { key: k, value: b, value_contains_null: to }) => {
+            if key != k && **key != Null && !always_fits(key, k) {
+                return lacking();
+            }
+            keeps_nulls(a, *value_contains_null, b, *to)?
+        }
+        (Struct(a), Struct(b)) => {
+            a.fields.iter().zip(&b.fields).try_fold(a.fields.len() == b.fields.len(), |all, (a, b)| {
+                Ok::<_, SparkError>(all && keeps_nulls(&a.data_type, a.nullable, &b.data_type, b.nullable)?)
+            })?
+        }
+        (YearMonthInterval { .. }, YearMonthInterval { .. }) | (DayTimeInterval { .. }, DayTimeInterval { .. }) => true,
+        (YearMonthInterval { .. } | DayTimeInterval { .. }, _) if to.is_integral() => true,
+        (YearMonthInterval { .. } | DayTimeInterval { .. }, other)
+        | (other, YearMonthInterval { .. } | DayTimeInterval { .. })
+            if other.digits().is_some() =>
+        {
+            return lacking();
+        }
+        (Boolean | Timestamp, other) | (other, Boolean | Timestamp) if other.is_numeric() => true,
+        (Date | Timestamp, Boolean) | (Boolean, Timestamp) => !ansi,
+        (Date, _) if to.is_numeric() => !ansi,
+        (_, Binary) if from.is_integral() && !ansi => return lacking(),
+        _ => from.is_numeric() && to.is_numeric() || from.is_datetime() && to.is_datetime(),
+    })
+}
+
+/// Whether every value of `from` has a value in `to`.
+pub(crate) fn always_fits(from: &DataType, to: &DataType) -> bool {
+    match (from.digits(), to.digits()) {
+        (Some((p1, s1)), Some((p2, s2))) => {
+            let spare = (p2 as i8 - s2) - (p1 as i8 - s1);
+            if to.is_integral() { from.is_integral() && spare >= 0 } else { spare > 0 || spare == 0 && s2 >= s1 }
+        }
+        _ => {
+            let widens = from.is_numeric() && to.is_floating() || from.is_datetime() && to.is_datetime();
+            from == to || *from == DataType::Null || *to == DataType::String || widens
+        }
+    }
+}
+
+/// Whether Spark calls the result of a cast nullable although its input is not.
+pub(crate) fn may_become_null(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        _ if from == to => false,
+        (Null, _) | (_, String) | (String, Binary) | (Boolean, Decimal { .. }) => false,
+        _ if from.is_datetime() && to.is_datetime() => {
+            (from, to) == (&TimestampNtz, &Date) || (from, to) == (&Date, &TimestampNtz)
+        }
+        (String | Date, _) | (Timestamp, Byte | Short | Integer) | (Float | Double, Timestamp) => true,
+        (_, Decimal { .. }) => !always_fits(from, to),
+        _ => to.is_integral() && (from.is_floating() || from.is_decimal()),
+    }
+}

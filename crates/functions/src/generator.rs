@@ -1,0 +1,67 @@
+//! Functions that make rows. Each gives an array of structs, whose fields are the columns, for the analyser to unnest.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, ListArray, StructArray};
+use arrow::datatypes::DataType as Arrow;
+use firesteel_plan::{DataType, Result, SparkError, StructField};
+
+use crate::call::{Arguments, Call};
+use crate::error::{OrSpark, mismatch};
+use crate::registry::Registry;
+use crate::scalar::element_type;
+use crate::typed::Typed;
+
+pub(crate) fn register(r: &mut Registry) {
+    r.rule("explode explode_outer posexplode posexplode_outer", |b, [value]| {
+        let is_map = matches!(value.data_type, DataType::Map { .. });
+        let array = if is_map { b.call("map_entries", [value])? } else { value };
+        let mut fields = match element_type(b, &array)? {
+            (DataType::Struct(entry), _) if is_map => entry.fields,
+            (element, holes) => vec![StructField::new("col", element, holes)],
+        };
+        if b.name.starts_with("pos") {
+            fields.insert(0, StructField::new("pos", DataType::Integer, false));
+        }
+        b.kernel([array], DataType::array(DataType::Struct(fields.into_iter().collect()), false))
+    })
+    .kernel(as_structs);
+    r.rule("inline inline_outer", |b, [array]| match element_type(b, &array)? {
+        (DataType::Struct(_), _) => Ok(array),
+        _ => Err(b.wrong_type(&array, "an array of structs")),
+    });
+    r.variadic("stack", 2, |b, mut values| {
+        let count = b.constant(values.remove(0))?.as_integer().filter(|count| (1..=1 << 16).contains(count));
+        let count =
+            count.ok_or_else(|| mismatch("VALUE_OUT_OF_RANGE", "`stack` makes from 1 to 65536 rows."))? as usize;
+        let width = values.len().div_ceil(count);
+        values.resize(count * width, Typed::null(&DataType::Null)?);
+        let rows = values.chunks(width).map(|row| {
+            let named = row.iter().enumerate().map(|(at, value)| Typed {
+                name: Some(format!("col{at}")),
+                nullable: true,
+                ..value.clone()
+            });
+            b.call("struct", named.collect::<Vec<_>>())
+        });
+        b.call("array", rows.collect::<Result<Vec<_>>>()?)
+    });
+}
+
+fn as_structs(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let (list, with_positions) = (arguments.arrays[0].as_list::<i32>(), call.name.starts_with("pos"));
+    let (item, fields) = match &call.arrow_type() {
+        Arrow::List(item) if let Arrow::Struct(fields) = item.data_type() => (item.clone(), fields.clone()),
+        _ => return Err(SparkError::internal("a generator gives no structs")),
+    };
+    let is_map = fields.len() - usize::from(with_positions) == 2;
+    let mut columns = if is_map { list.values().as_struct().columns().to_vec() } else { vec![list.values().clone()] };
+    if with_positions {
+        let mut positions = vec![0; list.offsets()[0] as usize];
+        positions.extend(list.offsets().lengths().flat_map(|length| 0..length as i32));
+        positions.resize(list.values().len(), 0);
+        columns.insert(0, Arc::new(Int32Array::from(positions)));
+    }
+    let rows = Arc::new(StructArray::try_new(fields, columns, None).or_spark()?);
+    Ok(Arc::new(ListArray::try_new(item, list.offsets().clone(), rows, list.nulls().cloned()).or_spark()?))
+}

@@ -1,0 +1,48 @@
+//! Makes `AND` and `OR` lazy where it matters.
+//!
+//! Spark never evaluates `6 / x` in `x <> 0 AND 6 / x > 1` for a row where `x` is zero. DataFusion evaluates both
+//! sides over the whole batch, and merges neighbouring filters. So an operand that can fail is put in a `CASE`, which
+//! is lazy. That would hide it from the optimiser, which is why this runs last.
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+
+use datafusion::logical_expr::utils::split_binary_owned;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
+
+use crate::call::Call;
+use crate::typed::case;
+
+/// Whether some row could make one of our kernels in `expr` raise an error.
+pub fn can_fail(expr: &Expr) -> bool {
+    let fails = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call) => call.func.inner().downcast_ref::<Call>().is_some_and(|call| call.fallible),
+        _ => false,
+    };
+    expr.exists(|expr| Ok(fails(expr))).unwrap_or(true)
+}
+
+/// To be applied after the optimiser. In a filter's condition, null is as good as false.
+pub fn guard(expr: Expr, is_condition: bool) -> Result<Expr> {
+    let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = expr else {
+        let guarded = expr.transform_down(|expr| match expr {
+            Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) => {
+                Ok(Transformed::new(guard(expr, false)?, true, TreeNodeRecursion::Jump))
+            }
+            _ => Ok(Transformed::no(expr)),
+        });
+        return Ok(guarded?.data);
+    };
+    let (risky, safe): (Vec<_>, Vec<_>) = split_binary_owned(expr, op).into_iter().partition(can_fail);
+    let safe = safe.into_iter().reduce(|left, right| binary_expr(left, op, right));
+    let risky = risky.into_iter().map(|operand| guard(operand, is_condition)).collect::<Result<Vec<_>>>()?;
+    let chain = safe.into_iter().chain(risky).rev().reduce(|rest, first| {
+        let undecided = match op {
+            Operator::And if is_condition => first.clone(),
+            Operator::And => first.clone().is_not_false(),
+            _ => first.clone().is_not_true(),
+        };
+        binary_expr(first, op, case(vec![(undecided, rest)], None))
+    });
+    Ok(chain.unwrap_or_default())
+}

@@ -1,0 +1,133 @@
+//! The operators of Spark's that DataFusion's logical plan has no node for.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::DFSchemaRef;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, SortExpr, UserDefinedLogicalNodeCore};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash)]
+pub enum NodeKind {
+    /// One column of longs. Every other kind passes on the columns of its input.
+    Range {
+        start: i64,
+        end: i64,
+        step: i64,
+        partitions: Option<usize>,
+    },
+    /// Round robin if there are no keys.
+    Repartition {
+        partitions: Option<usize>,
+        keys: Vec<Expr>,
+    },
+    RepartitionByRange {
+        partitions: Option<usize>,
+        order: Vec<SortExpr>,
+    },
+    Coalesce {
+        partitions: usize,
+    },
+    SortWithinPartitions {
+        order: Vec<SortExpr>,
+    },
+    /// A hint that this side of a join is small.
+    Broadcast,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SparkNode {
+    pub kind: NodeKind,
+    pub input: Option<LogicalPlan>,
+    pub schema: DFSchemaRef,
+}
+
+impl NodeKind {
+    #[allow(non_upper_case_globals)]
+    pub const Barrier: Self = Self::Broadcast;
+}
+
+impl SparkNode {
+    pub fn over(input: LogicalPlan, kind: NodeKind) -> LogicalPlan {
+        Self { kind, schema: input.schema().clone(), input: Some(input) }.into()
+    }
+}
+
+impl From<SparkNode> for LogicalPlan {
+    fn from(node: SparkNode) -> Self {
+        Self::Extension(Extension { node: Arc::new(node) })
+    }
+}
+
+impl PartialOrd for SparkNode {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        (&self.kind, &self.input)
+            .partial_cmp(&(&other.kind, &other.input))
+            .filter(|order| order.is_ne() || self == other)
+    }
+}
+
+impl UserDefinedLogicalNodeCore for SparkNode {
+    fn name(&self) -> &str {
+        match self.kind {
+            NodeKind::Range { .. } => "Range",
+            NodeKind::Repartition { .. } => "Repartition",
+            NodeKind::RepartitionByRange { .. } => "RepartitionByRange",
+            NodeKind::Coalesce { .. } => "Coalesce",
+            NodeKind::SortWithinPartitions { .. } => "SortWithinPartitions",
+            NodeKind::Broadcast => "Broadcast",
+        }
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        self.input.iter().collect()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        match &self.kind {
+            NodeKind::Repartition { keys, .. } => keys.clone(),
+            NodeKind::RepartitionByRange { order, .. } | NodeKind::SortWithinPartitions { order } => {
+                order.iter().map(|key| key.expr.clone()).collect()
+            }
+            _ => vec![],
+        }
+    }
+
+    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
+        let blocks = matches!(self.kind, NodeKind::Range { .. } | NodeKind::Barrier);
+        self.schema.fields().iter().filter(|_| blocks).map(|field| field.name().clone()).collect()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let details = match &self.kind {
+            NodeKind::Range { start, end, step, .. } => {
+                vec![start.to_string(), end.to_string(), format!("step={step}")]
+            }
+            NodeKind::Coalesce { partitions } => vec![partitions.to_string()],
+            _ => self.expressions().iter().map(Expr::to_string).collect(),
+        };
+        write!(f, "{}: {}", self.name(), details.join(", "))
+    }
+
+    fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        let (mut kind, input) = (self.kind.clone(), inputs.pop());
+        match &mut kind {
+            NodeKind::Repartition { keys, .. } => *keys = exprs,
+            NodeKind::RepartitionByRange { order, .. } | NodeKind::SortWithinPartitions { order } => {
+                order.iter_mut().zip(exprs).for_each(|(key, expr)| key.expr = expr);
+            }
+            _ => {}
+        }
+        Ok(Self { kind, schema: input.as_ref().map_or(&self.schema, LogicalPlan::schema).clone(), input })
+    }
+
+    fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {
+        self.input.as_ref().map(|_| vec![output_columns.to_vec()])
+    }
+}

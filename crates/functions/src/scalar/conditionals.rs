@@ -1,0 +1,130 @@
+//! Functions that choose among values. A branch that is not taken must not raise an error.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{SortOptions, interleave, is_not_null};
+use datafusion::logical_expr::Expr;
+use firesteel_plan::{DataType, Result, SparkError};
+
+use super::normalize;
+use crate::binder::Bind;
+use crate::call::{Arguments, Call};
+use crate::error::{OrSpark, mismatch};
+use crate::guard::can_fail;
+use crate::registry::Registry;
+use crate::rows::Str;
+use crate::typed::{Typed, any_nullable, case};
+use crate::types::TypeClass;
+
+pub(super) fn register(r: &mut Registry) {
+    r.variadic("when", 2, when).prints(|_, arguments| {
+        let branches = arguments.chunks(2).map(|branch| match branch {
+            [condition, value] => format!(" WHEN {condition} THEN {value}"),
+            otherwise => format!(" ELSE {}", otherwise.concat()),
+        });
+        format!("CASE{} END", branches.collect::<String>())
+    });
+    r.rule("if", |b, arguments: [Typed; 3]| b.call("when", arguments))
+        .prints(|_, arguments| format!("(IF({}))", arguments.join(", ")));
+    r.variadic("coalesce", 1, coalesce).kernel(first_present).reads_nulls();
+    r.rule("nvl ifnull", |b, arguments: [Typed; 2]| b.call("coalesce", arguments));
+    r.rule("zeroifnull", |b, [value]| b.call("coalesce", [value, Typed::int(0)]));
+    r.rule("nvl2", |b, [value, present, absent]| b.call("when", [b.call("isnotnull", [value])?, present, absent]));
+    r.rule("nullif", |b, [value, other]| Ok(value.clone().only_if(b.call("=", [value, other])?.expr.is_not_true())));
+    r.rule("nullifzero", |b, [value]| b.call("nullif", [value, Typed::int(0)]));
+    r.rule("nanvl", |b, [value, other]| {
+        let floats = value.data_type == DataType::Float && matches!(other.data_type, DataType::Float | DataType::Null);
+        let [value, other] =
+            [value, other].map(|side| b.coerce(side, if floats { &DataType::Float } else { &DataType::Double }));
+        let value = value?;
+        b.call("when", [b.call("isnan", [value.clone()])?, other?, value])
+    });
+    r.variadic("least greatest", 2, |b, values| {
+        let common =
+            values.iter().try_fold(DataType::Null, |all, next| b.wider_type_without_strings(&all, &next.data_type));
+        let common = common.filter(TypeClass::is_orderable);
+        let common = common
+            .ok_or_else(|| mismatch("DATA_DIFF_TYPES", format!("`{}` needs values of one ordered type.", b.name)))?;
+        let values = values.into_iter().map(|value| b.cast(value, &common)).collect::<Result<Vec<_>>>()?;
+        let nullable = values.iter().all(|value| value.nullable);
+        Ok(b.kernel(values, common)?.with_nullable(nullable))
+    })
+    .kernel(extreme)
+    .reads_nulls();
+
+    r.rule("typeof", |_, [value]| Ok(Typed::string(&value.data_type.simple_string())));
+    r.rule("raise_error", |b, [message]| b.call("$raise", [Typed::string("USER_RAISED_EXCEPTION"), message]))
+        .nullable();
+    r.rule("assert_true", |b, [condition]| {
+        let message = Typed::string(&format!("'{}' is not true!", condition.sql));
+        let sql = format!("assert_true({}, {})", condition.sql, message.as_str().unwrap_or_default());
+        Ok(b.call("assert_true", [condition, message])?.printed(sql))
+    })
+    .prints_itself();
+    r.rule("assert_true", |b, [condition, message]| {
+        b.call("when", [condition, Typed::null(&DataType::Null)?, b.call("raise_error", [message])?])
+    });
+    r.rule("$raise", |b, arguments: [Typed; 2]| b.kernel(arguments, DataType::Null))
+        .takes(&[DataType::String, DataType::String])
+        .kernel(|_, arguments| {
+            let read = <(Str, Str) as crate::rows::Row>::reader(&arguments.arrays);
+            let (condition, message) = read.map(|read| read(0)).unwrap_or_default();
+            Err(SparkError::runtime(condition, message))
+        })
+        .reads_nulls()
+        .fallible()
+        .nullable();
+}
+
+fn when(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
+    let (count, mut conditions, mut values) = (arguments.len(), vec![], vec![]);
+    for (at, argument) in arguments.into_iter().enumerate() {
+        if at % 2 == 0 && at + 1 < count {
+            conditions.push(b.condition(argument, "UNEXPECTED_INPUT_TYPE")?);
+        } else {
+            values.push(argument);
+        }
+    }
+    let (values, common) = b.unify(values, "CASE")?;
+    let nullable = count % 2 == 0 || any_nullable(&values);
+    let mut values = values.into_iter().map(|value| value.expr);
+    let branches = conditions.into_iter().zip(values.by_ref()).collect();
+    Ok(Typed::new(case(branches, values.next()), common, nullable))
+}
+
+/// Evaluates every value at once, unless a later one could fail.
+fn coalesce(b: &Bind, values: Vec<Typed>) -> Result<Typed> {
+    let (mut values, common) = b.unify(values, b.name)?;
+    let nullable = values.iter().all(|value| value.nullable);
+    if !values[1..].iter().any(|value| can_fail(&value.expr)) {
+        return Ok(b.kernel(values, common)?.with_nullable(nullable));
+    }
+    let last: Option<Expr> = values.pop().map(|value| value.expr);
+    let branches = values.into_iter().map(|value| (value.is_not_null(), value.expr)).collect();
+    Ok(Typed::new(case(branches, last), common, nullable))
+}
+
+fn first_present(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let mut result = arguments.full(0)?;
+    for next in 1..arguments.arrays.len() {
+        if result.null_count() > 0 {
+            result = zip(&is_not_null(&result).or_spark()?, &result, &arguments.full(next)?).or_spark()?;
+        }
+    }
+    Ok(result)
+}
+
+/// `least` and `greatest`, which skip nulls.
+fn extreme(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let wanted = if call.name == "least" { std::cmp::Ordering::Less } else { std::cmp::Ordering::Greater };
+    let mut best = arguments.full(0)?;
+    for next in 1..arguments.arrays.len() {
+        let next = arguments.full(next)?;
+        let compare =
+            arrow::array::make_comparator(&normalize(&next)?, &normalize(&best)?, SortOptions::default()).or_spark()?;
+        let better = |row| next.is_valid(row) && (best.is_null(row) || compare(row, row) == wanted);
+        let picks: Vec<_> = (0..arguments.rows).map(|row| (usize::from(better(row)), row)).collect();
+        best = interleave(&[&best, &next], &picks).or_spark()?;
+    }
+    Ok(best)
+}

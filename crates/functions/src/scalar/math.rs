@@ -1,0 +1,182 @@
+//! Functions of numbers, rounding and bits.
+
+use std::f64::consts::{E, PI};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Decimal128Type;
+use datafusion::logical_expr::{Operator, binary_expr};
+use firesteel_plan::{DataType, Literal, Result, SparkError};
+
+use crate::binder::Bind;
+use crate::call::{Arguments, Call};
+use crate::cast::Mode;
+use crate::decimal::{self, POWERS, Rounding, bounded};
+use crate::error::{mismatch, overflow};
+use crate::registry::Registry;
+use crate::rows::{Row, Str};
+use crate::typed::Typed;
+use crate::types::TypeClass;
+
+type Unary = fn(f64) -> f64;
+
+const UNARY: &[(&str, Unary)] = &[
+    ("sqrt=SQRT", f64::sqrt),
+    ("cbrt=CBRT", f64::cbrt),
+    ("exp=EXP", f64::exp),
+    ("expm1=EXPM1", f64::exp_m1),
+    ("sin=SIN", f64::sin),
+    ("cos=COS", f64::cos),
+    ("tan=TAN", f64::tan),
+    ("cot=COT", |x| 1.0 / x.tan()),
+    ("sec=SEC", |x| 1.0 / x.cos()),
+    ("csc=CSC", |x| 1.0 / x.sin()),
+    ("asin=ASIN", f64::asin),
+    ("acos=ACOS", f64::acos),
+    ("atan=ATAN", f64::atan),
+    ("sinh=SINH", f64::sinh),
+    ("cosh=COSH", f64::cosh),
+    ("tanh=TANH", f64::tanh),
+    ("asinh=ASINH", f64::asinh),
+    ("acosh=ACOSH", f64::acosh),
+    ("atanh=ATANH", f64::atanh),
+    ("degrees=DEGREES", f64::to_degrees),
+    ("radians=RADIANS", f64::to_radians),
+    ("rint", f64::round_ties_even),
+    ("signum=SIGNUM sign", |x| if x == 0.0 { x } else { x.signum() }),
+];
+
+/// Each is null at and below its asymptote.
+const LOGARITHMS: &[(&str, f64, Unary)] = &[
+    ("ln", 0.0, f64::ln),
+    ("log10=LOG10", 0.0, f64::log10),
+    ("log2=LOG2", 0.0, |x| x.ln() / 2f64.ln()),
+    ("log1p=LOG1P", -1.0, f64::ln_1p),
+];
+
+pub(super) fn register(r: &mut Registry) {
+    for &(names, function) in UNARY {
+        r.rows::<f64, f64>(names, move |_, x| function(x)).nullable();
+    }
+    for &(names, asymptote, function) in LOGARITHMS {
+        r.try_rows::<f64, f64>(names, move |_, x| Ok((x > asymptote || x.is_nan()).then(|| function(x)))).nullable();
+    }
+    r.rule("log", |b, [x]| b.call("ln", [x])).prints(|_, arguments| format!("LOG(E(), {})", arguments.concat()));
+    r.try_rows::<(f64, f64), f64>("log=LOG", |_, (base, x)| {
+        Ok((!(base <= 0.0 || x <= 0.0)).then(|| x.ln() / base.ln()))
+    })
+    .nullable();
+    // Java has no special case for powers of one.
+    r.rows::<(f64, f64), f64>(
+        "pow power=POWER",
+        |_, (x, y)| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { x.powf(y) },
+    );
+    r.rows::<(f64, f64), f64>("atan2=ATAN2", |_, (y, x)| (y + 0.0).atan2(x + 0.0));
+    r.rows::<(f64, f64), f64>("hypot=HYPOT", |_, (x, y)| x.hypot(y));
+    r.rule("pi=PI e=E", |b, []| Ok(Typed::value(if b.name == "pi" { PI } else { E }, DataType::Double)));
+    r.try_rows::<i32, i64>("factorial", |_, n| Ok((0..=20).contains(&n).then(|| (1..=i64::from(n)).product())))
+        .nullable();
+    r.rows::<i64, Str>("bin", |_, n| format!("{n:b}").into());
+
+    r.rule("round bround", round).defaults(&[Literal::Integer(0)]).nullable();
+    r.rule("floor ceil ceiling", round).nullable();
+    r.rule("floor=FLOOR ceil=CEIL ceiling", |b, [value]| match value.data_type {
+        DataType::Decimal { scale: 0, .. } => Ok(value),
+        DataType::Decimal { .. } => round(b, [value, Typed::int(0)]),
+        _ if value.data_type.is_integral() => b.cast(value, &DataType::Long),
+        _ => b.call(if b.name == "floor" { "$floor" } else { "$ceil" }, [value]),
+    })
+    .nullable();
+    r.rows::<f64, i64>("$floor", |_, x| x.floor() as i64);
+    r.rows::<f64, i64>("$ceil", |_, x| x.ceil() as i64);
+    r.rows::<(f64, i32, bool), f64>("$round_double", |_, (x, scale, even)| round_double(x, scale, even));
+    r.rule("$round $bround $floor_at $ceil_at", |b, [value, scale, result]| b.kernel([value, scale], result.data_type))
+        .kernel(round_decimals)
+        .fallible();
+
+    for (name, operator) in [("&", Operator::BitwiseAnd), ("|", Operator::BitwiseOr), ("^", Operator::BitwiseXor)] {
+        r.rule(name, move |b, [left, right]| {
+            let common = b.wider_type(&left.data_type, &right.data_type).filter(TypeClass::is_integral);
+            let common = common.ok_or_else(|| mismatch("BINARY_OP_WRONG_TYPE", format!("`{name}` needs integers.")))?;
+            let (left, right) = (b.cast(left, &common)?, b.cast(right, &common)?);
+            Ok(Typed::new(binary_expr(left.expr, operator, right.expr), common, left.nullable || right.nullable))
+        })
+        .infix();
+    }
+    r.rule("~", |b, [value]| b.call("^", [value, Typed::value(-1i8, DataType::Byte)]))
+        .prints(|_, arguments| format!("~{}", arguments.concat()));
+    r.rows::<i64, i32>("bit_count", |_, n| n.count_ones() as i32);
+    r.rows::<(i32, i32), i32>("shiftleft", |_, (n, by)| n.wrapping_shl(by as u32));
+    r.rows::<(i64, i32), i64>("shiftleft", |_, (n, by)| n.wrapping_shl(by as u32));
+    r.rows::<(i32, i32), i32>("shiftright", |_, (n, by)| n.wrapping_shr(by as u32));
+    r.rows::<(i64, i32), i64>("shiftright", |_, (n, by)| n.wrapping_shr(by as u32));
+    r.rows::<(i32, i32), i32>("shiftrightunsigned", |_, (n, by)| (n as u32).wrapping_shr(by as u32) as i32);
+    r.rows::<(i64, i32), i64>("shiftrightunsigned", |_, (n, by)| (n as u64).wrapping_shr(by as u32) as i64);
+}
+
+/// Exact numbers are rounded as decimals. So are floats by `floor` and `ceil` with a scale.
+fn round(b: &Bind, [value, scale]: [Typed; 2]) -> Result<Typed> {
+    let scale = b.constant(b.coerce(scale, &DataType::Integer)?)?;
+    let value = if value.data_type.is_numeric() { value } else { b.coerce(value, &DataType::Double)? };
+    let (own, halves) = (value.data_type.clone(), b.name.ends_with("round"));
+    let (precision, own_scale) = match own {
+        DataType::Float | DataType::Double if halves => {
+            let even = Typed::value(b.name == "bround", DataType::Boolean);
+            return b.cast(b.call("$round_double", [value, scale, even])?, &own);
+        }
+        DataType::Float => (14, 7),
+        _ => own.digits().unwrap_or((30, 15)),
+    };
+    let (whole, places) =
+        (i32::from(precision as i8 - own_scale) + 1, scale.as_integer().unwrap_or(0).clamp(-99, 99) as i32);
+    let kept = places.clamp(0, own_scale.into());
+    let result = Typed::null(&bounded(whole.max(1 - places) + kept, kept))?;
+    let kernel = match b.name {
+        "round" => "$round",
+        "bround" => "$bround",
+        "floor" => "$floor_at",
+        _ => "$ceil_at",
+    };
+    let value = b.cast(value, &DataType::Decimal { precision, scale: own_scale })?;
+    let rounded = b.with_mode(Mode::Ansi).call(kernel, [value, scale, result])?;
+    if halves && own.is_integral() { b.cast(rounded, &own) } else { Ok(rounded) }
+}
+
+fn round_decimals(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let rounding = match call.name.as_str() {
+        "$round" => Rounding::HalfUp,
+        "$bround" => Rounding::HalfEven,
+        "$floor_at" => Rounding::Floor,
+        _ => Rounding::Ceiling,
+    };
+    let places = i32::reader(&arguments.arrays[1..]).ok_or_else(|| SparkError::internal("a scale is no integer"))?(0);
+    let [(_, from), (precision, to)] =
+        [&call.arguments[0], &call.result].map(|decimal| decimal.digits().unwrap_or_default());
+    let places = places.clamp(-99, from.into());
+    let round = |value| {
+        let rounded = decimal::shift(value, places - i32::from(from), rounding)?;
+        decimal::fit(decimal::shift(rounded, i32::from(to) - places, rounding)?, precision)
+    };
+    call.unary::<Decimal128Type, Decimal128Type>(arguments, round, &|_| overflow(&call.result.sql()))
+}
+
+/// Rounds the digits that Spark would print, so 1.005 goes up although its binary value is below the half.
+fn round_double(value: f64, scale: i32, even: bool) -> f64 {
+    if (0..=9).contains(&scale) {
+        let power = POWERS[scale as usize] as f64;
+        let scaled = value * power;
+        if scaled.abs() < 1e12 && (scaled.fract().abs() - 0.5).abs() > 1e-3 {
+            return scaled.round() / power + 0.0;
+        }
+    }
+    let by_digits = || {
+        let text = format!("{value:e}");
+        let (mantissa, exponent) = text.split_once('e')?;
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let shift =
+            (exponent.parse::<i32>().ok()? - fraction.len() as i32).checked_add(scale).filter(|&shift| shift < 0)?;
+        let digits = format!("{whole}{fraction}").parse().ok()?;
+        let rounded = decimal::shift(digits, shift, if even { Rounding::HalfEven } else { Rounding::HalfUp })?;
+        format!("{rounded}e{}", -i64::from(scale)).parse().ok()
+    };
+    by_digits().unwrap_or(value) + 0.0
+}

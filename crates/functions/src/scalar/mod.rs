@@ -1,0 +1,85 @@
+//! Scalar functions, one family to a file.
+
+mod arithmetic;
+mod arrays;
+mod conditionals;
+mod dates;
+mod intervals;
+mod java_regex;
+mod math;
+mod predicates;
+mod regex;
+mod strings;
+mod structs;
+mod time_formats;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub(crate) use arrays::element_type;
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
+use firesteel_plan::Result;
+pub(crate) use predicates::normalize;
+pub(crate) use strings::hex;
+
+use crate::call::{Arguments, Call};
+use crate::error::OrSpark;
+use crate::registry::Registry;
+use crate::types::conform;
+
+pub(crate) fn register(registry: &mut Registry) {
+    arithmetic::register(registry);
+    arrays::register(registry);
+    conditionals::register(registry);
+    dates::register(registry);
+    crate::hash::register(registry);
+    intervals::register(registry);
+    math::register(registry);
+    crate::partition::register(registry);
+    predicates::register(registry);
+    regex::register(registry);
+    strings::register(registry);
+    structs::register(registry);
+    time_formats::register(registry);
+}
+
+/// Runs a kernel of DataFusion's that agrees with Spark.
+fn borrowed(udf: Arc<ScalarUDF>) -> impl Fn(&Call, &Arguments) -> Result<ArrayRef> {
+    move |call, arguments| {
+        let arrays = arguments.all_full()?;
+        let field = |data_type| Arc::new(Field::new("", data_type, true));
+        let result = udf.inner().invoke_with_args(ScalarFunctionArgs {
+            arg_fields: arrays.iter().map(|array| field(array.data_type().clone())).collect(),
+            args: arrays.into_iter().map(ColumnarValue::Array).collect(),
+            number_rows: arguments.rows,
+            return_field: field(call.arrow_type()),
+            config_options: Arc::default(),
+        });
+        conform(&result.and_then(|result| result.into_array(arguments.rows)).or_spark()?, &call.arrow_type())
+    }
+}
+
+/// The last few patterns that a thread compiled. A pattern is nearly always the same from row to row.
+struct Recent<T>(RefCell<Vec<(String, Rc<T>)>>);
+
+impl<T> Recent<T> {
+    const CAPACITY: usize = 32;
+
+    const fn new() -> Self {
+        Self(RefCell::new(Vec::new()))
+    }
+
+    fn get(&self, pattern: &str, compile: fn(&str) -> Result<T>) -> Result<Rc<T>> {
+        let mut entries = self.0.borrow_mut();
+        if let Some((_, compiled)) = entries.iter().find(|(known, _)| known == pattern) {
+            return Ok(compiled.clone());
+        }
+        let compiled = Rc::new(compile(pattern)?);
+        entries.truncate(Self::CAPACITY);
+        entries.insert(0, (pattern.to_owned(), compiled.clone()));
+        Ok(compiled)
+    }
+}

@@ -1,0 +1,227 @@
+//! Comparisons and logic. They become DataFusion's own operators, so that it can prune files and find join keys.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
+use firesteel_plan::{DataType, Result, SparkError};
+
+use crate::Binder;
+use crate::binder::Bind;
+use crate::cast::{Mode, always_fits};
+use crate::coercion::beside;
+use crate::decimal::{self, Rounding};
+use crate::error::{OrSpark, mismatch};
+use crate::registry::Registry;
+use crate::rows::Str;
+use crate::typed::{Typed, any_nullable};
+use crate::types::TypeClass;
+
+pub(super) fn register(r: &mut Registry) {
+    let orderings = [("<", Operator::Lt), ("<=", Operator::LtEq), (">", Operator::Gt), (">=", Operator::GtEq)];
+    let equalities = [("= ==", Operator::Eq), ("<=>", Operator::IsNotDistinctFrom)];
+    for (names, operator) in orderings.into_iter().chain(equalities) {
+        r.rule(names, move |b, [left, right]| compare(b, operator, left, right)).prints_itself();
+    }
+    r.rule("!= <>", |b, sides: [Typed; 2]| b.call("not", [b.call("=", sides)?])).prints_itself();
+    r.rule("equal_null", |b, sides: [Typed; 2]| b.call("<=>", sides));
+    r.rule("between", |b, [value, low, high]| {
+        b.call("and", [b.call(">=", [value.clone(), low])?, b.call("<=", [value, high])?])
+    });
+    r.variadic("in", 1, is_in).prints(|_, arguments| format!("({} IN ({}))", arguments[0], arguments[1..].join(", ")));
+
+    r.rule("and=AND or=OR", |b, [left, right]| {
+        let kind = if left.data_type == right.data_type { "BINARY_OP_WRONG_TYPE" } else { "BINARY_OP_DIFF_TYPES" };
+        let nullable = left.nullable || right.nullable;
+        let [left, right] = [left, right].map(|side| b.condition(side, kind));
+        let operator = if b.name == "and" { Operator::And } else { Operator::Or };
+        Ok(Typed::boolean(binary_expr(left?, operator, right?), nullable))
+    })
+    .infix();
+    r.rule("not !", |_, [value]| Ok(Typed::boolean(Expr::Not(Box::new(value.expr)), value.nullable)))
+        .takes(&[DataType::Boolean])
+        .prints(|_, arguments| format!("(NOT {})", arguments.concat()));
+    r.rule("isnull", |_, [value]| Ok(Typed::boolean(value.expr.is_null(), false)))
+        .prints(|_, arguments| format!("({} IS NULL)", arguments.concat()));
+    r.rule("isnotnull", |_, [value]| Ok(Typed::boolean(value.expr.is_not_null(), false)))
+        .prints(|_, arguments| format!("({} IS NOT NULL)", arguments.concat()));
+    r.rows::<f64, bool>("$isnan", |_, value| value.is_nan());
+    r.rule("isnan", |b, [value]| Ok(Typed::boolean(b.call("$isnan", [value])?.expr.is_true(), false)));
+
+    r.rule("like ilike", |b, [text, pattern]| like(b, text, pattern, Typed::string("\\"))).prints(print_like);
+    r.rule("like ilike", |b, [text, pattern, escape]| like(b, text, pattern, escape)).prints(print_like);
+    r.try_rows::<(Str, Str), Str>("$like_pattern", |_, (pattern, escape)| {
+        Ok(Some(like_pattern(pattern, escape)?.into()))
+    });
+
+    r.rule("$normalize", |b, [value]| {
+        let result = value.data_type.clone();
+        b.kernel([value], result)
+    })
+    .kernel(|_, arguments| normalize(&arguments.arrays[0]));
+}
+
+impl Binder {
+    /// A value that must be a boolean. `kind` is the `DATATYPE_MISMATCH` to raise if it is not.
+    pub fn condition(&self, value: Typed, kind: &str) -> Result<Expr> {
+        match value.data_type {
+            DataType::Boolean | DataType::Null => Ok(self.cast(value, &DataType::Boolean)?.expr),
+            _ => Err(mismatch(kind, format!("\"{}\" is {}, not a condition.", value.sql, value.data_type.sql()))),
+        }
+    }
+
+    /// A value to compare, sort, group or join by: Spark has one NaN, and takes -0.0 for 0.0.
+    pub fn key(&self, value: Typed) -> Result<Typed> {
+        if !value.data_type.is_orderable() {
+            let message = format!("\"{}\" is {}, whose values have no order.", value.sql, value.data_type.sql());
+            return Err(mismatch("INVALID_ORDERING_TYPE", message));
+        }
+        if !value.data_type.contains(TypeClass::is_floating) {
+            return Ok(value);
+        }
+        let (sql, name) = (value.sql.clone(), value.name.clone());
+        Ok(Typed { sql, name, ..self.call("$normalize", [value])? })
+    }
+
+    /// Casts the constants to the column's type if that changes none, which leaves the column bare. Otherwise casts all
+    /// to `common`. The column is `values[column]`.
+    fn meet(&self, mut values: Vec<Typed>, column: usize, common: &DataType) -> Result<Vec<Typed>> {
+        let (own, lenient) = (values[column].data_type.clone(), self.with_mode(Mode::Try));
+        let narrowed = |constant: &Typed| {
+            let wide = lenient.cast(constant.as_constant().map(|_| constant.clone())?, common).ok()?;
+            let narrow = lenient.cast(wide.clone(), &own).ok()?;
+            let same = lenient.cast(narrow.clone(), common).ok()?.expr == wide.expr;
+            (same && !wide.as_constant()?.is_null()).then(|| narrow.with_nullable(constant.nullable))
+        };
+        if common.digits().zip(own.digits()).is_some_and(|(wide, own)| wide.1 >= own.1) && always_fits(&own, common) {
+            let others = values.iter().enumerate().filter(|(at, _)| *at != column);
+            if let Some(mut constants) = others.map(|(_, value)| narrowed(value)).collect::<Option<Vec<_>>>() {
+                constants.insert(column, values.swap_remove(column));
+                return Ok(constants);
+            }
+        }
+        values.into_iter().map(|value| self.key(self.cast(value, common)?)).collect()
+    }
+}
+
+/// Spark compares an integer with a decimal literal by rounding the literal, which shows in the column's name.
+fn round_literal(b: &Binder, literal: Typed, other: &Typed, operator: Option<Operator>) -> Result<Typed> {
+    let rounding = match operator {
+        Some(Operator::Gt | Operator::LtEq) => Rounding::Floor,
+        Some(Operator::GtEq | Operator::Lt) => Rounding::Ceiling,
+        _ => return Ok(literal),
+    };
+    if let Some(&ScalarValue::Decimal128(Some(value), _, scale)) = literal.as_constant()
+        && literal.is_literal
+        && other.data_type.is_integral()
+        && let Some(Ok(whole)) = decimal::shift(value, -i32::from(scale), rounding).map(i64::try_from)
+    {
+        return Typed::constant(whole.into(), DataType::Long, b.zone);
+    }
+    Ok(literal)
+}
+
+fn compare(b: &Bind, operator: Operator, left: Typed, right: Typed) -> Result<Typed> {
+    let right = round_literal(b, right, &left, Some(operator))?;
+    let left = round_literal(b, left, &right, operator.swap())?;
+    let sql = format!("({} {} {})", left.sql, b.name.replace("==", "="), right.sql);
+    let is_equality = matches!(operator, Operator::Eq | Operator::IsNotDistinctFrom);
+    let common = match (&beside(&left, &right.data_type), &beside(&right, &left.data_type)) {
+        (DataType::Null, DataType::Null) => Some(DataType::Boolean),
+        (DataType::Boolean, number) | (number, DataType::Boolean)
+            if number.is_numeric() && is_equality && !b.ansi() =>
+        {
+            Some(number.clone())
+        }
+        (left, right) => b.comparison_type(left, right),
+    };
+    let common = common.ok_or_else(|| {
+        let (left, right) = (left.data_type.sql(), right.data_type.sql());
+        mismatch("BINARY_OP_DIFF_TYPES", format!("\"{sql}\" compares {left} with {right}. Cast one of them."))
+    })?;
+    let column = usize::from(left.as_constant().is_some());
+    let [left, right] = crate::registry::fixed(b.meet(vec![left, right], column, &common)?)?;
+    let nullable = (left.nullable || right.nullable) && operator != Operator::IsNotDistinctFrom;
+    Ok(Typed::boolean(binary_expr(left.expr, operator, right.expr), nullable).printed(sql))
+}
+
+fn is_in(b: &Bind, values: Vec<Typed>) -> Result<Typed> {
+    let common = match b.common_type(values.iter().map(|value| &value.data_type)) {
+        Some(DataType::Null) => DataType::Boolean,
+        Some(common) => common,
+        None => b.unify(values.clone(), "IN")?.1,
+    };
+    let values = b.meet(values, 0, &common)?;
+    let nullable = any_nullable(&values);
+    let mut values = values.into_iter().map(|value| value.expr);
+    let value = values.next().unwrap_or_default();
+    let found = match values.len() {
+        0 if !b.ansi() => crate::typed::case(vec![(value.is_not_null(), lit(false))], None),
+        0 => lit(false),
+        // DataFusion's `IN` treats a null field as unknown. In Spark it equals another null.
+        _ if common.is_nested() => values.map(|candidate| value.clone().eq(candidate)).fold(lit(false), Expr::or),
+        _ => value.in_list(values.collect(), false),
+    };
+    Ok(Typed::boolean(found, nullable))
+}
+
+fn print_like(name: &str, arguments: &[String]) -> String {
+    let (text, pattern) = (&arguments[0], &arguments[1]);
+    match arguments.get(2).filter(|escape| *escape != "\\") {
+        _ if name == "ilike" => format!("ilike({text}, {pattern})"),
+        Some(escape) => format!("{text} LIKE {pattern} ESCAPE '{escape}'"),
+        None => format!("{text} LIKE {pattern}"),
+    }
+}
+
+fn like(b: &Bind, text: Typed, pattern: Typed, escape: Typed) -> Result<Typed> {
+    let [text, pattern] = [text, pattern].map(|side| match b.name {
+        "ilike" => b.call("lower", [side]),
+        _ => b.coerce(side, &DataType::String),
+    });
+    let (text, pattern) = (text?, b.call("$like_pattern", [pattern?, escape])?);
+    let nullable = text.nullable || pattern.nullable;
+    Ok(Typed::boolean(Expr::Like(Like::new(false, Box::new(text.expr), Box::new(pattern.expr), None, false)), nullable))
+}
+
+/// The same pattern with a backslash as its escape.
+fn like_pattern(pattern: &str, escape: &str) -> Result<String> {
+    let invalid = |kind| {
+        let message = format!("In the pattern '{pattern}', `{escape}` must come before `%`, `_` or itself.");
+        SparkError::analysis(format!("INVALID_FORMAT.{kind}"), message)
+    };
+    let (mut chars, mut out) = (pattern.chars(), String::new());
+    while let Some(c) = chars.next() {
+        let (c, escaped) = match escape.starts_with(c).then(|| chars.next()) {
+            None => (c, c == '\\'),
+            Some(Some(next)) if matches!(next, '%' | '_') || next == c => (next, matches!(next, '%' | '_' | '\\')),
+            Some(Some(_)) => return Err(invalid("ESC_IN_THE_MIDDLE")),
+            Some(None) => return Err(invalid("ESC_AT_THE_END")),
+        };
+        out.extend(escaped.then_some('\\').into_iter().chain([c]));
+    }
+    Ok(out)
+}
+
+/// Gives every NaN the same bits, above infinity, and turns -0.0 into 0.0.
+pub(crate) fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        Arrow::Float32 => {
+            let floats = array.as_primitive::<Float32Type>();
+            Arc::new(floats.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value + 0.0 }))
+        }
+        Arrow::Float64 => {
+            let doubles = array.as_primitive::<Float64Type>();
+            Arc::new(doubles.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + 0.0 }))
+        }
+        Arrow::List(_) | Arrow::Struct(_) => {
+            let data = array.to_data();
+            let children = data.child_data().iter().map(|child| Ok(normalize(&make_array(child.clone()))?.to_data()));
+            let children = children.collect::<Result<_>>()?;
+            make_array(data.into_builder().child_data(children).build().or_spark()?)
+        }
+        _ => array.clone(),
+    })
+}

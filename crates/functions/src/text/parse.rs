@@ -1,0 +1,205 @@
+//! Reads values from text. Space and control characters around a value are ignored.
+
+use std::str::FromStr;
+
+use crate::Zone;
+use crate::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
+use crate::decimal::POWERS;
+
+#[inline]
+fn trim(text: &str) -> &str {
+    let blank = |byte: u8| byte <= b' ' || byte == 0x7f;
+    match text.as_bytes() {
+        [first, .., last] if !blank(*first) && !blank(*last) => text,
+        _ => text.trim_matches(|c: char| c.is_ascii() && blank(c as u8)),
+    }
+}
+
+#[inline]
+fn sign(text: &str) -> (bool, &str) {
+    match text.as_bytes().first() {
+        Some(b'-') => (true, &text[1..]),
+        Some(b'+') => (false, &text[1..]),
+        _ => (false, text),
+    }
+}
+
+pub fn parse_bool(text: &str) -> Option<bool> {
+    let is = |words: [&str; 5]| words.iter().any(|word| trim(text).eq_ignore_ascii_case(word));
+    if is(["true", "t", "yes", "y", "1"]) { Some(true) } else { is(["false", "f", "no", "n", "0"]).then_some(false) }
+}
+
+#[inline]
+pub fn parse_long(text: &str) -> Option<i64> {
+    trim(text).parse().ok()
+}
+
+/// Also accepts a fraction, and drops it, as casts do with ANSI mode off.
+pub(crate) fn parse_long_legacy(text: &str) -> Option<i64> {
+    let Some((whole, fraction)) = trim(text).split_once('.') else { return parse_long(text) };
+    let whole = if sign(whole).1.is_empty() { Some(0) } else { whole.parse().ok() };
+    whole.filter(|_| fraction.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+#[inline]
+fn parse_floating<T: FromStr>(text: &str) -> Option<T> {
+    let text = trim(text);
+    text.parse().ok().or_else(|| {
+        let number = text.strip_suffix(['d', 'D', 'f', 'F'])?;
+        number.ends_with(|c: char| c.is_ascii_digit() || c == '.').then(|| number.parse().ok())?
+    })
+}
+
+#[inline]
+pub fn parse_double(text: &str) -> Option<f64> {
+    parse_floating(text)
+}
+
+#[inline]
+pub fn parse_float(text: &str) -> Option<f32> {
+    parse_floating(text)
+}
+
+/// The unscaled value, rounded half up. `None` if the text is no number, or the number does not fit.
+#[inline]
+pub fn parse_decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
+    let (negative, digits) = sign(trim(text));
+    let value = short_decimal(digits, scale).or_else(|| any_decimal(digits, scale))?;
+    (value < POWERS[usize::from(precision)]).then_some(if negative { -value } else { value })
+}
+
+/// The common case: few digits, no exponent and no rounding.
+#[inline]
+fn short_decimal(digits: &str, scale: i8) -> Option<i128> {
+    if digits.len() > 18 {
+        return None;
+    }
+    let (mut value, mut point) = (0u64, None);
+    for (index, byte) in digits.bytes().enumerate() {
+        match byte {
+            b'0'..=b'9' => value = value * 10 + u64::from(byte - b'0'),
+            b'.' if point.is_none() => point = Some(index),
+            _ => return None,
+        }
+    }
+    let zeros = (scale as usize).checked_sub(point.map_or(0, |point| digits.len() - point - 1))?;
+    (digits.len() > usize::from(point.is_some()) && zeros <= 20).then(|| i128::from(value) * POWERS[zeros])
+}
+
+fn any_decimal(text: &str, scale: i8) -> Option<i128> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = || whole.bytes().chain(fraction.bytes());
+    if digits().next().is_none() || !digits().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let kept = whole.len() as i64 + i64::from(exponent.parse::<i32>().ok()?) + i64::from(scale);
+    let Ok(kept) = usize::try_from(kept) else { return Some(0) };
+    let value =
+        digits().take(kept).try_fold(0i128, |sum, byte| sum.checked_mul(10)?.checked_add((byte - b'0').into()))?;
+    match digits().nth(kept) {
+        Some(next) => value.checked_add((next >= b'5').into()),
+        None if value == 0 => Some(0),
+        None => value.checked_mul(*POWERS.get(kept - whole.len() - fraction.len())?),
+    }
+}
+
+/// The unread part of a date or time.
+pub(crate) struct Cursor<'a>(pub &'a str);
+
+impl Cursor<'_> {
+    #[inline]
+    pub fn eat(&mut self, byte: u8) -> bool {
+        let found = self.0.as_bytes().first() == Some(&byte);
+        self.0 = &self.0[usize::from(found)..];
+        found
+    }
+
+    #[inline]
+    pub fn digits_ahead(&self) -> usize {
+        self.0.bytes().take_while(u8::is_ascii_digit).count()
+    }
+
+    /// As many digits as there are, up to `most`, which is at most 18.
+    #[inline]
+    pub fn number(&mut self, least: usize, most: usize) -> Option<i64> {
+        let (digits, rest) = self.0.split_at(self.digits_ahead().min(most));
+        self.0 = rest;
+        (digits.len() >= least).then(|| digits.bytes().fold(0, |sum, byte| sum * 10 + i64::from(byte - b'0')))
+    }
+
+    /// The digits after a decimal point, as microseconds.
+    pub fn fraction(&mut self, most: usize) -> i64 {
+        let (digits, rest) = self.0.split_at(self.digits_ahead().min(most));
+        self.0 = rest;
+        digits.bytes().chain([b'0'; 6]).take(6).fold(0, |sum, byte| sum * 10 + i64::from(byte - b'0'))
+    }
+
+    /// A year, perhaps with a month and a day, and whether it had both.
+    #[inline]
+    fn date(&mut self, year_digits: usize) -> Option<(i32, bool)> {
+        let negative;
+        (negative, self.0) = sign(self.0);
+        let mut civil = Civil::new_year(self.number(4, year_digits)? * if negative { -1 } else { 1 });
+        let mut complete = false;
+        if self.eat(b'-') {
+            civil.month = self.number(1, 2)?;
+            complete = self.eat(b'-');
+            if complete {
+                civil.day = self.number(1, 2)?;
+            }
+        }
+        Some((civil.date()?, complete))
+    }
+
+    /// A time of day in microseconds, and the zone that follows it.
+    fn time(&mut self) -> Option<(i64, Option<Zone>)> {
+        let mut micros = self.number(1, 2).filter(|&hour| hour < 24)? * HOUR;
+        for unit in [MINUTE, SECOND] {
+            if !self.eat(b':') {
+                return self.0.is_empty().then_some((micros, None));
+            }
+            micros += self.number(1, 2).filter(|&count| count < 60)? * unit;
+        }
+        if self.eat(b'.') {
+            micros += self.fraction(usize::MAX);
+        }
+        Some((micros, if self.0.is_empty() { None } else { Some(Zone::named(self.0.trim())?) }))
+    }
+}
+
+/// Days since 1970. Whatever follows a whole date and a space or `T` is ignored.
+#[inline]
+pub fn parse_date(text: &str) -> Option<i32> {
+    let mut cursor = Cursor(trim(text));
+    let (days, complete) = cursor.date(7)?;
+    (cursor.0.is_empty() || complete && cursor.0.starts_with([' ', 'T'])).then_some(days)
+}
+
+fn parse_local(text: &str) -> Option<(i64, Option<Zone>)> {
+    let mut cursor = Cursor(trim(text));
+    let (days, complete) = cursor.date(6)?;
+    let (time, zone) = match cursor.0.len() {
+        0 => (0, None),
+        _ if complete && (cursor.eat(b' ') || cursor.eat(b'T')) => cursor.time()?,
+        _ => return None,
+    };
+    Some((i64::from(days).checked_mul(DAY)?.checked_add(time)?, zone))
+}
+
+/// Microseconds since 1970. `zone` applies unless the text names its own. A time with no date is today's.
+pub fn parse_timestamp(text: &str, zone: Zone) -> Option<i64> {
+    let today = || {
+        let text = trim(text);
+        let (time, own) = Cursor(text.strip_prefix('T').or(text.contains(':').then_some(text))?).time()?;
+        let now = own.unwrap_or(zone).to_local(chrono::Utc::now().timestamp_micros());
+        Some((now - now.rem_euclid(DAY) + time, own))
+    };
+    let (local, own) = parse_local(text).or_else(today)?;
+    Some(own.unwrap_or(zone).to_utc(local))
+}
+
+/// The time as written, whatever zone the text names.
+pub fn parse_timestamp_ntz(text: &str) -> Option<i64> {
+    Some(parse_local(text)?.0)
+}

@@ -1,0 +1,229 @@
+//! Writes values as text.
+
+use std::fmt::{Arguments, LowerExp, Write};
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder};
+use arrow::datatypes::{
+    Date32Type, Decimal128Type, DurationMicrosecondType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalYearMonthType, TimestampMicrosecondType,
+};
+use firesteel_plan::{DataType, IntervalField, Result, SparkError};
+
+use crate::Zone;
+use crate::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
+use crate::types::to_arrow;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Cast,
+    /// With ANSI mode off, a very small decimal has an exponent.
+    LegacyCast,
+    /// What `show` prints: nested nulls are `NULL`, and bytes are in hexadecimal.
+    Show,
+}
+
+/// Writing to a `String` cannot fail.
+pub(crate) fn put(out: &mut String, text: Arguments) {
+    let _ = out.write_fmt(text);
+}
+
+pub fn write_double(out: &mut String, value: f64) {
+    write_floating(out, value, value);
+}
+
+pub fn write_float(out: &mut String, value: f32) {
+    write_floating(out, value, value.into());
+}
+
+/// Java's form: the shortest digits that read back, plain from 0.001 to below ten million, else with an exponent.
+fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug, wide: f64) {
+    if wide.is_infinite() {
+        out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
+    } else if wide.is_nan() || wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
+        put(out, format_args!("{value:?}"));
+    } else {
+        let start = out.len();
+        put(out, format_args!("{value:e}"));
+        let exponent = if out[start..].contains('.') { "E" } else { ".0E" };
+        if let Some(at) = out.rfind('e') {
+            out.replace_range(at..=at, exponent);
+        }
+    }
+}
+
+pub fn write_decimal(out: &mut String, unscaled: i128, scale: i8) {
+    let (sign, scale) = (if unscaled < 0 { "-" } else { "" }, scale as usize);
+    put(out, format_args!("{sign}{:01$}", unscaled.unsigned_abs(), scale + 1));
+    if scale > 0 {
+        out.insert(out.len() - scale, '.');
+    }
+}
+
+fn write_legacy_decimal(out: &mut String, unscaled: i128, scale: i8) {
+    let digits = unscaled.unsigned_abs().to_string();
+    let exponent = digits.len() as i8 - 1 - scale;
+    if exponent >= -6 {
+        return write_decimal(out, unscaled, scale);
+    }
+    write_decimal(out, unscaled, digits.len() as i8 - 1);
+    put(out, format_args!("E{exponent}"));
+}
+
+pub fn write_date(out: &mut String, days: i32) {
+    let Civil { year, month, day } = Civil::from_days(days);
+    let sign = if year > 9999 {
+        "+"
+    } else if year < 0 {
+        "-"
+    } else {
+        ""
+    };
+    put(out, format_args!("{sign}{:04}-{month:02}-{day:02}", year.abs()));
+}
+
+pub fn write_timestamp(out: &mut String, local: i64) {
+    write_date(out, local.div_euclid(DAY) as i32);
+    let time = local.rem_euclid(DAY);
+    put(out, format_args!(" {:02}:{:02}:{:02}", time / HOUR, time / MINUTE % 60, time / SECOND % 60));
+    write_fraction(out, (time % SECOND) as u64);
+}
+
+fn write_fraction(out: &mut String, micros: u64) {
+    if micros != 0 {
+        put(out, format_args!(".{micros:06}"));
+        out.truncate(out.trim_end_matches('0').len());
+    }
+}
+
+/// The months or microseconds in one of `field`.
+pub(crate) fn interval_unit(field: IntervalField) -> i64 {
+    [12, 1, DAY, HOUR, MINUTE, SECOND][field as usize]
+}
+
+fn write_interval(out: &mut String, value: i64, start: IntervalField, end: IntervalField, data_type: &DataType) {
+    out.push_str(if value < 0 { "INTERVAL '-" } else { "INTERVAL '" });
+    let mut rest = value.unsigned_abs();
+    for &field in &IntervalField::ALL[start as usize..=end as usize] {
+        let unit = interval_unit(field) as u64;
+        let separator = if field == start { "" } else { ["", "-", "", " ", ":", ":"][field as usize] };
+        let width = if field >= IntervalField::Hour { 2 } else { 1 };
+        put(out, format_args!("{separator}{:0width$}", rest / unit));
+        rest %= unit;
+    }
+    if end == IntervalField::Second {
+        write_fraction(out, rest);
+    }
+    put(out, format_args!("'{}", data_type.sql().trim_start_matches("INTERVAL")));
+}
+
+fn write_calendar_interval(out: &mut String, value: IntervalMonthDayNano) {
+    let (months, micros) = (i64::from(value.months), value.nanoseconds / 1000);
+    let counts = [months / 12, months % 12, value.days.into(), micros / HOUR, micros % HOUR / MINUTE];
+    let parts = counts.iter().zip(IntervalField::ALL).filter(|(count, _)| **count != 0);
+    let mut parts: Vec<_> = parts.map(|(count, field)| format!("{count} {}s", field.name())).collect();
+    if micros % MINUTE != 0 || parts.is_empty() {
+        let mut seconds = format!("{}{}", if micros < 0 { "-" } else { "" }, (micros % MINUTE / SECOND).abs());
+        write_fraction(&mut seconds, (micros % SECOND).unsigned_abs());
+        parts.push(seconds + " seconds");
+    }
+    out.push_str(&parts.join(" "));
+}
+
+/// Each value as text. A null stays null, unless it is nested in another value.
+pub fn to_strings(array: &ArrayRef, data_type: &DataType, zone: Zone, style: Style) -> Result<StringViewArray> {
+    if *array.data_type() != to_arrow(data_type) {
+        return Err(SparkError::internal(format!("{} is not the Arrow type of {data_type}", array.data_type())));
+    }
+    if let Some(strings) = array.as_string_view_opt() {
+        return Ok(strings.clone());
+    }
+    let (writer, nulls) = (Writer { zone, style }, array.logical_nulls());
+    let (mut builder, mut text) = (StringViewBuilder::with_capacity(array.len()), String::new());
+    for row in 0..array.len() {
+        text.clear();
+        let valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        builder.append_option(valid.then(|| {
+            writer.write(&mut text, array, data_type, row);
+            &text
+        }));
+    }
+    Ok(builder.finish())
+}
+
+struct Writer {
+    zone: Zone,
+    style: Style,
+}
+
+impl Writer {
+    fn write(&self, out: &mut String, array: &ArrayRef, data_type: &DataType, row: usize) {
+        macro_rules! value {
+            ($type:ty) => {
+                array.as_primitive::<$type>().value(row)
+            };
+        }
+        let span = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
+        match *data_type {
+            _ if array.is_null(row) => self.write_null(out),
+            DataType::Null => self.write_null(out),
+            DataType::Boolean => put(out, format_args!("{}", array.as_boolean().value(row))),
+            DataType::Byte => put(out, format_args!("{}", value!(Int8Type))),
+            DataType::Short => put(out, format_args!("{}", value!(Int16Type))),
+            DataType::Integer => put(out, format_args!("{}", value!(Int32Type))),
+            DataType::Long => put(out, format_args!("{}", value!(Int64Type))),
+            DataType::Float => write_float(out, value!(Float32Type)),
+            DataType::Double => write_double(out, value!(Float64Type)),
+            DataType::Decimal { scale, .. } if self.style == Style::LegacyCast => {
+                write_legacy_decimal(out, value!(Decimal128Type), scale);
+            }
+            DataType::Decimal { scale, .. } => write_decimal(out, value!(Decimal128Type), scale),
+            DataType::String | DataType::Char(_) | DataType::Varchar(_) => {
+                out.push_str(array.as_string_view().value(row))
+            }
+            DataType::Binary if self.style == Style::Show => {
+                let bytes: Vec<_> =
+                    array.as_binary::<i32>().value(row).iter().map(|byte| format!("{byte:02X}")).collect();
+                put(out, format_args!("[{}]", bytes.join(" ")));
+            }
+            DataType::Binary => out.push_str(&String::from_utf8_lossy(array.as_binary::<i32>().value(row))),
+            DataType::Date => write_date(out, value!(Date32Type)),
+            DataType::Timestamp => write_timestamp(out, self.zone.to_local(value!(TimestampMicrosecondType))),
+            DataType::TimestampNtz => write_timestamp(out, value!(TimestampMicrosecondType)),
+            DataType::CalendarInterval => write_calendar_interval(out, value!(IntervalMonthDayNanoType)),
+            DataType::YearMonthInterval { start, end } => {
+                write_interval(out, value!(IntervalYearMonthType).into(), start, end, data_type);
+            }
+            DataType::DayTimeInterval { start, end } => {
+                write_interval(out, value!(DurationMicrosecondType), start, end, data_type);
+            }
+            DataType::Array { ref element, .. } => {
+                let list = array.as_list::<i32>();
+                enclose(out, ['[', ']'], span(list.offsets()), |out, at| self.write(out, list.values(), element, at));
+            }
+            DataType::Map { ref key, ref value, .. } => {
+                let map = array.as_map();
+                enclose(out, ['{', '}'], span(map.offsets()), |out, at| {
+                    self.write(out, map.keys(), key, at);
+                    out.push_str(" -> ");
+                    self.write(out, map.values(), value, at);
+                });
+            }
+            DataType::Struct(ref fields) => enclose(out, ['{', '}'], 0..fields.fields.len(), |out, at| {
+                self.write(out, array.as_struct().column(at), &fields.fields[at].data_type, row);
+            }),
+        }
+    }
+
+    fn write_null(&self, out: &mut String) {
+        out.push_str(if self.style == Style::Show { "NULL" } else { "null" });
+    }
+}
+
+fn enclose(out: &mut String, brackets: [char; 2], items: std::ops::Range<usize>, write: impl Fn(&mut String, usize)) {
+    out.push(brackets[0]);
+    for item in items.clone() {
+        out.push_str(if item == items.start { "" } else { ", " });
+        write(out, item);
+    }
+    out.push(brackets[1]);
+}
