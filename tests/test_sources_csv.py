@@ -1,0 +1,273 @@
+"""Reading and writing CSV: right by default, Spark's when asked, and the same at every split offset."""
+
+import csv
+import gzip
+import io
+import random
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+from pyspark.errors import PySparkException
+
+STOCK = "item,qty,price\nbolt,3,1.5\nnut,40,0.25\n"
+STOCK_ROWS = [("bolt", 3, 1.5), ("nut", 40, 0.25)]
+
+
+@pytest.fixture
+def read(spark, tmp_path):
+    def read(content, name="data.csv", schema=None, **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return spark.read.options(**options).csv(str(path), schema=schema)
+
+    return read
+
+
+@pytest.fixture
+def settings(spark):
+    keys = set()
+
+    def set_one(key, value):
+        keys.add(key)
+        spark.conf.set(key, str(value))
+
+    yield set_one
+    for key in keys:
+        spark.conf.unset(key)
+
+
+def rows(frame):
+    return [tuple(row) for row in frame.collect()]
+
+
+SPELLINGS = {
+    "plain": STOCK,
+    "crlf": STOCK.replace("\n", "\r\n"),
+    "cr": STOCK.replace("\n", "\r"),
+    "mixed line ends": STOCK.replace("\n", "\r\n", 1),
+    "no last line end": STOCK.rstrip(),
+    "byte-order mark": "\ufeff" + STOCK,
+    "utf-16": STOCK.encode("utf-16"),
+    "semicolons": STOCK.replace(",", ";"),
+    "decimal commas": STOCK.replace(",", ";").replace(".", ","),
+    "tabs": STOCK.replace(",", "\t"),
+    "pipes": STOCK.replace(",", "|"),
+    "sep line": "sep=:\n" + STOCK.replace(",", ":"),
+    "title": "Stock report\n" + STOCK,
+    "title and blank line": "Stock, all sites\r\n\r\n" + STOCK.replace("\n", "\r\n"),
+    "padded title": "Stock report,,\n,,\n" + STOCK,
+    "blank rows": STOCK.replace("\n", "\n\n  \n"),
+    "all quoted": '"item","qty","price"\n"bolt","3","1.5"\n"nut","40","0.25"\n',
+    "trailing separators": "item,qty,price\nbolt,3,1.5,\nnut,40,0.25,\n",
+    "padded numbers": "item,qty,price\nbolt, 3, 1.5\nnut,40 ,0.25\n",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_of_a_file_reads_the_same(read, spelling):
+    frame = read(SPELLINGS[spelling], header=True, inferSchema=True)
+    assert frame.schema.simpleString() == "struct<item:string,qty:int,price:double>"
+    assert rows(frame) == STOCK_ROWS
+
+
+def test_empty_files(spark, read, tmp_path):
+    assert read("", "1.csv", header=True).columns == []
+    read(gzip.compress(b""), "2.csv.gz")
+    read(STOCK, "3.csv")
+    assert rows(spark.read.csv(str(tmp_path), header=True, inferSchema=True)) == STOCK_ROWS
+
+
+def test_gzip(read):
+    assert rows(read(gzip.compress(STOCK.encode()), "data.csv.gz", header=True, inferSchema=True)) == STOCK_ROWS
+
+
+@pytest.mark.parametrize(
+    "content, expected",
+    [
+        ("comment\nfine; thanks\nbad; sorry\n", [("fine; thanks",), ("bad; sorry",)]),
+        ("id,tags\n1,a;b;c\n2,d;e;f\n", [("1", "a;b;c"), ("2", "d;e;f")]),
+        (",a\nx,y\n1,2\n", [("x", "y"), ("1", "2")]),
+        ("a,b,c\n1\n2,3\n", [("1", None, None), ("2", "3", None)]),
+    ],
+)
+def test_an_ordinary_file_is_not_taken_for_an_odd_one(read, content, expected):
+    assert rows(read(content, header=True)) == expected
+
+
+@pytest.mark.parametrize(
+    "field, expected",
+    [
+        ('"a ""big"", red one"', 'a "big", red one'),
+        (r'"a \"big\", red one"', 'a "big", red one'),
+        (r'"C:\data\"', "C:\\data\\"),
+        (r'"a\\b,c"', r"a\b,c"),
+        (r'"{""k"": ""\""""}"', r'{"k": "\""}'),
+        ('"Weird" Al', '"Weird" Al'),
+        ('12" pipe', '12" pipe'),
+        ('"two\nlines"', "two\nlines"),
+        ('""', ""),
+        ("", None),
+    ],
+)
+def test_quoting(read, field, expected):
+    assert rows(read(f'1,{field},x\n2,"b",y\n')) == [("1", expected, "x"), ("2", "b", "y")]
+
+
+@pytest.mark.parametrize(
+    "values, expected",
+    [
+        (["1", "-2147483648"], "int"),
+        (["1", "2147483648"], "bigint"),
+        (["1", "1234567890123456789012"], "decimal(22,0)"),
+        (["1", "2.5", "1e3", "NaN", "-Inf"], "double"),
+        (["true", "FALSE"], "boolean"),
+        (["2024-01-02", ""], "date"),
+        (["2024-01-02", "2024-01-02T03:04:05Z"], "timestamp"),
+        (["", ""], "string"),
+        (["90210", "02134"], "string"),
+        (["12", "12F"], "string"),
+        (["1", "true"], "string"),
+        (["1", "2024-01-02"], "string"),
+        (["01/02/2024"], "string"),
+        (["12:30:00"], "string"),
+    ],
+)
+def test_inferred_types(read, values, expected):
+    assert read("".join(f"{value},x\n" for value in values), inferSchema=True).dtypes[0][1] == expected
+
+
+def test_inference_sees_the_last_row_of_the_last_split(read, settings):
+    settings("spark.sql.files.maxPartitionBytes", 100_000)
+    frame = read("a,b\n" + "1,2\n" * 200_000 + "1.5,x\n", header=True, inferSchema=True)
+    assert frame.dtypes == [("a", "double"), ("b", "string")]
+    assert frame.count() == 200_001
+
+
+def test_thousands_points_are_not_taken_for_decimal_points(read):
+    assert rows(read("a;b\n1.200;1,5\n3;2\n", header=True, inferSchema=True)) == [("1.200", 1.5), ("3", 2.0)]
+
+
+@pytest.mark.parametrize(
+    "content, options, words",
+    [
+        ("a,b\n1,2\n3,n/a\n", {"schema": "a int, b int"}, ["line 3", '"b"', "n/a", "nullValue", "PERMISSIVE"]),
+        ("a\n3000000000\n", {"schema": "a int"}, ["line 2", "INT"]),
+        ("a\n01/02/2024\n", {"schema": "a date"}, ["line 2", "dateFormat"]),
+        ("a\n45293\n", {"schema": "a date"}, ["line 2", "dateFormat"]),
+        ('a,b\n"x\ny",2\n5,6,7\n', {}, ["line 4", "3 fields", "PERMISSIVE"]),
+        ("a,b,c\n1,2,3\n4,5", {}, ["line 3", "truncated"]),
+        ('a,b\n1,"open\n2,"x"\n', {}, ["line 2", "quote"]),
+        (b"a,b\nK\xf6ln,1\n", {}, ["line 2", "encoding"]),
+        ("a,b\n1,2\n".encode("utf-16-le"), {}, ["line 1", "encoding"]),
+        (b"a\nx\n\x81\n", {"encoding": "Shift_JIS"}, ["line 3", "encoding"]),
+        ("b,a\n1,2\n", {"schema": "a int, b int"}, ["header", "enforceSchema"]),
+        ("x,y\n1,2\n", {"schema": "a int, b int", "enforceSchema": False}, ["header"]),
+        ("a,b\n1\n", {"mode": "FAILFAST"}, ["line 2", "MALFORMED_RECORD_IN_PARSING"]),
+    ],
+)
+def test_what_cannot_be_read_right_names_its_place_and_cure(read, content, options, words):
+    with pytest.raises(PySparkException) as error:
+        read(content, header=True, **options).collect()
+    assert [word for word in ["data.csv", *words] if word not in str(error.value)] == []
+
+
+def test_a_truncated_gzip_file_is_an_error(read):
+    with pytest.raises(PySparkException, match="data.csv.gz"):
+        read(gzip.compress(STOCK.encode() * 1000)[:-20], "data.csv.gz").collect()
+
+
+def test_files_whose_headers_disagree(spark, tmp_path):
+    (tmp_path / "1.csv").write_text("a,b\n1,2\n")
+    (tmp_path / "2.csv").write_text("b,a\n3,4\n")
+    with pytest.raises(PySparkException, match="2.csv.*enforceSchema"):
+        spark.read.csv(str(tmp_path), header=True).collect()
+    assert rows(spark.read.csv(str(tmp_path), header=True, enforceSchema=True)) == [("1", "2"), ("3", "4")]
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        ({"inferShema": True}, "Did you mean `inferSchema`"),
+        ({"singleVariantColumn": "v"}, "singlevariantcolumn"),
+        ({"header": "yes"}, "true or false"),
+        ({"mode": "lenient"}, "PERMISSIVE"),
+        ({"sep": ""}, "`sep`"),
+        ({"quote": "ab"}, "`quote`"),
+        ({"encoding": "klingon"}, "klingon"),
+        ({"locale": "de-DE"}, "`locale`"),
+    ],
+)
+def test_options_are_refused_by_name(read, options, words):
+    with pytest.raises(PySparkException, match=words):
+        read(STOCK, **options).collect()
+
+
+RAGGED = "1,a\n2\n3,c,extra\nx,d\n"
+
+
+def test_modes(read):
+    schema = "n int, s string"
+    assert rows(read(RAGGED, schema=schema, mode="PERMISSIVE")) == [(1, "a"), (2, None), (3, "c"), (None, "d")]
+    dropping = read(RAGGED, schema=schema, mode="DROPMALFORMED")
+    assert (rows(dropping), rows(dropping.select("s")), dropping.count()) == ([(1, "a")], [("a",)], 1)
+    noting = read(RAGGED, schema="n int, bad string, s string", columnNameOfCorruptRecord="bad")
+    assert rows(noting.select("bad", "s")) == [(None, "a"), ("2", None), ("3,c,extra", "c"), ("x,d", "d")]
+
+
+def test_options_that_are_set_are_obeyed(read):
+    content = "# note\n 'K\xf6ln||x' || 06.05.2024 || NA \n".encode("latin-1")
+    options = {"sep": "||", "quote": "'", "comment": "#", "encoding": "ISO-8859-1", "nullValue": "NA"}
+    options |= {"dateFormat": "dd.MM.yyyy", "ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
+    assert rows(read(content, schema="s string, d date, n int", **options)) == [("Köln||x", date(2024, 5, 6), None)]
+    assert rows(read("a;b\n1;2\n", header=True, sep=",")) == [("1;2",)]
+    assert rows(read('"a\r\nb"\r\n', multiLine=True)) == [("a\nb",)]
+    assert rows(read('"a\nb"\n', multiLine=False, mode="PERMISSIVE")) == [("a",), ('b"',)]
+
+
+def test_spark_defaults(read, settings):
+    settings("spark.firesteel.sparkDefaults", "true")
+    assert rows(read('zip,s\n02134,"",extra\n', header=True, inferSchema=True)) == [(2134, None)]
+    assert read("a;b\n1;2\n", header=True).columns == ["a;b"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("escape", [None, "\\"])
+def test_every_split_offset_gives_the_same_rows(read, settings, seed, escape):
+    rng = random.Random(seed)
+    parts = ["a", "é", ",", '"', "\n", "\r\n", '",', '"\n', " "]
+    records = [(str(n), *("".join(rng.choices(parts, k=rng.randint(1, 4))) for _ in range(2))) for n in range(8)]
+    out = io.StringIO()
+    writer = csv.writer(
+        out, lineterminator=rng.choice(["\n", "\r\n"]), quoting=csv.QUOTE_ALL, doublequote=not escape, escapechar=escape
+    )
+    writer.writerows([("n", "a", "b"), *records])
+    settings("spark.sql.files.openCostInBytes", 0)
+    for size in (1, 7, 50):
+        settings("spark.sql.files.maxPartitionBytes", size)
+        frame = read("\ufeff" + out.getvalue(), header=True)
+        assert rows(frame) == records
+    assert frame.rdd.getNumPartitions() > 2
+
+
+def test_rows_and_quoted_values_longer_than_a_chunk(read, settings):
+    settings("spark.sql.files.maxPartitionBytes", 300_000)
+    records = [("1", "line\n" * 200_000), ("2", "x" * 1_000_000), ("3", "y")]
+    assert rows(read("".join(f'{n},"{text}"\n' for n, text in records))) == records
+
+
+@pytest.mark.parametrize("options", [{}, {"sep": "||", "compression": "gzip"}, {"escape": '"', "quoteAll": True}])
+def test_written_csv_reads_back_unchanged(spark, tmp_path, options):
+    rng = random.Random(1)
+    parts = ["a", " ", ",", '"', "\\", "\n", "\r", "#", "é", "|", "\t"]
+    schema = "n long, s string, x double, m decimal(9,2), d date, t timestamp, b boolean"
+    moment = datetime(2024, 5, 6, 7, 8, 9, 123456)
+    text = ["".join(rng.choices(parts, k=rng.randint(0, 5))) for _ in range(300)]
+    data = [
+        (n, s, rng.random() * 1e10, Decimal("-1.50"), moment.date(), moment, n % 2 == 0) for n, s in enumerate(text)
+    ]
+    if "quoteAll" not in options:
+        data.append((len(data), *[None] * 6))
+    spark.createDataFrame(data, schema).write.options(header=True, **options).csv(str(tmp_path / "out"))
+    reading = {key: value for key, value in options.items() if key in ("sep", "escape")}
+    assert sorted(rows(spark.read.options(header=True, **reading).csv(str(tmp_path / "out"), schema=schema))) == data

@@ -1,0 +1,262 @@
+"""Parquet, text, partition directories, and writes that are all or nothing."""
+
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark.errors import PySparkException
+
+
+@pytest.fixture
+def out(tmp_path):
+    return str(tmp_path / "out")
+
+
+def rows(frame):
+    return sorted((tuple(row) for row in frame.collect()), key=repr)
+
+
+def ids(frame):
+    return sorted(row.id for row in frame.collect())
+
+
+@pytest.mark.parametrize("codec", ["snappy", "gzip", "zstd", "lz4", "none"])
+def test_every_type_survives_parquet(spark, out, codec):
+    schema = (
+        "b boolean, t tinyint, n long, x float, m decimal(30,4), s string, y binary, d date, ts timestamp, "
+        "ntz timestamp_ntz, a array<struct<k:int,v:string>>, kv map<string,array<int>>"
+    )
+    moment = datetime(1999, 1, 2, 3, 4, 5, 678901)
+    full = (
+        True,
+        -1,
+        2**40,
+        1.5,
+        Decimal("1.2345"),
+        "é" * 20,
+        b"\0",
+        moment.date(),
+        moment,
+        moment,
+        [(1, "v")],
+        {"k": [1]},
+    )
+    frame = spark.createDataFrame([full, (None,) * len(full)], schema)
+    frame.write.parquet(out, compression=codec)
+    assert spark.read.parquet(out).schema == frame.schema
+    assert rows(spark.read.parquet(out)) == rows(frame)
+    assert pq.read_table(out).num_rows == 2
+
+
+@pytest.mark.parametrize("int96", [False, True])
+def test_other_writers_types_become_sparks(spark, out, int96):
+    columns = {
+        "u": pa.array([2**32 - 1], pa.uint32()),
+        "big": pa.array([2**64 - 1], pa.uint64()),
+        "category": pa.array(["a"]).dictionary_encode(),
+        "list": pa.array([["x"]], pa.large_list(pa.large_string())),
+        "t": pa.array([datetime(9000, 1, 2, tzinfo=UTC)], pa.timestamp("ms", "Europe/Paris")),
+    }
+    pq.write_table(pa.table(columns), out, use_deprecated_int96_timestamps=int96, store_schema=not int96)
+    frame = spark.read.parquet(out)
+    assert [kind for _, kind in frame.dtypes] == ["bigint", "decimal(20,0)", "string", "array<string>", "timestamp"]
+    seconds = int(datetime(9000, 1, 2, tzinfo=UTC).timestamp())
+    assert rows(frame.withColumn("t", frame.t.cast("long"))) == [(2**32 - 1, 2**64 - 1, "a", ["x"], seconds)]
+
+
+def test_row_groups_are_shared_out_once_each(spark, out):
+    pq.write_table(pa.table({"id": range(10_000)}), out, row_group_size=700)
+    spark.conf.set("spark.sql.files.maxPartitionBytes", "500k")
+    try:
+        frame = spark.read.parquet(out)
+        assert frame.rdd.getNumPartitions() > 4
+        assert [row.id for row in frame.collect()] == list(range(10_000))
+        assert ids(frame.where("id between 699 and 701")) == [699, 700, 701]
+    finally:
+        spark.conf.unset("spark.sql.files.maxPartitionBytes")
+
+
+def test_statistics_do_not_hide_nan(spark, out):
+    pq.write_table(pa.table({"x": [1.0, float("nan"), 1.0]}), out)
+    assert spark.read.parquet(out).where("x > 5").count() == 1
+
+
+def test_a_given_schema_may_widen_but_not_narrow(spark, out):
+    pq.write_table(pa.table({"id": pa.array([1], pa.int32()), "x": [1.5]}), out)
+    assert rows(spark.read.schema("ID long, missing string").parquet(out)) == [(1, None)]
+    narrowing = spark.read.schema("id int, x int").parquet(out)
+    assert ids(narrowing.select("id")) == [1]
+    with pytest.raises(PySparkException, match="`x` as DOUBLE"):
+        narrowing.collect()
+
+
+def test_merge_schema(spark, tmp_path):
+    pq.write_table(pa.table({"a": [1], "s": [{"x": 1}]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"b": ["b"], "s": [{"x": 2, "y": 3}]}), tmp_path / "2.parquet")
+    assert spark.read.parquet(str(tmp_path)).columns == ["a", "s"]
+    assert rows(spark.read.parquet(str(tmp_path), mergeSchema=True)) == [(1, (1, None), None), (None, (2, 3), "b")]
+
+
+def test_bad_input_is_named(spark, tmp_path):
+    with pytest.raises(PySparkException, match="UNABLE_TO_INFER_SCHEMA"):
+        spark.read.parquet(str(tmp_path)).collect()
+    (tmp_path / "cut.parquet").write_bytes(b"PAR1 and no footer")
+    for path, words in [(tmp_path, "cut.parquet"), (tmp_path / "none", "PATH_NOT_FOUND"), ("s3a://b/k", "s3a")]:
+        with pytest.raises(PySparkException, match=words):
+            spark.read.parquet(str(path)).collect()
+    with pytest.raises(PySparkException, match="`orc`"):
+        spark.read.orc(str(tmp_path)).collect()
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "text"])
+def test_partition_values_survive_their_directories(spark, out, form):
+    keys = ["a/b", "50%", "%41", "x=y", "..", "é #?", None]
+    data = [(f"row {n}", key, date(2024, 1, 1 + n % 2), n) for n, key in enumerate(keys)]
+    spark.createDataFrame(data, "v string, key string, day date, n int").write.partitionBy("key", "day", "n").save(
+        out, form
+    )
+    frame = spark.read.load(out, form)
+    assert frame.dtypes[1:] == [("key", "string"), ("day", "date"), ("n", "int")]
+    assert rows(frame) == data
+    assert rows(frame.where("key is null or n = 1").select("n")) == [(1,), (6,)]
+
+
+def test_pruned_partitions_are_not_opened(spark, tmp_path):
+    for name, content in [("p=1", "1\n"), ("p=2", "not a number\n")]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.csv").write_text(content)
+    assert rows(spark.read.csv(str(tmp_path), "p string, n int").where("p = '1'")) == [(1, "1")]
+
+
+def test_a_directory_wins_over_a_stored_column(spark, tmp_path):
+    (tmp_path / "p=7").mkdir()
+    pq.write_table(pa.table({"p": ["stored"], "v": [1]}), tmp_path / "p=7/a.parquet")
+    assert rows(spark.read.parquet(str(tmp_path))) == [(7, 1)]
+
+
+def test_finding_files(spark, tmp_path):
+    for name in ["a.txt", "b.log", "_hidden", ".hidden", "old/c.txt", "t/p=1/d.txt", "t/p=2/e.txt"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(Path(name).name[0])
+    assert rows(spark.read.text(f"{tmp_path}/old")) == [("c",)]
+    assert rows(spark.read.text(f"{tmp_path}/{{a.*,old/c.txt}}")) == [("a",), ("c",)]
+    assert rows(spark.read.text(f"{tmp_path}/t/p=[2-9]")) == [("e",)]
+    assert rows(spark.read.option("basePath", f"{tmp_path}/t").text(f"{tmp_path}/t/p=2")) == [("e", 2)]
+    everything = spark.read.text(f"file://{tmp_path}", recursiveFileLookup=True, pathGlobFilter="*.txt")
+    assert rows(everything) == [("a",), ("c",), ("d",), ("e",)]
+
+
+def test_text_files_at_every_split_offset(spark, tmp_path):
+    content = "\ufeffone\r\ntwo\rthree\n\n\r\ncafé\r\rlast".encode()
+    (tmp_path / "a.txt").write_bytes(content)
+    for partitions in (1, 2, 3, 5, 11, len(content)):
+        lines = spark.sparkContext.textFile(str(tmp_path), partitions).collect()
+        assert lines == ["one", "two", "three", "", "", "café", "", "last"]
+    (tmp_path / "b.txt").write_bytes(b"fine\r\n" * 100_000 + b"K\xf6ln\n")
+    with pytest.raises(Exception, match="b.txt, line 100001"):
+        spark.sparkContext.textFile(str(tmp_path), 3).count()
+
+
+def test_save_modes(spark, out):
+    for n, mode in enumerate(["append", "overwrite", "append", "ignore"]):
+        spark.range(n, n + 1).write.parquet(out, mode)
+    assert ids(spark.read.parquet(out)) == [1, 2]
+    with pytest.raises(PySparkException, match="PATH_ALREADY_EXISTS"):
+        spark.range(1).write.parquet(out)
+
+
+@pytest.mark.parametrize("scope, expected", [("static", [4]), ("dynamic", [1, 3, 4])])
+def test_overwriting_partitions(spark, out, scope, expected):
+    spark.range(4).selectExpr("id", "id % 2 as p").write.partitionBy("p").parquet(out)
+    writer = spark.range(4, 5).selectExpr("id", "id % 2 as p").write.option("partitionOverwriteMode", scope)
+    writer.partitionBy("p").parquet(out, "overwrite")
+    assert ids(spark.read.parquet(out)) == expected
+
+
+def test_files_are_cut_at_max_records_and_an_empty_frame_keeps_its_schema(spark, out):
+    spark.range(0, 25, 1, 1).write.option("maxRecordsPerFile", 10).parquet(out)
+    assert [pq.read_table(path).num_rows for path in sorted(Path(out).glob("part-*"))] == [10, 10, 5]
+    spark.range(5).where("id < 0").write.parquet(out, "overwrite")
+    assert (spark.read.parquet(out).columns, spark.read.parquet(out).count()) == (["id"], 0)
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "append"])
+def test_a_failed_write_changes_nothing(spark, tmp_path, out, mode):
+    spark.range(3).write.parquet(out)
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(PySparkException, match="DIVIDE_BY_ZERO"):
+        spark.range(0, 40_000, 1, 4).selectExpr("id div (39999 - id) as id").write.parquet(out, mode)
+    assert sorted(tmp_path.rglob("*")) == before
+    assert ids(spark.read.parquet(out)) == [0, 1, 2]
+
+
+def test_overwriting_the_input(spark, out):
+    spark.range(3).write.parquet(out)
+    spark.read.parquet(out).selectExpr("id + 10 as id").write.parquet(out, "overwrite")
+    assert ids(spark.read.parquet(out)) == [10, 11, 12]
+
+
+def test_concurrent_appends_all_land(spark, out):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: spark.range(n, n + 1).write.parquet(out, "append"), range(12)))
+    assert ids(spark.read.parquet(out)) == list(range(12))
+
+
+PRELUDE = """
+import sys, time
+from pathlib import Path
+from pyspark import TaskContext
+from pyspark.sql import SparkSession, functions as F
+spark, out = SparkSession.builder.getOrCreate(), sys.argv[1]
+"""
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_retried_tasks_commit_once_on_a_cluster(spark, submit, out):
+    code = """
+@F.udf("long")
+def flaky(n):
+    if n % 10_000 == 9_999 and TaskContext.get().attemptNumber() == 0:
+        raise OSError("once")
+    return n
+spark.range(0, 30_000, 1, 3).select(flaky("id").alias("id")).write.csv(out + ".csv", header=True)
+frame = spark.read.csv(out + ".csv", header=True, inferSchema=True)
+frame.withColumn("p", frame.id % 3).write.partitionBy("p").parquet(out + ".parquet")
+spark.read.parquet(out + ".parquet").where("p < 3").write.parquet(out)
+"""
+    done = submit(PRELUDE + code, "--master", "local-cluster[2,1,1024]", args=[out])
+    assert done.returncode == 0, done.stderr
+    assert ids(spark.read.parquet(out)) == list(range(30_000))
+
+
+def test_a_killed_overwrite_leaves_the_old_data_and_nothing_else(spark, submit_command, tmp_path):
+    folder, stalled = tmp_path / "data", tmp_path / "stalled"
+    spark.range(3).write.parquet(f"{folder}/out")
+    before = sorted(folder.rglob("*"))
+    code = """
+marker = Path(sys.argv[2])
+stall = F.udf(lambda n: n if n < 9 else marker.touch() or time.sleep(60), "long")
+spark.range(0, 10, 1, 2).select(stall("id").alias("id")).write.parquet(out, "overwrite")
+"""
+    command = submit_command(PRELUDE + code, "--master", "local[1]", args=[folder / "out", stalled])
+    with subprocess.Popen(command) as driver:
+        try:
+            wait_until(stalled.exists)
+            assert sorted(folder.rglob("*")) != before
+        finally:
+            driver.kill()
+    wait_until(lambda: [path.name for path in folder.iterdir()] == ["out"])
+    assert sorted(folder.rglob("*")) == before
+    assert ids(spark.read.parquet(f"{folder}/out")) == [0, 1, 2]
