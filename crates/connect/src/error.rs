@@ -7,6 +7,7 @@ use prost::Message;
 use prost_types::Any;
 use tonic::{Code, Status};
 
+use crate::proto::fetch_error_details_response::Error;
 use crate::server::Client;
 
 /// The longest message that goes in a header, where it is escaped and appears twice. gRPC allows 8 KB in all.
@@ -39,7 +40,9 @@ impl Client {
         let mut metadata = HashMap::from([("classes".to_owned(), serde_json::json!([class]).to_string())]);
         if message.len() > HEADER_LIMIT {
             let id = uuid::Uuid::new_v4().to_string();
-            self.long_errors.lock().insert(id.clone(), message.clone());
+            let whole =
+                Error { error_type_hierarchy: vec![class.into()], message: message.clone(), ..Error::default() };
+            self.long_errors.lock().insert(id.clone(), whole);
             metadata.insert("errorId".to_owned(), id);
             message.truncate(message.floor_char_boundary(HEADER_LIMIT));
         }

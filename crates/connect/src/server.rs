@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use crate::convert::Converter;
 use crate::operation::Operation;
+use crate::proto::fetch_error_details_response;
 use crate::proto::spark_connect_service_server::SparkConnectServiceServer;
 
 /// Enough to analyse the deepest plan. Only the pages that are used cost memory.
@@ -44,8 +45,8 @@ pub struct Client {
     pub(crate) server_side_id: String,
     pub(crate) artifacts: Mutex<HashMap<String, Bytes>>,
     pub(crate) operations: Mutex<HashMap<String, Arc<Operation>>>,
-    /// Messages too long for a gRPC header, until the client fetches them.
-    pub(crate) long_errors: Mutex<HashMap<String, String>>,
+    /// Errors too long for a gRPC header, until the client fetches them.
+    pub(crate) long_errors: Mutex<HashMap<String, fetch_error_details_response::Error>>,
 }
 
 impl Server {

@@ -107,10 +107,8 @@ impl SparkConnectService for Service {
         request: Request<FetchErrorDetailsRequest>,
     ) -> Reply<FetchErrorDetailsResponse> {
         let client = self.client(&request.get_ref().session_id);
-        let message = client.long_errors.lock().remove(&request.get_ref().error_id);
-        let root_error_idx = message.is_some().then_some(0);
-        let error = |message| fetch_error_details_response::Error { message, ..Default::default() };
-        let errors = message.map(error).into_iter().collect();
+        let errors = Vec::from_iter(client.long_errors.lock().remove(&request.get_ref().error_id));
+        let root_error_idx = errors.first().map(|_| 0);
         Ok(Response::new(response!(client, FetchErrorDetailsResponse { root_error_idx, errors })))
     }
 }

@@ -1,8 +1,8 @@
 //! Unresolved expressions.
 //!
 //! Operators are calls of the functions that Spark registers for them, so SQL and DataFrames meet in one place:
-//! `+ - * / % div & | ^ ~ = <=> < <= > >= and or not negative positive concat isnull isnotnull in between like ilike
-//! rlike << >> >>>`. `a <> b` is `not(a = b)`. Both forms of `CASE` are
+//! `+ - * / % div & | ^ ~ = <=> < <= > >= and or not concat isnull isnotnull in between like ilike
+//! rlike << >> >>>`. `-a` is `-` of one argument, and `a <> b` is `not(a = b)`. Both forms of `CASE` are
 //! `when(condition, value, ..., [otherwise])`. `(a, b)` and `STRUCT(a AS x)` are `struct`.
 
 use std::sync::Arc;

@@ -114,7 +114,7 @@ impl Parser<'_> {
             return self.postfix();
         }
         let not = ("not", NOT);
-        let (minus, plus) = (("negative", UNARY), ("positive", UNARY));
+        let (minus, plus) = (("-", UNARY), ("+", UNARY));
         match self.choose(&[("NOT", not), ("!", not), ("-", minus), ("+", plus), ("~", ("~", UNARY))]) {
             Some((name, precedence)) => Ok(call(name, vec![self.operand(precedence)?], origin)),
             None => self.postfix(),

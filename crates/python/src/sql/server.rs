@@ -1,0 +1,82 @@
+//! The driver's Connect server, and the bridge between its sessions and RDDs.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use firesteel_connect::{Server, java_class};
+use firesteel_physical::{Interrupt, from_runtime};
+use firesteel_plan::parser::parse_schema;
+use firesteel_plan::{DataType, Result, SparkError, SqlConf};
+use pyo3::prelude::*;
+
+use crate::blocks::Blocks;
+use crate::context::Context;
+
+/// Serves until it is dropped.
+#[pyclass(frozen)]
+pub struct ConnectServer(Server);
+
+#[pymethods]
+impl ConnectServer {
+    #[new]
+    fn new(context: &Context, settings: HashMap<String, String>) -> PyResult<Self> {
+        let mut conf = SqlConf::default();
+        settings.iter().try_for_each(|(key, value)| conf.set(key, value)).map_err(to_py)?;
+        Ok(Self(Server::start(context.driver.clone(), conf)?))
+    }
+
+    #[getter]
+    fn port(&self) -> u16 {
+        self.0.port()
+    }
+
+    #[getter]
+    fn token(&self) -> &str {
+        self.0.token()
+    }
+
+    /// The JSON schema and the Arrow blocks of an encoded relation. Planning it may run its earlier stages.
+    fn blocks(&self, py: Python, session_id: &str, relation: &[u8]) -> PyResult<(String, Blocks)> {
+        let (client, relation) = (self.0.client(session_id), Bytes::copy_from_slice(relation));
+        let (interrupt, (sender, mut receiver)) = (Interrupt::default(), mpsc::channel());
+        let signal = interrupt.clone();
+        let plan = move || -> Result<_> { client.session.to_rdd(&client.relation(&relation)?, &signal) };
+        self.0.spawn(move || drop(sender.send(plan())));
+        loop {
+            let waiting = &mut receiver;
+            match py.detach(move || waiting.recv_timeout(Duration::from_millis(50))) {
+                Ok(result) => {
+                    let (schema, rdd) = result.map_err(to_py)?;
+                    return Ok((DataType::Struct(schema).to_json().to_string(), Blocks(rdd)));
+                }
+                Err(RecvTimeoutError::Timeout) => py.check_signals().inspect_err(|_| interrupt.cancel())?,
+                Err(stopped) => return Err(to_py(SparkError::internal(stopped))),
+            }
+        }
+    }
+
+    /// Makes Arrow blocks a relation of the session, and returns its id.
+    fn register(&self, session_id: &str, schema_json: &str, blocks: &Blocks) -> PyResult<String> {
+        let schema = parse_schema(schema_json).map_err(to_py)?;
+        self.0.client(session_id).session.register_rdd(schema, blocks.0.clone()).map_err(to_py)
+    }
+
+    fn unregister(&self, session_id: &str, id: &str) {
+        self.0.client(session_id).session.unregister(id);
+    }
+}
+
+/// For an RDD job that failed in one of its SQL operators.
+pub fn query_exception(error: firesteel_runtime::Error) -> PyErr {
+    to_py(from_runtime(error))
+}
+
+/// The exception that the error would be, had it come through gRPC.
+fn to_py(error: SparkError) -> PyErr {
+    let arguments = (java_class(error.class), error.condition.clone(), error.to_string());
+    let exception =
+        |py: Python| Ok(PyErr::from_value(py.import("firesteel.sql.client")?.call_method1("exception", arguments)?));
+    Python::attach(exception).unwrap_or_else(|failure| failure)
+}

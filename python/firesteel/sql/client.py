@@ -1,0 +1,48 @@
+"""PySpark's Connect client, set up for a server in the same process."""
+
+import atexit
+import json
+import sys
+
+import grpc
+from google.protobuf.internal import api_implementation
+from google.rpc.error_details_pb2 import ErrorInfo
+from pyspark.errors.exceptions.connect import convert_exception
+from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
+
+from firesteel._native import ConnectServer
+
+# The client builds a plan by recursion, and protobuf stops at 100 levels. The server sets the real limit.
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
+api_implementation._c_module.SetAllowOversizeProtos(True)
+
+
+class LocalChannel(ChannelBuilder):
+    """Loopback, with the application's token and no limit on the size of a message."""
+
+    def __init__(self, server: ConnectServer) -> None:
+        unlimited = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
+        params = {"authorization": f"Bearer {server.token}", self.PARAM_GRPC_KEEPALIVE_ENABLED: "false"}
+        super().__init__([*unlimited, ("grpc.enable_http_proxy", 0)], params)
+        self._port = server.port
+
+    @property
+    def host(self) -> str:
+        return "127.0.0.1"
+
+    def toChannel(self) -> grpc.Channel:
+        return self._insecure_channel(f"ipv4:{self.host}:{self._port}")
+
+
+def drop_network_precautions(client: SparkConnectClient) -> None:
+    """Each of these costs a round trip or a wait, to guard against what cannot happen within one process."""
+    client.disable_reattachable_execute()
+    client.set_retry_policies([])
+    client._plan_compression_threshold, client._plan_compression_algorithm = -1, "NONE"
+    atexit.unregister(client._on_exit)
+
+
+def exception(java_class: str, condition: str, message: str) -> Exception:
+    """The exception that the client raises for such an error from the server."""
+    metadata = {"classes": json.dumps([java_class])} | ({"errorClass": condition} if condition else {})
+    return convert_exception(ErrorInfo(reason=java_class, metadata=metadata), message, None)

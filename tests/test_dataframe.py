@@ -1,0 +1,165 @@
+"""The Spark Connect service, as PySpark's client sees it."""
+
+import operator
+import threading
+import time
+from functools import reduce
+
+import grpc
+import pandas as pd
+import pytest
+from pyspark import StorageLevel
+from pyspark.errors import (
+    AnalysisException,
+    ArithmeticException,
+    IllegalArgumentException,
+    ParseException,
+    PySparkException,
+    UnsupportedOperationException,
+)
+from pyspark.sql import Row, SparkSession, Window
+from pyspark.sql import functions as F
+from pyspark.sql.connect.proto import ConfigRequest
+from pyspark.sql.connect.proto.base_pb2_grpc import SparkConnectServiceStub
+from pyspark.sql.connect.session import SparkSession as ConnectSession
+
+
+def column(frame):
+    return [row[0] for row in frame.collect()]
+
+
+def test_every_way_of_asking_gives_the_one_session(spark):
+    assert isinstance(spark, SparkSession)
+    assert SparkSession.builder.getOrCreate() is spark
+    assert SparkSession(spark.sparkContext) is spark
+    assert SparkSession.getActiveSession() is spark
+
+
+def test_a_new_session_has_its_own_views_and_settings(spark):
+    other = spark.newSession()
+    other.range(1).createOrReplaceTempView("private")
+    other.conf.set("my.key", "1")
+    assert other.catalog.tableExists("private") and not spark.catalog.tableExists("private")
+    assert spark.conf.get("my.key", None) is None
+    assert other.sparkContext is spark.sparkContext
+
+
+def test_settings_are_checked(spark):
+    assert spark.conf.get("spark.sql.ansi.enabled") == "true"
+    with pytest.raises(IllegalArgumentException, match="positive whole number"):
+        spark.conf.set("spark.sql.shuffle.partitions", "many")
+    with pytest.raises(PySparkException, match="SQL_CONF_NOT_FOUND"):
+        spark.conf.get("no.such.key")
+
+
+@pytest.mark.parametrize(
+    ("query", "kind", "condition"),
+    [
+        ("SELECT (", ParseException, "PARSE_SYNTAX_ERROR"),
+        ("SELECT `é%`", AnalysisException, "UNRESOLVED_COLUMN"),
+        ("SELECT 1 / id FROM range(1)", ArithmeticException, "DIVIDE_BY_ZERO"),
+        ("MERGE INTO t", UnsupportedOperationException, "NOT_IMPLEMENTED"),
+    ],
+)
+def test_errors_arrive_as_pysparks_classes(spark, query, kind, condition):
+    with pytest.raises(kind) as error:
+        spark.sql(query).collect()
+    assert error.value.getCondition().startswith(condition)
+
+
+def test_a_long_message_arrives_whole(spark):
+    name = "é" * 20_000
+    with pytest.raises(AnalysisException, match=name):
+        spark.sql(f"SELECT `{name}`")
+
+
+def test_what_is_missing_is_refused_by_name(spark, tmp_path):
+    with pytest.raises(UnsupportedOperationException, match="observe"):
+        spark.range(1).observe("o", F.count("*")).collect()
+    with pytest.raises(UnsupportedOperationException, match="bucketBy"):
+        spark.range(1).write.bucketBy(2, "id").parquet(str(tmp_path / "out"))
+
+
+def test_sql_takes_parameters_and_frames(spark):
+    assert spark.sql("SELECT :a + 1, :b", {"a": 1, "b": "it's"}).first() == (2, "it's")
+    assert column(spark.sql("SELECT id FROM {t} WHERE id > ?", [1], t=spark.range(3))) == [2]
+
+
+def test_a_query_keeps_the_view_that_it_was_written_against(spark):
+    spark.range(1).createOrReplaceTempView("changing")
+    queried, named = spark.sql("SELECT * FROM changing"), spark.table("changing")
+    spark.range(5).createOrReplaceTempView("changing")
+    assert (queried.count(), named.select("changing.id").count(), spark.table("changing").count()) == (1, 1, 5)
+
+
+def test_a_missing_file_is_reported_by_the_reader(spark, tmp_path):
+    with pytest.raises(AnalysisException, match="PATH_NOT_FOUND"):
+        spark.read.parquet(str(tmp_path / "absent"))
+
+
+def test_large_local_data_survives_the_round_trip(spark):
+    data = pd.DataFrame({"n": range(300_000), "s": [f"row number {n:020}" for n in range(300_000)]})
+    assert spark.createDataFrame(data).sort("n").toPandas().equals(data)
+
+
+def test_local_data_is_verified_against_its_schema(spark):
+    with pytest.raises(TypeError, match="can not accept object 1.5"):
+        spark.createDataFrame([(1.5,)], "n int")
+
+
+def test_odd_result_shapes(spark):
+    assert spark.range(2).select().collect() == [Row(), Row()]
+    assert spark.range(0).toPandas().columns.tolist() == ["id"]
+    assert spark.sql("SELECT named_struct('a', 1, 'a', array('x'))").first()[0] == (1, ["x"])
+
+
+def test_frame_bounds_keep_their_sign(spark):
+    total = F.sum("id").over(Window.partitionBy(F.lit(0)).orderBy("id").rowsBetween(-2, -1))
+    assert column(spark.range(4).select(total, "id").sort("id")) == [None, 0, 1, 3]
+
+
+def test_random_split_is_a_partition(spark):
+    parts = spark.range(200).repartition(3).randomSplit([1.0, 1.0], seed=7)
+    assert sorted(n for part in parts for n in column(part)) == list(range(200))
+
+
+def test_storage_level_follows_persist(spark):
+    frame = spark.range(3).persist(StorageLevel.DISK_ONLY)
+    assert frame.storageLevel == StorageLevel.DISK_ONLY
+    assert frame.unpersist().storageLevel == StorageLevel.NONE
+
+
+def test_deep_plans_run_and_deeper_ones_are_refused(spark):
+    assert spark.range(1, 2).select(reduce(operator.add, [F.col("id")] * 300).alias("n")).first().n == 300
+    with pytest.raises(AnalysisException, match="PLAN_TOO_DEEP"):
+        reduce(lambda frame, _: frame.limit(1), range(4100), spark.range(1)).collect()
+
+
+def test_interrupt_cancels_the_job(spark, tmp_path):
+    started, failures = tmp_path / "started", []
+
+    def run():
+        try:
+            spark.range(1).select(F.udf(lambda _: (started.touch(), time.sleep(600)))("id")).collect()
+        except PySparkException as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    while thread.is_alive() and not started.exists():
+        time.sleep(0.01)
+    assert len(spark.interruptAll()) == 1
+    thread.join()
+    assert "cancel" in str(failures[0]).lower()
+
+
+def test_the_token_is_required_and_admits_a_stock_client(spark):
+    address = f"127.0.0.1:{spark._server.port}"
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        for metadata in [], [("authorization", "Bearer wrong")]:
+            with pytest.raises(grpc.RpcError) as error:
+                SparkConnectServiceStub(channel).Config(ConfigRequest(), metadata=metadata)
+            assert error.value.code() == grpc.StatusCode.UNAUTHENTICATED
+    stock = ConnectSession(f"sc://localhost:{spark._server.port}/;token={spark._server.token}")
+    assert stock.sql("SELECT count(*) FROM range(5)").first()[0] == 5
+    stock.stop()
