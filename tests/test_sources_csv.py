@@ -146,6 +146,7 @@ def test_inference_sees_the_last_row_of_the_last_split(read, settings):
 
 def test_thousands_points_are_not_taken_for_decimal_points(read):
     assert rows(read("a;b\n1.200;1,5\n3;2\n", header=True, inferSchema=True)) == [("1.200", 1.5), ("3", 2.0)]
+    assert rows(read("a;b\n1.200;1.234,5\n", header=True, inferSchema=True)) == [("1.200", "1.234,5")]
 
 
 @pytest.mark.parametrize(
@@ -248,6 +249,22 @@ def test_every_split_offset_gives_the_same_rows(read, settings, seed, escape):
         frame = read("\ufeff" + out.getvalue(), header=True)
         assert rows(frame) == records
     assert frame.rdd.getNumPartitions() > 2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_garbage_too_reads_the_same_at_every_split_offset(read, settings, seed):
+    rng = random.Random(seed)
+    content = b"".join(
+        rng.choices([b"a", b"1", b",", b",", b'"', b'"', b"\\", b"\n", b"\r", b" ", b"#", b"\xc3"], k=150)
+    )
+    choices = {"sep": ",,", "escape": '"', "comment": "#", "header": True, "ignoreLeadingWhiteSpace": True, "quote": ""}
+    options = dict(
+        rng.sample(sorted(choices.items()), rng.randint(0, 2)), schema="a string, b int, _corrupt_record string"
+    )
+    whole = rows(read(content, **options))
+    settings("spark.sql.files.maxPartitionBytes", 1)
+    settings("spark.sql.files.openCostInBytes", 0)
+    assert whole and rows(read(content, **options)) == whole
 
 
 def test_rows_and_quoted_values_longer_than_a_chunk(read, settings):

@@ -203,7 +203,8 @@ fn iso(text: &str) -> Option<&str> {
 pub fn has_decimal_comma(text: &str) -> bool {
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let parts = text.trim_start_matches(['-', '+']).split_once(',');
-    parts.is_some_and(|(whole, fraction)| is_digits(whole) && is_digits(fraction)) && !may_group_thousands(text, ',')
+    parts.is_some_and(|(whole, fraction)| whole.split('.').all(is_digits) && is_digits(fraction))
+        && !may_group_thousands(text, ',')
 }
 
 fn may_group_thousands(text: &str, mark: char) -> bool {
