@@ -8,17 +8,17 @@ LIBRARY := $(CARGO_TARGET_DIR)/release/libfiresteel_python.$(if $(filter Darwin,
 # Renames the library into the package at $(1), so that running programs keep the one that they loaded.
 install = cp "$(LIBRARY)" $(1)/$$$$.so && mv $(1)/$$$$.so $(1)/_native.abi3.so && "$(BIN)/python" -m compileall -q $(1)
 
-.PHONY: demo build dev test lint dist bench
+.PHONY: demo build dev test lint dist bench prepare
 .NOTPARALLEL:
 
 demo: build
 	"$(BIN)/firesteel" submit examples/flights.py
 
-build: .venv/bin/firesteel
+build: prepare
 	cargo build --release -p firesteel-python
 	$(call install,python/firesteel)
 
-dev: .venv/bin/firesteel
+dev: prepare
 	scripts/quick build -p firesteel-python
 	$(call install,python/firesteel)
 
@@ -30,19 +30,25 @@ test: lint
 	$(call install,build/test/firesteel)
 	PYTHONPATH="$(CURDIR)/build/test" "$(BIN)/python" -m pytest
 
-lint: .venv/bin/firesteel
+lint: prepare
 	cargo fmt --all --check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/ruff" check
 	"$(BIN)/mypy"
 	scripts/quick clippy --workspace --all-targets -- -D warnings
 
-dist: .venv/bin/firesteel
+dist: prepare
 	rm -rf dist
 	CARGO="$(CURDIR)/scripts/cargo-for-maturin" "$(BIN)/maturin" build --release --strip --out dist
 
 bench: build
 	"$(BIN)/python" benches/compare.py $(ARGS)
+
+# Cargo goes by modification times, so it would take what another checkout built there later for our own crates.
+prepare: .venv/bin/firesteel
+	@mkdir -p "$(CARGO_TARGET_DIR)"
+	@grep -qsFx "$(CURDIR)" "$(CARGO_TARGET_DIR)/checkout" || find crates -name '*.rs' -exec touch {} +
+	@echo "$(CURDIR)" > "$(CARGO_TARGET_DIR)/checkout"
 
 .venv/bin/firesteel: pyproject.toml scripts/develop.py
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
