@@ -1,6 +1,8 @@
 """The Spark Connect service, as PySpark's client sees it."""
 
 import operator
+import subprocess
+import sys
 import threading
 import time
 from functools import reduce
@@ -8,7 +10,7 @@ from functools import reduce
 import grpc
 import pandas as pd
 import pytest
-from pyspark import StorageLevel
+from pyspark import StorageLevel, TaskContext
 from pyspark.errors import (
     AnalysisException,
     ArithmeticException,
@@ -17,9 +19,11 @@ from pyspark.errors import (
     PySparkException,
     UnsupportedOperationException,
 )
-from pyspark.sql import Row, SparkSession, Window
+from pyspark.sql import Row, SparkSession, SQLContext, Window
 from pyspark.sql import functions as F
-from pyspark.sql.connect.proto import ConfigRequest
+from pyspark.sql.connect.dataframe import DataFrame as ConnectDataFrame
+from pyspark.sql.connect.plan import CachedRelation
+from pyspark.sql.connect.proto import ConfigRequest, Relation
 from pyspark.sql.connect.proto.base_pb2_grpc import SparkConnectServiceStub
 from pyspark.sql.connect.session import SparkSession as ConnectSession
 
@@ -32,6 +36,7 @@ def test_every_way_of_asking_gives_the_one_session(spark):
     assert isinstance(spark, SparkSession)
     assert SparkSession.builder.getOrCreate() is spark
     assert SparkSession(spark.sparkContext) is spark
+    assert SQLContext(spark.sparkContext).sql("SELECT 1").sparkSession is spark
     assert SparkSession.getActiveSession() is spark
 
 
@@ -131,8 +136,10 @@ def test_storage_level_follows_persist(spark):
 
 def test_deep_plans_run_and_deeper_ones_are_refused(spark):
     assert spark.range(1, 2).select(reduce(operator.add, [F.col("id")] * 300).alias("n")).first().n == 300
+    root = Relation()
+    reduce(lambda relation, _: relation.limit.input, range(4100), root).range.step = 1
     with pytest.raises(AnalysisException, match="PLAN_TOO_DEEP"):
-        reduce(lambda frame, _: frame.limit(1), range(4100), spark.range(1)).collect()
+        ConnectDataFrame(CachedRelation(root), spark).collect()
 
 
 def test_interrupt_cancels_the_job(spark, tmp_path):
@@ -153,6 +160,13 @@ def test_interrupt_cancels_the_job(spark, tmp_path):
     assert "cancel" in str(failures[0]).lower()
 
 
+def test_local_properties_reach_the_tasks(spark):
+    read = F.udf(lambda: TaskContext.get().getLocalProperty("note"))
+    for value in "é" * 50_000, None:
+        spark.sparkContext.setLocalProperty("note", value)
+        assert column(spark.range(1).select(read())) == [value]
+
+
 def test_the_token_is_required_and_admits_a_stock_client(spark):
     address = f"127.0.0.1:{spark._server.port}"
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
@@ -163,3 +177,32 @@ def test_the_token_is_required_and_admits_a_stock_client(spark):
     stock = ConnectSession(f"sc://localhost:{spark._server.port}/;token={spark._server.token}")
     assert stock.sql("SELECT count(*) FROM range(5)").first()[0] == 5
     stock.stop()
+
+
+def test_a_script_can_stop_and_start_again(submit, master):
+    script = """
+        from pyspark import SparkConf
+        from pyspark.sql import SparkSession, functions as F
+
+        for stop in (SparkSession.active, lambda: SparkSession.active().sparkContext):
+            conf = SparkConf().set("spark.sql.shuffle.partitions", "3")
+            spark = SparkSession.builder.appName("again").config(conf=conf).getOrCreate()
+            frame = spark.range(4).select(F.udf(lambda n: 2 * n, "long")("id")).rdd.map(tuple).toDF(["n"])
+            print(spark.sparkContext.appName, spark.conf.get("spark.sql.shuffle.partitions"), frame.count())
+            stop().stop()
+            print(SparkSession.getActiveSession())
+    """
+    result = submit(script, "--master", master)
+    assert (result.stdout, result.stderr) == ("again 3 4\nNone\n" * 2, "")
+
+
+def test_a_program_with_no_file_can_query_and_then_fork():
+    program = """if True:
+        import firesteel, os, subprocess
+        firesteel.activate()
+        from pyspark.sql import SparkSession
+        print(SparkSession.builder.getOrCreate().range(3).count(), flush=True)
+        subprocess.run(["echo", "forked"], preexec_fn=os.getpid, check=True)
+    """
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("3\nforked\n", "")

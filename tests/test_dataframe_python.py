@@ -3,6 +3,7 @@
 from collections import namedtuple
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from pickle import PicklingError
 
 import pytest
 from pyspark.errors import AnalysisException, PythonException, UnsupportedOperationException
@@ -97,6 +98,12 @@ def test_an_exception_shows_the_users_traceback_first(spark):
 def test_stop_iteration_does_not_lose_rows(spark):
     with pytest.raises(PythonException, match="StopIteration"):
         apply(spark, lambda _: next(iter([])), "int")
+
+
+def test_a_frame_cannot_be_used_inside_a_task(spark):
+    frame = spark.range(1)
+    with pytest.raises(PicklingError, match="inside a task"):
+        apply(spark, lambda _: frame.count(), "long")
 
 
 def test_pandas_udfs_are_refused(spark):

@@ -63,7 +63,8 @@ pub fn analyze(client: &Client, request: &Option<Analyze>) -> Result<Reply> {
             let level = session.storage_level(&client.relation(&ask.relation)?)?;
             let (use_disk, use_memory, deserialized) =
                 level.map(|level| (level.use_disk, level.use_memory, level.deserialized)).unwrap_or_default();
-            let level = proto::StorageLevel { use_disk, use_memory, use_off_heap: false, deserialized, replication: 1 };
+            let replication = level.map_or(1, |level| level.replication as i32);
+            let level = proto::StorageLevel { use_disk, use_memory, use_off_heap: false, deserialized, replication };
             Reply::GetStorageLevel(reply::GetStorageLevel { storage_level: Some(level) })
         }
         Analyze::InputFiles(_) => return Err(SparkError::unsupported("inputFiles")),
@@ -83,8 +84,5 @@ fn root(client: &Client, plan: &Bytes) -> Result<Arc<Relation>> {
 /// Firesteel has no heap to be off.
 fn storage_level(level: proto::StorageLevel) -> Result<StorageLevel> {
     let proto::StorageLevel { use_disk, use_memory, use_off_heap: _, deserialized, replication } = level;
-    if replication > 1 {
-        return Err(SparkError::unsupported("replicated storage levels"));
-    }
-    Ok(StorageLevel { use_disk, use_memory, deserialized })
+    Ok(StorageLevel { use_disk, use_memory, deserialized, replication: replication.max(1) as usize })
 }

@@ -17,7 +17,7 @@ use crate::proto::execute_plan_request::request_option::RequestOption;
 use crate::proto::execute_plan_response::{ResponseType, ResultComplete};
 use crate::proto::{ExecutePlanRequest, ExecutePlanResponse, ReattachExecuteRequest};
 use crate::server::Client;
-use crate::service::{blocking, response};
+use crate::service::{Properties, blocking, response};
 
 pub struct Operation {
     id: String,
@@ -39,7 +39,11 @@ impl Drop for Attachment {
 }
 
 impl Client {
-    pub(crate) fn start(self: &Arc<Self>, request: ExecutePlanRequest) -> Result<BoxStream<ExecutePlanResponse>> {
+    pub(crate) fn start(
+        self: &Arc<Self>,
+        properties: Properties,
+        request: ExecutePlanRequest,
+    ) -> Result<BoxStream<ExecutePlanResponse>> {
         let ExecutePlanRequest { operation_id, plan, request_options, tags, .. } = request;
         let mut reattachable = false;
         for option in request_options.into_iter().filter_map(|option| option.request_option) {
@@ -55,8 +59,7 @@ impl Client {
         let id = operation_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         let (client, interrupt) = (self.clone(), Interrupt::default());
         let signal = interrupt.clone();
-        let output =
-            async move { blocking(&client, move |client| execute(client, &plan, &signal).map(Arc::new)).await };
+        let output = blocking(client, properties, move |client| execute(client, &plan, &signal).map(Arc::new));
         let operation = Arc::new(Operation { id, tags, reattachable, interrupt, output: output.boxed().shared() });
         if self
             .operations

@@ -24,6 +24,9 @@ use crate::proto::spark_connect_service_server::SparkConnectServiceServer;
 /// Enough to analyse the deepest plan. Only the pages that are used cost memory.
 const STACK_SIZE: usize = 512 << 20;
 
+/// Headers carry local properties, and a job's description may be a whole query.
+const HEADERS_SIZE: u32 = 16 << 20;
+
 /// A Spark Connect server on a free loopback port. It stops when dropped.
 pub struct Server {
     service: Arc<Service>,
@@ -33,6 +36,7 @@ pub struct Server {
 }
 
 pub(crate) struct Service {
+    driver: Driver,
     /// What each new session starts from.
     origin: Session,
     pub clients: Mutex<HashMap<String, Arc<Client>>>,
@@ -41,6 +45,7 @@ pub(crate) struct Service {
 /// One client's session.
 pub struct Client {
     pub session: Session,
+    pub(crate) driver: Driver,
     pub(crate) id: String,
     pub(crate) server_side_id: String,
     pub(crate) artifacts: Mutex<HashMap<String, Bytes>>,
@@ -60,7 +65,8 @@ impl Server {
         let _context = runtime.enter();
         let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, 0).into())?.with_nodelay(Some(true));
         let (port, token) = (incoming.local_addr()?.port(), Uuid::new_v4().simple().to_string());
-        let service = Arc::new(Service { origin: Session::new(driver, conf), clients: Mutex::default() });
+        let service =
+            Arc::new(Service { origin: Session::new(driver.clone(), conf), driver, clients: Mutex::default() });
 
         // Hashes compare in constant time.
         let expected = blake3::hash(format!("Bearer {token}").as_bytes());
@@ -70,7 +76,11 @@ impl Server {
         };
         let grpc = SparkConnectServiceServer::from_arc(service.clone()).max_decoding_message_size(usize::MAX);
         let grpc = InterceptedService::new(grpc, authenticate);
-        runtime.spawn(tonic::transport::Server::builder().serve_with_incoming(grpc, incoming));
+        runtime.spawn(
+            tonic::transport::Server::builder()
+                .http2_max_header_list_size(HEADERS_SIZE)
+                .serve_with_incoming(grpc, incoming),
+        );
         Ok(Self { service, runtime: Some(runtime), port, token })
     }
 
@@ -88,10 +98,14 @@ impl Server {
         self.service.client(session_id)
     }
 
-    /// Runs `work` on a thread whose stack suits any plan.
+    /// Runs `work` with this thread's local properties, on a thread whose stack suits any plan.
     pub fn spawn(&self, work: impl FnOnce() + Send + 'static) {
         if let Some(runtime) = &self.runtime {
-            runtime.spawn_blocking(work);
+            let (driver, properties) = (self.service.driver.clone(), self.service.driver.local_properties());
+            runtime.spawn_blocking(move || {
+                driver.set_local_properties(Arc::unwrap_or_clone(properties));
+                work();
+            });
         }
     }
 }
@@ -110,6 +124,7 @@ impl Service {
     pub fn client(&self, id: &str) -> Arc<Client> {
         let begin = || Client {
             session: self.origin.new_session(),
+            driver: self.driver.clone(),
             id: id.to_owned(),
             server_side_id: Uuid::new_v4().to_string(),
             artifacts: Mutex::default(),

@@ -12,6 +12,7 @@ use crate::proto::*;
 use crate::server::{Client, Service};
 use crate::{analyze, artifacts, config};
 
+pub type Properties = std::collections::BTreeMap<String, String>;
 type Reply<T> = std::result::Result<Response<T>, Status>;
 
 /// A response with the ids of `client`'s session and the given fields.
@@ -22,20 +23,33 @@ macro_rules! response {
 }
 pub(crate) use response;
 
+/// The local properties of the calling thread, such as its job group, which only our own client sends.
+fn properties<T>(request: &Request<T>) -> Properties {
+    let header = request.metadata().get_bin("local-properties-bin").and_then(|header| header.to_bytes().ok());
+    header.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+}
+
 /// Runs `work` away from the thread that serves the socket.
 pub async fn blocking<T: Send + 'static>(
-    client: &Arc<Client>,
+    client: Arc<Client>,
+    properties: Properties,
     work: impl FnOnce(&Client) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let client = client.clone();
-    tokio::task::spawn_blocking(move || work(&client)).await.map_err(SparkError::internal)?
+    let run = move || {
+        client.driver.set_local_properties(properties);
+        work(&client)
+    };
+    tokio::task::spawn_blocking(run).await.map_err(SparkError::internal)?
 }
 
 #[tonic::async_trait]
 impl SparkConnectService for Service {
     async fn execute_plan(&self, request: Request<ExecutePlanRequest>) -> Reply<BoxStream<ExecutePlanResponse>> {
         let client = self.client(&request.get_ref().session_id);
-        client.start(request.into_inner()).map(Response::new).map_err(|error| client.status(&error))
+        client
+            .start(properties(&request), request.into_inner())
+            .map(Response::new)
+            .map_err(|error| client.status(&error))
     }
 
     async fn reattach_execute(
@@ -66,9 +80,10 @@ impl SparkConnectService for Service {
     }
 
     async fn analyze_plan(&self, request: Request<AnalyzePlanRequest>) -> Reply<AnalyzePlanResponse> {
+        let properties = properties(&request);
         let AnalyzePlanRequest { session_id, analyze, .. } = request.into_inner();
         let client = self.client(&session_id);
-        let result = blocking(&client, move |client| analyze::analyze(client, &analyze)).await;
+        let result = blocking(client.clone(), properties, move |client| analyze::analyze(client, &analyze)).await;
         let result = Some(result.map_err(|error| client.status(&error))?);
         Ok(Response::new(response!(client, AnalyzePlanResponse { result })))
     }

@@ -147,6 +147,7 @@ pub enum FrameBound {
     UnboundedPreceding,
     Preceding(Expr),
     CurrentRow,
+    /// A DataFrame gives a negative offset here for rows before the current one.
     Following(Expr),
     UnboundedFollowing,
 }

@@ -162,6 +162,11 @@ pub enum RelationKind {
         columns: Vec<Expr>,
         names: Vec<String>,
     },
+    /// Every column, if `columns` is empty.
+    Describe {
+        input: Arc<Relation>,
+        columns: Vec<String>,
+    },
     /// One value for all `columns` (every column, if there are none), or one for each.
     FillNa {
         input: Arc<Relation>,

@@ -5,10 +5,17 @@ import os
 from functools import cache
 from typing import Any
 
+from firesteel.activation import when_imported
+
 
 def install() -> None:
     """Redirect the ways of starting a session. Workers call this too, so the slow imports wait for the first one."""
-    from pyspark.sql import SparkSession
+    from pyspark.sql import SparkSession, SQLContext
+
+    # With it, gRPC restarts its threads in any child that the program forks, and they abort the child.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # This check takes a program with no file, such as a worker or `python -c`, for a doctest, and ends it.
+    when_imported("pyspark.sql.connect.utils", lambda utils: setattr(utils, "check_dependencies", lambda: None))
 
     connect_to_remote = SparkSession.Builder.getOrCreate
 
@@ -20,6 +27,10 @@ def install() -> None:
     def new(cls: type, sparkContext: Any, jsparkSession: None = None, options: dict[str, Any] | None = None) -> Any:
         return _session_class().get_or_create(sparkContext, options or {})
 
+    def start_sql_context(context: Any, sparkContext: Any, sparkSession: Any = None) -> None:
+        context._sc, context.sparkSession = sparkContext, sparkSession or SparkSession(sparkContext)
+
+    setattr(SQLContext, "__init__", start_sql_context)  # noqa: B010
     setattr(SparkSession.Builder, "getOrCreate", get_or_create)  # noqa: B010
     setattr(SparkSession, "__new__", staticmethod(new))  # noqa: B010
 

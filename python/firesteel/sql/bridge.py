@@ -15,6 +15,7 @@ from pyspark.sql.types import (
     _merge_type,
 )
 
+from firesteel.core.rdd import RDD
 from firesteel.sql import worker
 
 if TYPE_CHECKING:
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 
 
 def to_rdd(frame: Any) -> Any:
-    from pyspark import RDD
-
     if "_rdd" not in vars(frame):
         session = frame.sparkSession
         relation = frame._plan.plan(session.client).SerializeToString()

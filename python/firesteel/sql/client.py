@@ -3,32 +3,43 @@
 import atexit
 import json
 import sys
+from typing import Any
 
 import grpc
+import pyspark.errors.utils
 from google.protobuf.internal import api_implementation
 from google.rpc.error_details_pb2 import ErrorInfo
 from pyspark.errors.exceptions.connect import convert_exception
 from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
 
-from firesteel._native import ConnectServer
+from firesteel._native import ConnectServer, Context
 
 # The client builds a plan by recursion, and protobuf stops at 100 levels. The server sets the real limit.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
 api_implementation._c_module.SetAllowOversizeProtos(True)
+# The server reports no call sites, and the client tries to import IPython for each one that it records.
+pyspark.errors.utils._enable_debugging_cache = False  # type: ignore[assignment]
 
 
 class LocalChannel(ChannelBuilder):
     """Loopback, with the application's token and no limit on the size of a message."""
 
-    def __init__(self, server: ConnectServer) -> None:
+    def __init__(self, context: Context, server: ConnectServer) -> None:
         unlimited = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
         params = {"authorization": f"Bearer {server.token}", self.PARAM_GRPC_KEEPALIVE_ENABLED: "false"}
-        super().__init__([*unlimited, ("grpc.enable_http_proxy", 0)], params)
-        self._port = server.port
+        # Otherwise gRPC starts a thread for each query.
+        threadless = ("SingleThreadedUnaryStream", 1)
+        super().__init__([*unlimited, threadless, ("grpc.enable_http_proxy", 0)], params)
+        self._context, self._port = context, server.port
 
     @property
     def host(self) -> str:
         return "127.0.0.1"
+
+    def metadata(self) -> list[tuple[str, Any]]:
+        properties = self._context.local_properties()
+        header = [("local-properties-bin", json.dumps(properties).encode())] if properties else []
+        return [*super().metadata(), *header]
 
     def toChannel(self) -> grpc.Channel:
         return self._insecure_channel(f"ipv4:{self.host}:{self._port}")

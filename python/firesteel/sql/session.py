@@ -1,10 +1,12 @@
 """The SparkSession that a script gets."""
 
 import os
+import pickle
 import re
 import weakref
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
+from pyspark import RDD, SparkConf, SparkContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.connect.dataframe import DataFrame as ConnectDataFrame
 from pyspark.sql.connect.plan import CachedRelation, LogicalPlan
@@ -14,6 +16,7 @@ from pyspark.sql.connect.session import SparkSession as ConnectSession
 from pyspark.sql.types import DataType
 
 from firesteel._native import ConnectServer
+from firesteel.errors import unsupported
 from firesteel.sql import bridge, worker
 from firesteel.sql.client import LocalChannel, drop_network_precautions
 
@@ -30,8 +33,6 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
 
     @classmethod
     def get_or_create(cls, context: Any, options: dict[str, Any]) -> "Session":
-        from pyspark import SparkConf, SparkContext
-
         with cls._lock:
             session = ConnectSession.getActiveSession() or ConnectSession._get_default_session()
             if not isinstance(session, cls):
@@ -47,7 +48,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     def _connect(cls, context: Any, server: ConnectServer) -> Self:
         session = object.__new__(cls)
         session._context, session._server = context, server
-        ConnectSession.__init__(session, LocalChannel(server))  # type: ignore[arg-type]
+        ConnectSession.__init__(session, LocalChannel(context._native, server))  # type: ignore[arg-type]
         drop_network_precautions(session.client)
         context._on_stop.append(session._close)
         return session
@@ -62,8 +63,6 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     def createDataFrame(  # type: ignore[override]
         self, data: Any, schema: Any = None, samplingRatio: float | None = None, verifySchema: bool = True
     ) -> DataFrame:
-        from pyspark import RDD
-
         schema = self._parse_ddl(schema) if isinstance(schema, str) else schema
         if isinstance(data, RDD):
             return bridge.to_dataframe(self, data, schema, samplingRatio, verifySchema)
@@ -100,6 +99,12 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
         super().stop()
         del self._server
 
+    def cloneSession(self, new_session_id: str | None = None) -> NoReturn:
+        raise unsupported("cloneSession yet. Use newSession.")
+
+    def __reduce__(self) -> NoReturn:
+        raise pickle.PicklingError("A SparkSession or DataFrame cannot be used inside a task. Use a join instead.")
+
     def _repr_html_(self) -> str:
         return f"<p>Firesteel, for Spark {self.version}</p>"
 
@@ -111,6 +116,11 @@ class Reader(DataFrameReader):
         frame = super()._df(plan)
         _ = frame.schema
         return frame
+
+    def load(self, path: Any = None, *args: Any, **options: Any) -> ConnectDataFrame:
+        if isinstance(path, RDD):
+            raise unsupported("parsing an RDD with spark.read yet. Use toDF, or save the RDD and read its files.")
+        return super().load(path, *args, **options)
 
     def table(self, tableName: str) -> Any:
         super().table(tableName)  # It has now been checked to be nothing but a name.
@@ -125,5 +135,9 @@ def _local_time_zone() -> str:
 
 _frame_class: Any = ConnectDataFrame
 _frame_class.rdd = property(bridge.to_rdd)
+_to_json = _frame_class.toJSON
+_frame_class.toJSON = lambda frame, use_unicode=True: _to_json(frame).rdd.map(
+    lambda row: row[0] if use_unicode else row[0].encode()
+)
 _frame_class.foreach = lambda frame, f: frame.rdd.foreach(f)
 _frame_class.foreachPartition = lambda frame, f: frame.rdd.foreachPartition(f)

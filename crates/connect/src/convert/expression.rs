@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use firesteel_plan::parser::{parse_attribute_name, parse_data_type, parse_expression};
 use firesteel_plan::{
-    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Origin, PythonUdf, Result, SortOrder,
-    SparkError, Star, WindowFrame, WindowSpec,
+    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Origin, PythonUdf, Result, SortOrder, SparkError, Star,
+    WindowFrame, WindowSpec,
 };
 
 use super::types::{data_type, literal};
@@ -153,15 +153,7 @@ impl Converter<'_> {
         Ok(match required(&bound.boundary)? {
             Boundary::CurrentRow(_) => FrameBound::CurrentRow,
             Boundary::Unbounded(_) => unbounded,
-            Boundary::Value(offset) => match self.expression(offset)? {
-                Expr::Literal(Literal::Integer(n @ ..0)) => {
-                    FrameBound::Preceding(Literal::Integer(n.saturating_neg()).into())
-                }
-                Expr::Literal(Literal::Long(n @ ..0)) => {
-                    FrameBound::Preceding(Literal::Long(n.saturating_neg()).into())
-                }
-                offset => FrameBound::Following(offset),
-            },
+            Boundary::Value(offset) => FrameBound::Following(self.expression(offset)?),
         })
     }
 
@@ -200,7 +192,7 @@ pub(super) fn python_udf(function: &proto::CommonInlineUserDefinedFunction) -> R
     };
     let proto::PythonUdf { output_type, eval_type, command, python_ver: _, additional_includes } = python;
     // 100 and 101 are PySpark's codes for a function of one row, without and with Arrow's coercions.
-    refuse_if(![100, 101].contains(eval_type), &format!("pandas and Arrow UDFs, such as `{function_name}`,"))?;
+    refuse_if(![100, 101].contains(eval_type), &format!("the pandas or Arrow UDF `{function_name}`"))?;
     refuse_if(*is_distinct, "DISTINCT in a UDF")?;
     refuse_if(!additional_includes.is_empty(), "additional includes for a UDF")?;
     Ok(Arc::new(PythonUdf {

@@ -182,11 +182,14 @@ impl Converter<'_> {
                 let replacements = pairs.collect::<Result<_>>()?;
                 Kind::Replace { input: self.input(&replace.input)?, columns: replace.cols.clone(), replacements }
             }
+            RelType::Describe(describe) => {
+                Kind::Describe { input: self.input(&describe.input)?, columns: describe.cols.clone() }
+            }
             RelType::ShowString(_) | RelType::Catalog(_) | RelType::Unknown(_) => {
                 return Err(invalid_plan("an action where a relation is needed"));
             }
             RelType::HtmlString(_) => return refuse("showing a DataFrame as HTML"),
-            RelType::Summary(_) | RelType::Describe(_) => return refuse("summary and describe"),
+            RelType::Summary(_) => return refuse("summary"),
             RelType::Crosstab(_) => return refuse("crosstab"),
             RelType::Cov(_) | RelType::Corr(_) => return refuse("DataFrame.cov and DataFrame.corr"),
             RelType::ApproxQuantile(_) => return refuse("approxQuantile"),
