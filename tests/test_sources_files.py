@@ -196,6 +196,15 @@ def test_a_failed_write_changes_nothing(spark, tmp_path, out, mode):
     assert ids(spark.read.parquet(out)) == [0, 1, 2]
 
 
+def test_an_append_does_not_displace_a_linked_partition(spark, tmp_path, out):
+    spark.range(1).write.parquet(str(tmp_path / "elsewhere"))
+    Path(out).mkdir()
+    Path(out, "p=1").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(PySparkException, match="p=1"):
+        spark.sql("select 5L as id, 1 as p").write.partitionBy("p").parquet(out, "append")
+    assert ids(spark.read.parquet(out)) == [0]
+
+
 def test_overwriting_the_input(spark, out):
     spark.range(3).write.parquet(out)
     spark.read.parquet(out).selectExpr("id + 10 as id").write.parquet(out, "overwrite")

@@ -146,10 +146,11 @@ fn link_tree(from: &Path, to: &Path, directory: &Path, replaced: &HashSet<&Path>
         let name = directory.join(entry.file_name());
         if entry.file_type()?.is_dir() {
             link_tree(from, to, &name, replaced)?;
-        } else if let Err(error) = fs::hard_link(entry.path(), to.join(name))
-            && error.kind() != ErrorKind::AlreadyExists
+        } else if let Err(error) = fs::hard_link(entry.path(), to.join(&name))
+            // A new directory must not displace an old file, or a link to other data.
+            && (error.kind() != ErrorKind::AlreadyExists || to.join(&name).is_dir())
         {
-            return Err(error);
+            return Err(io::Error::new(error.kind(), format!("keeping {}: {error}", name.display())));
         }
     }
     fs::set_permissions(to.join(directory), fs::metadata(from.join(directory))?.permissions())
