@@ -239,7 +239,11 @@ impl Parser<'_> {
     }
 
     fn grouping_sets(&mut self) -> Result<Option<Vec<Vec<Expr>>>> {
-        let set = |p: &mut Self| if p.eat("( )") { Ok(Vec::new()) } else { p.expression().map(row_items) };
+        let set = |p: &mut Self| match p.is("(") {
+            true if p.eat("( )") => Ok(Vec::new()),
+            true => p.expression().map(row_items),
+            false => Ok(vec![p.expression()?]),
+        };
         Ok(Some(if self.is("ROLLUP (") && self.eat("ROLLUP") {
             Grouping::rollup(&self.tuple(set)?)?
         } else if self.is("CUBE (") && self.eat("CUBE") {
