@@ -25,6 +25,9 @@ pub fn from_runtime(error: Error) -> SparkError {
             postcard::from_bytes(detail).unwrap_or_else(|_| SparkError::internal(message))
         }
         Error::Function { traceback } => SparkError::new(ErrorClass::Python, "", traceback),
+        Error::Unsupported(_) => {
+            SparkError::new(ErrorClass::UnsupportedOperation, "NOT_IMPLEMENTED", cause.to_string())
+        }
         Error::Cancelled => SparkError::new(ErrorClass::Spark, "OPERATION_CANCELED", "The query was cancelled."),
         _ => SparkError::new(ErrorClass::Spark, "", error.to_string()),
     }

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::catalog::TableProvider;
@@ -191,6 +192,10 @@ impl Catalog for Scope<'_> {
     fn cached(&self, relation: &Relation) -> Result<Option<LogicalPlan>> {
         let cached = self.query.session.find_cached(relation, |name| self.lookup(name));
         cached.map(|cached| scan("cached", cached.table.clone())).transpose()
+    }
+
+    fn collect(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
+        self.query.session.shared.engine.collect(plan, &self.query.conf, self.query.interrupt)
     }
 
     fn function(&self, name: &str) -> Option<Arc<PythonUdf>> {

@@ -10,7 +10,9 @@ use firesteel_analyzer::Table;
 use firesteel_functions::Zone;
 use firesteel_functions::error::spark_error;
 use firesteel_physical::{Engine, Interrupt, RddTable};
-use firesteel_plan::{ExplainMode, PythonUdf, Relation, Result, SqlConf, StructType};
+use firesteel_plan::{
+    ExplainMode, Expr, Literal, PythonUdf, Relation, RelationKind, Result, SparkError, SqlConf, StructType,
+};
 use firesteel_runtime::{Driver, Encoded, RddHandle};
 use firesteel_sources::FileTable;
 use parking_lot::{Mutex, RwLock};
@@ -92,6 +94,13 @@ impl Session {
 
     pub fn execute(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
         let query = Query::new(self, interrupt);
+        if let RelationKind::Tail { input, limit: Expr::Literal(Literal::Integer(rows)) } = &relation.kind {
+            let negative = || format!("`tail` needs a count of at least 0, not {rows}.");
+            let rows = usize::try_from(*rows)
+                .map_err(|_| SparkError::analysis("INVALID_LIMIT_LIKE_EXPRESSION.IS_NEGATIVE", negative()))?;
+            let Table { schema, plan } = query.analyze(input)?.0;
+            return Ok((StructType::new(schema), self.shared.engine.tail(plan, rows, &query.conf, interrupt)?));
+        }
         let Table { schema, plan } = query.analyze(relation)?.0;
         Ok((StructType::new(schema), self.shared.engine.collect(plan, &query.conf, interrupt)?))
     }

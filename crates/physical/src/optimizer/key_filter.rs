@@ -7,10 +7,10 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::{Column, JoinType, NullEquality, Result};
+use arrow::datatypes::{DataType, Int64Type, Schema};
+use datafusion::common::{Column, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, Filter, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, Filter, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,18 @@ impl KeyFilter {
 
     pub fn keys(&self) -> usize {
         self.keys
+    }
+
+    /// If `condition` is a key filter, the bounds of its keys, which statistics can be tested against. Else itself.
+    pub fn as_range(condition: &Expr, schema: &Schema) -> Result<Expr> {
+        let Expr::ScalarFunction(call) = condition else { return Ok(condition.clone()) };
+        let (Some(filter), [key @ Expr::Column(column)]) = (Self::of(&call.func), call.args.as_slice()) else {
+            return Ok(condition.clone());
+        };
+        let data_type = schema.field_with_name(&column.name)?.data_type();
+        let bound = |value: i64| ScalarValue::from(value).cast_to(data_type).map(lit);
+        let (min, max) = (bound(filter.min)?, bound(filter.min.wrapping_add_unsigned(filter.span))?);
+        Ok(key.clone().gt_eq(min).and(key.clone().lt_eq(max)))
     }
 
     fn contains(&self, key: i64) -> bool {

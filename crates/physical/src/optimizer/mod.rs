@@ -4,6 +4,7 @@
 //! name unique, so columns are known here by name alone.
 
 mod estimate;
+mod fence;
 mod join_order;
 mod key_filter;
 
@@ -29,6 +30,7 @@ use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerCon
 use firesteel_functions::{PythonUdf, can_fail};
 
 pub use estimate::Estimate;
+pub use fence::Fence;
 pub use key_filter::KeyFilter;
 
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -55,7 +57,7 @@ pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
     static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
     let context = OptimizerContext::new_with_config_options(OPTIONS.clone());
-    let plan = SIMPLIFY.optimize(plan, &context, |_, _| {})?;
+    let plan = SIMPLIFY.optimize(fence::insert_fences(plan)?, &context, |_, _| {})?;
     PRUNE.optimize(join_order::reorder(plan)?, &context, |_, _| {})
 }
 

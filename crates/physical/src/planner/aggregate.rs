@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Aggregate, Expr, Window};
+use datafusion::logical_expr::{Aggregate, Expr, Window, WindowFunctionDefinition};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
@@ -15,6 +16,7 @@ use super::explain::list;
 use super::fragment::Fragment;
 use super::{Planner, names};
 use crate::optimizer::column_name;
+use crate::task::IgnoreNulls;
 
 impl Planner<'_> {
     /// In one step if the groups are already together, and else partially on each side of an exchange.
@@ -63,10 +65,16 @@ impl Planner<'_> {
         let names = names(&window.schema).split_off(window.input.schema().fields().len());
         let mut specified = Vec::new();
         for (call, name) in calls.into_iter().zip(names) {
-            let Expr::WindowFunction(function) = call.clone().unalias_nested().data else {
+            let Expr::WindowFunction(mut function) = call.clone().unalias_nested().data else {
                 return internal_err!("`{call}` is not a window function");
             };
-            specified.push(((function.params.partition_by, function.params.order_by), call, name));
+            if let WindowFunctionDefinition::WindowUDF(inner) = &mut function.fun
+                && function.params.null_treatment == Some(NullTreatment::IgnoreNulls)
+            {
+                *inner = Arc::new(IgnoreNulls(inner.clone()).into());
+            }
+            let window = (function.params.partition_by.clone(), function.params.order_by.clone());
+            specified.push((window, Expr::WindowFunction(function), name));
         }
 
         for alike in specified.chunk_by(|a, b| a.0 == b.0) {
@@ -79,9 +87,9 @@ impl Planner<'_> {
             fragment = fragment.sort(&order.collect::<Vec<_>>(), None)?;
 
             let (schema, context) = (DFSchema::try_from(fragment.schema())?, PhysicalPlanningContext::default());
-            let functions = alike.iter().map(|(_, call, name)| {
-                create_window_expr_with_name(&call.clone().unalias(), name, &schema, &self.properties, &context)
-            });
+            let functions = alike
+                .iter()
+                .map(|(_, call, name)| create_window_expr_with_name(call, name, &schema, &self.properties, &context));
             let (functions, input) = (functions.collect::<Result<Vec<_>>>()?, fragment.plan.clone());
             fragment.plan = if functions.iter().all(|function| function.uses_bounded_memory()) {
                 Arc::new(BoundedWindowAggExec::try_new(functions, input, InputOrderMode::Sorted, false)?)

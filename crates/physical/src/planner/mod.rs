@@ -31,7 +31,7 @@ use firesteel_runtime::{Driver, Encoded, RddHandle};
 use self::explain::Explain;
 use self::fragment::Fragment;
 use crate::error::{for_user, wrap};
-use crate::optimizer::optimize;
+use crate::optimizer::{Fence, optimize};
 use crate::task::{ENVIRONMENT, rdds, session_config};
 use crate::{ArrowBatch, Interrupt};
 
@@ -84,6 +84,18 @@ impl Engine {
     ) -> firesteel_plan::Result<Vec<RecordBatch>> {
         let planner = Planner::new(self, conf, Some(stop));
         planner.query(plan).and_then(|fragment| planner.collect(&fragment.rdd())).map_err(for_user)
+    }
+
+    /// The last `rows` rows, from as few of the last partitions as hold them.
+    pub fn tail(
+        &self,
+        plan: LogicalPlan,
+        rows: usize,
+        conf: &SqlConf,
+        stop: &Interrupt,
+    ) -> firesteel_plan::Result<Vec<RecordBatch>> {
+        let planner = Planner::new(self, conf, Some(stop));
+        planner.query(plan).and_then(|fragment| planner.tail(&fragment, rows)).map_err(for_user)
     }
 
     /// The stages that estimates lead to, from the result down to the sources, after the logical plans if `extended`.
@@ -158,14 +170,14 @@ impl<'a> Planner<'a> {
     /// The result has the columns of `plan`, in any order.
     fn plan(&self, plan: &LogicalPlan) -> Result<Fragment<'_>> {
         let fragment = match plan {
-            LogicalPlan::TableScan(scan) => self.scan(plan, scan, &[])?,
+            LogicalPlan::TableScan(scan) => self.scan(scan, &[])?,
             LogicalPlan::Values(values) => self.values(values)?,
             LogicalPlan::EmptyRelation(empty) => self.empty(empty)?,
             LogicalPlan::Projection(node) => self.plan(&node.input)?.project(&node.expr, names(&node.schema))?,
             LogicalPlan::Filter(filter) => {
                 let conditions = split_conjunction(&filter.predicate);
                 match &*filter.input {
-                    LogicalPlan::TableScan(scan) => self.scan(&filter.input, scan, &conditions)?,
+                    LogicalPlan::TableScan(scan) => self.scan(scan, &conditions)?,
                     input => self.plan(input)?,
                 }
                 .filter(&conditions)?
@@ -177,9 +189,10 @@ impl<'a> Planner<'a> {
             LogicalPlan::Limit(limit) => self.limit(&limit.input, plan.skip()?.unwrap_or(0), plan.fetch()?)?,
             LogicalPlan::Union(union) => self.union(union)?,
             LogicalPlan::Unnest(unnest) => self.unnest(unnest)?,
-            LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref() {
-                Some(node) => self.spark_node(node, plan.schema())?,
-                None => return Err(unsupported(plan)),
+            LogicalPlan::Extension(extension) => match extension.node.as_any() {
+                node if let Some(node) = node.downcast_ref() => self.spark_node(node, plan.schema())?,
+                node if let Some(Fence { input, .. }) = node.downcast_ref() => self.plan(input)?,
+                _ => return Err(unsupported(plan)),
             },
             _ => return Err(unsupported(plan)),
         };
@@ -196,7 +209,7 @@ impl<'a> Planner<'a> {
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
             NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
             // Real sizes choose what is broadcast.
-            NodeKind::Broadcast => self.plan(input()?),
+            &NodeKind::Broadcast | &NodeKind::Barrier => self.plan(input()?),
         }
     }
 

@@ -5,27 +5,23 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, Result};
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, TableScan, Values};
+use datafusion::logical_expr::{EmptyRelation, Expr, TableScan, Values};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::explain::list;
 use super::fragment::Fragment;
 use super::{Planner, names};
 use crate::batch::assemble;
-use crate::optimizer::{Estimate, is_guarded};
+use crate::optimizer::{KeyFilter, is_guarded};
 use crate::task::{rdds, stage};
 use crate::{CachedTable, RddScanExec};
 
-/// Below this share of rows, it pays to decode a filter's columns first and the others only where it holds.
-const LATE_SELECTIVITY: f64 = 0.1;
-
 impl Planner<'_> {
     /// The scan may use `conditions` to skip rows, but the caller still has to test them.
-    pub(super) fn scan(&self, plan: &LogicalPlan, scan: &TableScan, conditions: &[&Expr]) -> Result<Fragment<'_>> {
+    pub(super) fn scan(&self, scan: &TableScan, conditions: &[&Expr]) -> Result<Fragment<'_>> {
         let table = source_as_provider(&scan.source)?;
         if let Some(cached) = table.downcast_ref::<CachedTable>() {
             return self.cached(cached, scan);
@@ -48,35 +44,22 @@ impl Planner<'_> {
         // Parquet's statistics leave out NaN, which is the greatest value to Spark.
         let schema = source.schema();
         let is_exact = |name: &str| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_floating());
-        let pushed = conditions.iter().copied().filter(|condition| {
+        let pushed = conditions.iter().filter(|condition| {
             !is_guarded(condition) && condition.column_refs().iter().all(|column| is_exact(&column.name))
         });
-        let pushed: Vec<_> = pushed.collect();
-        let source = self.push_filters(source, plan, &pushed)?;
+        let pushed = pushed.map(|condition| KeyFilter::as_range(condition, &schema)).collect::<Result<Vec<_>>>()?;
+        let source = self.prune_files(source, &pushed)?;
         let partitions = source.output_partitioning().partition_count();
         let text = || format!("FileScan {} [{}] PushedFilters: [{}]", scan.table_name, columns(), list(&pushed));
         Ok(self.read(stage::stage(self.driver(), source, partitions), schema, self.describe(text, Vec::new())))
     }
 
-    fn push_filters(
-        &self,
-        source: Arc<dyn ExecutionPlan>,
-        scan: &LogicalPlan,
-        conditions: &[&Expr],
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(files) = source.downcast_ref::<DataSourceExec>().filter(|_| !conditions.is_empty()) else {
-            return Ok(source);
-        };
-        let mut estimate = Estimate::of(scan);
-        let rows = estimate.rows;
-        conditions.iter().for_each(|condition| estimate.filter(condition));
-        let tested = |name: &String| conditions.iter().flat_map(|c| c.column_refs()).any(|column| column.name == *name);
-        let mut options = ConfigOptions::default();
-        let late = std::env::var("FS_LATE").ok().and_then(|v| v.parse().ok()).unwrap_or(LATE_SELECTIVITY);
-        options.execution.parquet.pushdown_filters =
-            estimate.rows < late * rows && !names(scan.schema()).iter().all(tested);
+    /// Skips row groups and pages by their statistics. Testing rows inside the reader as well measured no faster.
+    fn prune_files(&self, source: Arc<dyn ExecutionPlan>, conditions: &[Expr]) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(files) = source.downcast_ref::<DataSourceExec>() else { return Ok(source) };
         let filters = conditions.iter().map(|condition| self.compile(condition, &source.schema()));
-        let pushed = files.data_source().try_pushdown_filters(filters.collect::<Result<_>>()?, &options)?;
+        let options = self.engine.state.config_options();
+        let pushed = files.data_source().try_pushdown_filters(filters.collect::<Result<_>>()?, options)?;
         Ok(pushed.updated_node.map_or(source, |files| Arc::new(DataSourceExec::new(files))))
     }
 

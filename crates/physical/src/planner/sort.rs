@@ -117,6 +117,21 @@ impl Planner<'_> {
         }
     }
 
+    pub(super) fn tail(&self, input: &Fragment, mut rows: usize) -> Result<Vec<RecordBatch>> {
+        let (rdd, mut batches, mut end) = (rdds::tail(self.driver(), &input.rdd(), rows), Vec::new(), input.partitions);
+        while rows > 0 && end > 0 {
+            let start = end.saturating_sub((4 * (input.partitions - end)).max(1));
+            for batch in self.run(&rdd, start..end)?.into_iter().rev() {
+                let kept = rows.min(batch.num_rows());
+                batches.extend((kept > 0).then(|| batch.slice(batch.num_rows() - kept, kept)));
+                rows -= kept;
+            }
+            end = start;
+        }
+        batches.reverse();
+        Ok(batches)
+    }
+
     /// A small limit runs one partition, then four times as many, and so on until it has enough.
     fn take<'a>(&'a self, mut input: Fragment<'a>, skip: usize, fetch: Option<usize>) -> Result<Fragment<'a>> {
         if let Some(needed) = fetch.map(|fetch| fetch.saturating_add(skip)) {

@@ -2,6 +2,7 @@
 
 mod codec;
 mod context;
+mod ignore_nulls;
 pub mod python;
 mod rdd_scan;
 pub mod rdds;
@@ -9,4 +10,5 @@ pub mod shuffle;
 pub mod stage;
 
 pub use context::{ENVIRONMENT, session_config};
+pub use ignore_nulls::IgnoreNulls;
 pub use rdd_scan::RddScanExec;

@@ -1,5 +1,6 @@
 //! Small RDDs of Arrow batches.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
@@ -123,6 +124,29 @@ impl Operator for Compact {
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
         let batches = task.iterator(self.0, partition)?;
         Ok(Box::new(batches.map(|batch| batch::compact(&batch?.0).map(ArrowBatch).map_err(unwrap))))
+    }
+}
+
+/// The batches that hold the last `rows` rows of each partition.
+pub fn tail(driver: &Driver, input: &Rdd, rows: usize) -> Rdd {
+    driver.rdd("CollectTail", input.partitions(), vec![input.one_to_one()], Tail(input.id(), rows))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Tail(RddRef<ArrowBatch>, usize);
+
+impl Operator for Tail {
+    type Batch = ArrowBatch;
+
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
+        let (mut kept, mut rows) = (VecDeque::new(), 0);
+        for batch in task.iterator(self.0, partition)? {
+            rows += kept.push_back_mut(batch?).records();
+            while let Some(first) = kept.pop_front_if(|first| rows - first.records() >= self.1) {
+                rows -= first.records();
+            }
+        }
+        Ok(Box::new(kept.into_iter().map(Ok)))
     }
 }
 

@@ -2,16 +2,24 @@
 //!
 //! No operator of a stage spawns anything, so a task polls its stream on its own thread, with no async runtime.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
+use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, exec_datafusion_err};
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use firesteel_runtime::{Batches, Driver, Operator, RddHandle, Result, Task};
 use futures::StreamExt;
@@ -55,11 +63,11 @@ struct Template {
 }
 
 impl Template {
-    fn instantiate(&self) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    fn instantiate(&self, partition: usize) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
         let plan = self.plan.lock().clone();
         plan.transform_up(|node| match node.downcast_ref::<HashJoinExec>() {
             Some(join) if join.mode == PartitionMode::CollectLeft => Ok(Transformed::no(node)),
-            _ => node.reset_state().map(Transformed::yes),
+            _ => for_partition(node.reset_state()?, partition).map(Transformed::yes),
         })
         .data()
     }
@@ -72,11 +80,38 @@ impl Template {
     }
 }
 
+/// Gives the attempt its own copy of functions that count rows or draw random numbers.
+fn for_partition(node: Arc<dyn ExecutionPlan>, partition: usize) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    let own = |expr: &Arc<dyn PhysicalExpr>| {
+        let replace = |expr: Arc<dyn PhysicalExpr>| {
+            let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() else { return Ok(Transformed::no(expr)) };
+            let Some(function) = firesteel_functions::for_partition(call.fun(), partition) else {
+                return Ok(Transformed::no(expr));
+            };
+            let (field, options) = (call.return_field(&Schema::empty())?, Arc::new(call.config_options().clone()));
+            let call = ScalarFunctionExpr::new(call.name(), Arc::new(function), call.args().to_vec(), field, options);
+            Ok(Transformed::yes(Arc::new(call) as Arc<dyn PhysicalExpr>))
+        };
+        expr.clone().transform_up(replace).data()
+    };
+    if let Some(filter) = node.downcast_ref::<FilterExec>().filter(|filter| is_volatile(filter.predicate())) {
+        Ok(Arc::new(FilterExecBuilder::from(filter).with_predicate(own(filter.predicate())?).build()?))
+    } else if let Some(project) = node.downcast_ref::<ProjectionExec>()
+        && project.expr().iter().any(|output| is_volatile(&output.expr))
+    {
+        let outputs = project.expr().iter().map(|output| Ok((own(&output.expr)?, output.alias.clone())));
+        let outputs = outputs.collect::<datafusion::common::Result<Vec<_>>>()?;
+        Ok(Arc::new(ProjectionExec::try_new(outputs, project.input().clone())?))
+    } else {
+        Ok(node)
+    }
+}
+
 impl Operator for Stage {
     type Batch = ArrowBatch;
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
-        let plan = self.0.instantiate().map_err(unwrap)?;
+        let plan = self.0.instantiate(partition).map_err(unwrap)?;
         let own = if plan.output_partitioning().partition_count() > 1 { partition } else { 0 };
         let stream = task_context(task, partition).and_then(|context| plan.execute(own, context)).map_err(unwrap)?;
         Ok(Box::new(Attempt { stream: Some(stream), template: self.0.clone() }))
@@ -94,7 +129,10 @@ impl Iterator for Attempt {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            match block_on(self.stream.as_mut()?.next()) {
+            let stream = self.stream.as_mut()?;
+            match catch_unwind(AssertUnwindSafe(|| block_on(stream.next())))
+                .unwrap_or_else(|panic| Some(Err(crash(panic))))
+            {
                 Some(Ok(batch)) if batch.num_rows() == 0 => {}
                 Some(Ok(batch)) => return Some(Ok(ArrowBatch(batch))),
                 Some(Err(error)) => {
@@ -106,6 +144,16 @@ impl Iterator for Attempt {
                 None => self.stream = None,
             }
         }
+    }
+}
+
+/// The Parquet decoder panics on some damaged pages, and the runtime would blame a user's function for that.
+fn crash(panic: Box<dyn Any + Send>) -> DataFusionError {
+    match panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()) {
+        Some(message) => exec_datafusion_err!(
+            "An operator crashed: {message}. Either an input file is damaged or this is a bug in Firesteel."
+        ),
+        None => resume_unwind(panic),
     }
 }
 
