@@ -4,6 +4,11 @@ import sys
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 from pyspark.sql.connect.proto import base_pb2
+from pyspark.version import __version__
+
+# Cargo runs this again only when it changes, which a new client must therefore make it do.
+if __version__ != "4.3.0":
+    sys.exit(f"The Connect service is written for pyspark-client 4.3.0, not {__version__}.")
 
 files = FileDescriptorSet()
 pending = [base_pb2.DESCRIPTOR]
