@@ -106,7 +106,7 @@ def test_activate_works_before_or_after_importing_pyspark(order):
 from pyspark import *
 from pyspark.rdd import RDD
 import pyspark.core.context
-print(isinstance(pyspark.core.context.SparkContext().range(3), RDD), Row(a=1), pyspark.__version__)"""
+print(isinstance(pyspark.core.context.SparkContext().range(3), RDD), pyspark.Row(a=1), pyspark.__version__)"""
     assert output(subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)) == [
         "True Row(a=1) 4.3.0"
     ]

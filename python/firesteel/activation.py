@@ -24,6 +24,8 @@ _ALIASES = {"pyspark.core": "firesteel.core"} | {
 _HOMES = {name: f"firesteel.core.{module}" for module, names in _CORE.items() for name in names} | {
     "Accumulator": "pyspark.accumulators",
     "AccumulatorParam": "pyspark.accumulators",
+    "BarrierTaskContext": "pyspark.taskcontext",
+    "InheritableThread": "pyspark.util",
     "HiveContext": "pyspark.sql",
     "SQLContext": "pyspark.sql",
     "SparkConf": "pyspark.conf",
@@ -43,12 +45,22 @@ def activate() -> None:
             "Apache Spark's own pyspark package is already imported. Call firesteel.activate() before importing "
             "pyspark, or run `pip uninstall pyspark` and then `pip install --force-reinstall pyspark-client`."
         )
-    sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Finder())
     if "pyspark" in sys.modules:
         _supply_names(sys.modules["pyspark"], [])
-    # The client must go on believing that there is no JVM.
-    when_imported("pyspark.util", lambda util: setattr(util, "_is_remote_only", True))
+    when_imported("pyspark.util", _patch_util)
     when_imported("pyspark.sql", lambda _: import_module("firesteel.sql").install())
+
+
+def _patch_util(util: ModuleType) -> None:
+    from firesteel.core import threads
+
+    # The client must go on believing that there is no JVM.
+    vars(util)["_is_remote_only"] = True
+    for module in (util, sys.modules["pyspark"]):
+        vars(module).update(
+            InheritableThread=threads.InheritableThread, inheritable_thread_target=threads.inheritable_thread_target
+        )
 
 
 def when_imported(name: str, hook: Callable[[ModuleType], object]) -> None:

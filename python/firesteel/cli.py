@@ -13,6 +13,9 @@ _FLAGS = {
     "--name": ("spark.app.name", "NAME", "the application's name"),
     "--driver-memory": ("spark.driver.memory", "SIZE", "memory for a local master, such as 4g"),
     "--executor-memory": ("spark.executor.memory", "SIZE", "memory for each executor of a cluster"),
+    "--py-files": ("spark.submit.pyFiles", "PATHS", "modules and zip files to make importable, separated by commas"),
+    "--files": ("spark.files", "PATHS", "files for SparkFiles.get"),
+    "--archives": ("spark.archives", "PATHS", "zip or tar files to unpack for SparkFiles.get"),
     "--driver-java-options": ("spark.driver.extraJavaOptions", "", argparse.SUPPRESS),
     "--driver-class-path": ("spark.driver.extraClassPath", "", argparse.SUPPRESS),
     "--driver-library-path": ("spark.driver.extraLibraryPath", "", argparse.SUPPRESS),
@@ -95,6 +98,8 @@ def _submit(source: bytes, argv: list[str], settings: dict[str, str]) -> int:
     script = sys.modules["__main__"] = ModuleType("__main__")
     script.__file__, sys.argv = path, argv
     sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
+    for module in filter(None, settings.get("spark.submit.pyFiles", "").split(",")):
+        sys.path.insert(1, os.path.abspath(os.path.dirname(module) if module.endswith(".py") else module))
     try:
         exec(compile(source, path, "exec"), vars(script))
     except (Exception, KeyboardInterrupt) as error:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import traceback
 
 _OURS = (os.path.dirname(__file__) + os.sep, "<firesteel")
 
@@ -22,6 +21,8 @@ def unsupported(what: str) -> Exception:
 
 def user_traceback(error: BaseException) -> str:
     """The traceback of an exception and its causes, without Firesteel's own frames."""
+    import traceback
+
     summary = link = traceback.TracebackException.from_exception(error)
     while True:
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
@@ -32,6 +33,8 @@ def user_traceback(error: BaseException) -> str:
 
 def report(error: BaseException) -> None:
     """Print the exception that ended a script. If a task raised it, the task's traceback comes first."""
+    import traceback
+
     errors = sys.modules.get("pyspark.errors")
     if sys.excepthook is not sys.__excepthook__:
         sys.excepthook(type(error), error, error.__traceback__)

@@ -18,7 +18,7 @@ needs = _Needs()
 
 def dumps(value: object) -> bytes:
     try:
-        pickled: bytes = cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        pickled: bytes = cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)  # type: ignore[no-untyped-call]
     except pickle.PickleError:
         raise
     except Exception as error:
@@ -31,7 +31,8 @@ def dumps(value: object) -> bytes:
 
 def dump_function(function: object) -> tuple[bytes, list[Any]]:
     """The pickle, and the broadcasts that must outlive it."""
-    needs.broadcasts = broadcasts = []
+    broadcasts: list[Any] = []
+    needs.broadcasts = broadcasts
     try:
         return dumps(function), broadcasts
     finally:

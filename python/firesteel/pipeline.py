@@ -4,9 +4,10 @@ A pipeline is a flat list of steps for a stack machine, so that a deep lineage i
 Neighbouring steps that work on single records are compiled into one generator.
 """
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from itertools import chain, groupby
+from itertools import chain, groupby, starmap
 from typing import Any
 
 from firesteel import _native
@@ -70,6 +71,22 @@ def decode_records(blocks: Iterator[bytes]) -> Iterator[Any]:
 
 def decode_lines(blocks: Iterator[bytes]) -> Iterator[str]:
     return chain.from_iterable(block[:-1].decode().split("\n") for block in blocks)
+
+
+def decode_ranges(blocks: Iterator[bytes]) -> Iterator[int]:
+    return chain.from_iterable(starmap(range, decode_records(blocks)))
+
+
+def decode_files(blocks: Iterator[bytes]) -> Iterator[tuple[str, bytes]]:
+    return ((path.decode(), content) for path, content in (block.split(b"\0", 1) for block in blocks))
+
+
+def decode_fixed(length: int, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    return (block[start : start + length] for block in blocks for start in range(0, len(block), length))
+
+
+def decode_pickles(blocks: Iterator[bytes]) -> Iterator[Any]:
+    return chain.from_iterable(map(pickle.loads, blocks))
 
 
 def _emit_blocks(

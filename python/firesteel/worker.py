@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from firesteel import _native, activation
+from firesteel.core.files import SparkFiles, make_importable
 
 # Set in a worker process only.
 connection: _native.Worker | None = None
@@ -70,9 +71,9 @@ def _serve(descriptor: int) -> NoReturn:
         os.set_inheritable(descriptor, False)
         connection = _native.Worker(descriptor)
         while assignment := connection.next_assignment():
-            _assignment = assignment
+            known_files, _assignment = _assignment.get("files", 0), assignment
             try:
-                updates = _run(connection, assignment)
+                updates = _run(connection, assignment, known_files)
             except BaseException as error:
                 from firesteel.errors import user_traceback
 
@@ -91,10 +92,13 @@ def _flush() -> None:
         sys.stderr.flush()
 
 
-def _run(connection: _native.Worker, assignment: dict[str, Any]) -> list[tuple[int, bytes]]:
+def _run(connection: _native.Worker, assignment: dict[str, Any], known_files: int) -> list[tuple[int, bytes]]:
     """Run the assignment's function, and return its accumulator updates."""
     from firesteel.pickling import dumps
 
+    SparkFiles._root = assignment["files_directory"]
+    if assignment["files"] > known_files:
+        make_importable()
     for stale in assignment["stale_broadcasts"]:
         broadcasts.pop(stale, None)
     if module := sys.modules.get("pyspark.taskcontext"):
@@ -112,8 +116,13 @@ def _accumulators() -> dict[int, Any]:
 def _set_task_context(module: ModuleType) -> None:
     from decimal import Decimal
 
-    module.TaskContext._setTaskContext(None)
-    module.TaskContext(
+    context_class = module.TaskContext
+    if _assignment["gang"]:
+        from firesteel.core.barrier import WorkerBarrierContext as context_class
+
+        context_class._connection, context_class._gang = connection, _assignment["gang"]
+    module.TaskContext._setTaskContext(object.__new__(context_class))
+    module.TaskContext.get().__init__(
         stageId=_assignment["stage"],
         partitionId=_assignment["partition"],
         attemptNumber=_assignment["attempt"],

@@ -22,8 +22,8 @@
 //! choose your own.
 
 pub use firesteel_rdd::{
-    Accumulator, Broadcast, Data, Error, Function, Key, Rdd, Records, Result, SparkConf, SparkContext, StorageLevel,
-    TaskContext, capture, run,
+    Accumulator, Broadcast, Data, Error, Function, Job, JobInfo, JobStatus, Key, Rdd, Records, Result, SparkConf,
+    SparkContext, StageInfo, StatCounter, StorageLevel, TaskContext, capture, run, set_log_level,
 };
 
 #[cfg(feature = "mimalloc")]

@@ -1,7 +1,9 @@
 //! A runtime RDD of encoded blocks. Python's `RDD` is a pipeline of functions between two of these.
 
+use std::ffi::OsString;
+
 use bytes::Bytes;
-use firesteel_rdd::batches;
+use firesteel_rdd::batches::{self, Pipeline};
 use firesteel_runtime::storage::Compression;
 use firesteel_runtime::{Encoded, RddHandle, StorageLevel};
 use pyo3::prelude::*;
@@ -24,17 +26,28 @@ impl Blocks {
         self.0.partitions()
     }
 
-    /// Runs a pickled function over each partition of these blocks and `others`. With `reducers`, what it emits is shuffled.
+    /// Runs a pickled function over each partition of these blocks and `others`.
     fn pipeline(
         &self,
         others: Vec<PyRef<Self>>,
-        function: &[u8],
-        broadcasts: Vec<PyRef<Broadcast>>,
+        name: String,
+        function: (Bound<PyBytes>, Vec<PyRef<Broadcast>>),
+        is_barrier: bool,
         reducers: Option<usize>,
     ) -> PyResult<Self> {
         let others: Vec<_> = others.iter().map(|other| other.0.clone()).collect();
-        let needs = broadcasts.iter().map(|broadcast| broadcast.0.dependency()).collect();
-        batches::in_worker(&self.0, &others, Bytes::copy_from_slice(function), needs, reducers).map(Self).map_err(to_py)
+        let needs = function.1.iter().map(|broadcast| broadcast.0.dependency()).collect();
+        let pipeline =
+            Pipeline { name, function: Bytes::copy_from_slice(function.0.as_bytes()), needs, is_barrier, reducers };
+        batches::in_worker(&self.0, &others, pipeline).map(Self).map_err(to_py)
+    }
+
+    fn pipe(&self, command: Vec<String>, env: Vec<(String, String)>, check_code: bool) -> Self {
+        Self(batches::pipe(&self.0, &command, &env, check_code))
+    }
+
+    fn to_object_files(&self) -> Self {
+        Self(batches::to_object_files(&self.0))
     }
 
     fn coalesce(&self, partitions: usize) -> PyResult<Self> {
@@ -46,13 +59,37 @@ impl Blocks {
         (Self(left), Self(right))
     }
 
-    fn persist(&self, use_disk: bool, use_memory: bool) {
+    fn persist(&self, use_disk: bool, use_memory: bool, replication: usize) {
         // The blocks are encoded already.
-        self.0.persist(StorageLevel { use_disk, use_memory, deserialized: true });
+        self.0.persist(StorageLevel { use_disk, use_memory, deserialized: true, replication });
     }
 
     fn unpersist(&self) {
         self.0.unpersist();
+    }
+
+    fn checkpoint(&self) -> PyResult<()> {
+        self.0.checkpoint().map_err(to_py)
+    }
+
+    fn local_checkpoint(&self) {
+        self.0.local_checkpoint();
+    }
+
+    fn is_checkpointed(&self) -> bool {
+        self.0.is_checkpointed()
+    }
+
+    fn checkpoint_file(&self) -> Option<OsString> {
+        self.0.checkpoint_file().map(Into::into)
+    }
+
+    fn clean_shuffles(&self) {
+        self.0.clean_shuffles();
+    }
+
+    fn debug_string(&self) -> String {
+        self.0.debug_string()
     }
 
     /// The blocks of each of these partitions.

@@ -1,10 +1,12 @@
 //! The driver, as `SparkContext` sees it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use firesteel_rdd::batches;
-use firesteel_runtime::{AccumulatorHandle, BroadcastHandle, Driver, Encoded, Programs, decode};
+use firesteel_runtime::{AccumulatorHandle, BroadcastHandle, Driver, Encoded, ExecutorInfo, JobInfo, Programs, decode};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -15,6 +17,19 @@ use crate::errors::to_py;
 pub fn run_executor(py: Python, worker: Vec<String>) -> PyResult<()> {
     py.detach(|| firesteel_runtime::run_executor(worker)).map_err(to_py)
 }
+
+#[pyfunction]
+pub fn set_log_level(name: &str) -> PyResult<()> {
+    firesteel_runtime::set_log_level(name).map_err(to_py)
+}
+
+/// The absolute path that a path or `file:` URL names.
+#[pyfunction]
+pub fn local_path(url: &str) -> PyResult<OsString> {
+    firesteel_runtime::storage::local_path(url).map(Into::into).map_err(to_py)
+}
+
+type JobRow = (u64, String, Vec<u64>, BTreeMap<String, String>);
 
 #[pyclass(frozen)]
 pub struct Context {
@@ -51,6 +66,63 @@ impl Context {
         (*self.driver.local_properties()).clone()
     }
 
+    fn set_local_properties(&self, properties: BTreeMap<String, String>) {
+        self.driver.set_local_properties(properties);
+    }
+
+    fn set_job_tag(&self, tag: &str, is_set: bool) -> PyResult<()> {
+        self.driver.set_job_tag(tag, is_set).map_err(to_py)
+    }
+
+    /// Each job's id, status, stages and properties.
+    fn jobs(&self) -> Vec<JobRow> {
+        let row =
+            |job: JobInfo| (job.id, format!("{:?}", job.status).to_uppercase(), job.stages, (*job.properties).clone());
+        self.driver.jobs().into_iter().map(row).collect()
+    }
+
+    /// Its name, and its counts of all, active, completed and failed tasks.
+    fn stage(&self, id: u64) -> Option<(String, usize, usize, usize, usize)> {
+        let stage = self.driver.stage(id)?;
+        Some((stage.name, stage.tasks, stage.active_tasks, stage.completed_tasks, stage.failed_tasks))
+    }
+
+    /// Each executor's port, running tasks, cached bytes and budget.
+    fn executors(&self) -> Vec<(u16, usize, usize, usize)> {
+        let row = |e: ExecutorInfo| (e.address.map_or(0, |at| at.port()), e.running_tasks, e.cached_bytes, e.budget);
+        self.driver.executors().into_iter().map(row).collect()
+    }
+
+    /// Cancels the jobs that match all that is given.
+    #[pyo3(signature = (id=None, group=None, tag=None))]
+    fn cancel_jobs(&self, id: Option<u64>, group: Option<&str>, tag: Option<&str>) {
+        self.driver.cancel_jobs(|job| {
+            id.is_none_or(|id| job.id == id)
+                && (group.is_none() || job.group() == group)
+                && tag.is_none_or(|tag| job.has_tag(tag))
+        });
+    }
+
+    fn cancel_stage(&self, id: u64) {
+        self.driver.cancel_stage(id);
+    }
+
+    fn set_checkpoint_directory(&self, directory: &str) -> PyResult<()> {
+        self.driver.set_checkpoint_directory(directory).map_err(to_py)
+    }
+
+    fn checkpoint_directory(&self) -> Option<OsString> {
+        self.driver.checkpoint_directory().map(Into::into)
+    }
+
+    fn add_file(&self, py: Python, name: PathBuf, source: PathBuf) -> PyResult<()> {
+        py.detach(|| self.driver.add_file(&name, &source)).map_err(to_py)
+    }
+
+    fn files_directory(&self) -> OsString {
+        self.driver.files_directory().into()
+    }
+
     /// One partition for each block and its number of records.
     fn parallelize(&self, slices: Vec<(Bound<PyBytes>, usize)>) -> Blocks {
         let slices = slices.iter().map(|(bytes, records)| encoded(bytes.as_bytes(), *records));
@@ -59,6 +131,18 @@ impl Context {
 
     fn text_file(&self, py: Python, patterns: &str, min_partitions: usize) -> PyResult<Blocks> {
         py.detach(|| batches::text_file(&self.driver, patterns, min_partitions)).map(Blocks).map_err(to_py)
+    }
+
+    fn whole_files(&self, py: Python, patterns: &str, min_partitions: usize, is_text: bool) -> PyResult<Blocks> {
+        py.detach(|| batches::whole_files(&self.driver, patterns, min_partitions, is_text)).map(Blocks).map_err(to_py)
+    }
+
+    fn binary_records(&self, py: Python, patterns: &str, length: usize) -> PyResult<Blocks> {
+        py.detach(|| batches::binary_records(&self.driver, patterns, length)).map(Blocks).map_err(to_py)
+    }
+
+    fn object_file(&self, py: Python, patterns: &str) -> PyResult<Blocks> {
+        py.detach(|| batches::object_file(&self.driver, patterns)).map(Blocks).map_err(to_py)
     }
 
     fn union(&self, parents: Vec<PyRef<Blocks>>, in_place: bool) -> Blocks {

@@ -21,6 +21,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<context::Context>()?;
     module.add_class::<worker::Worker>()?;
     module.add_function(wrap_pyfunction!(context::run_executor, module)?)?;
+    module.add_function(wrap_pyfunction!(context::set_log_level, module)?)?;
+    module.add_function(wrap_pyfunction!(context::local_path, module)?)?;
     records::register(module)?;
     sql::register(module)
 }

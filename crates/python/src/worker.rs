@@ -1,6 +1,7 @@
 //! A worker's connection to its executor.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -76,6 +77,9 @@ struct Assignment {
     attempt: u32,
     properties: BTreeMap<String, String>,
     stale_broadcasts: Vec<u64>,
+    files_directory: OsString,
+    files: usize,
+    gang: Option<usize>,
 }
 
 /// Every method holds the GIL while it waits, which keeps a user's threads from interleaving their messages.
@@ -105,6 +109,9 @@ impl Worker {
             attempt: given.attempt,
             properties: given.properties,
             stale_broadcasts: given.stale_broadcasts,
+            files_directory: given.files_directory.into(),
+            files: given.files,
+            gang: given.gang,
         })
     }
 
@@ -114,6 +121,10 @@ impl Worker {
 
     fn broadcast<'py>(&self, py: Python<'py>, id: u64) -> PyResult<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, &self.0.broadcast(id).map_err(to_py)?.bytes))
+    }
+
+    fn all_gather(&self, message: String) -> PyResult<Vec<String>> {
+        self.0.all_gather(message).map_err(to_py)
     }
 
     fn emit(&self, block: &[u8], records: usize, reducer: usize) -> PyResult<()> {

@@ -1,14 +1,11 @@
 //! Actions, which run a job and return its result.
 
 use std::collections::HashMap;
-use std::fmt::{Display, Write};
 use std::iter::Sum;
 
-use firesteel_runtime::storage::Compression;
-use firesteel_runtime::{Closure, Encoded, Job};
+use firesteel_runtime::{Closure, Job};
 
-use crate::rdd::derive;
-use crate::{Data, Error, Function, Key, Rdd, Records, Result, batches, capture};
+use crate::{Data, Function, Key, Rdd, Records, Result, capture};
 
 impl<T: Data> Rdd<T> {
     /// Applies `f` to each of these partitions, and returns the results in the same order.
@@ -17,9 +14,24 @@ impl<T: Data> Rdd<T> {
         partitions: impl IntoIterator<Item = usize>,
         f: impl Fn(Records<T>) -> U + Function,
     ) -> Result<Vec<U>> {
+        self.submit_job(partitions, f)?.wait()
+    }
+
+    /// [`run_job`](Self::run_job) with no waiting. The handle can wait for the job or cancel it, as dropping it does.
+    pub fn submit_job<U: Data>(
+        &self,
+        partitions: impl IntoIterator<Item = usize>,
+        f: impl Fn(Records<T>) -> U + Function,
+    ) -> Result<Job<Vec<U>>> {
         let f = Closure::new(f);
-        let results = self.map_partitions(capture!([f] | records | [f(records)]));
-        Ok(results.handle()?.run(partitions.into_iter().collect()).wait()?.into_iter().flatten().flatten().collect())
+        self.map_partitions(capture!([f] | records | [f(records)])).submit(partitions)
+    }
+
+    fn submit(&self, partitions: impl IntoIterator<Item = usize>) -> Result<Job<Vec<T>>> {
+        Ok(self
+            .handle()?
+            .run(partitions.into_iter().collect())
+            .map(|results| results.into_iter().flatten().flatten().collect()))
     }
 
     fn run_all<U: Data>(&self, f: impl Fn(Records<T>) -> U + Function) -> Result<std::vec::IntoIter<U>> {
@@ -27,11 +39,35 @@ impl<T: Data> Rdd<T> {
     }
 
     pub fn collect(&self) -> Result<Vec<T>> {
-        Ok(self.handle()?.collect()?.into_iter().flatten().collect())
+        self.collect_async()?.wait()
+    }
+
+    pub fn collect_async(&self) -> Result<Job<Vec<T>>> {
+        self.submit(0..self.num_partitions())
+    }
+
+    /// Runs a job for each partition as it is reached, so that the driver holds only that one.
+    pub fn to_local_iterator(&self) -> Result<impl Iterator<Item = Result<Vec<T>>>> {
+        Ok((0..self.handle()?.partitions()).map(|partition| self.submit([partition])?.wait()))
     }
 
     pub fn count(&self) -> Result<u64> {
-        self.map_chunks("count", |chunk| vec![chunk.len() as u64]).sum()
+        self.count_async()?.wait()
+    }
+
+    /// ```
+    /// # firesteel_rdd::run(|sc| {
+    /// let jobs = [sc.parallelize(0..3, 2).count_async()?, sc.parallelize(0..4, 2).count_async()?];
+    /// assert_eq!(jobs.map(|job| job.wait().unwrap()), [3, 4]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn count_async(&self) -> Result<Job<u64>> {
+        Ok(self.counts(self.num_partitions())?.map(|counts| counts.into_iter().sum()))
+    }
+
+    /// The sizes of the first partitions.
+    pub(crate) fn counts(&self, partitions: usize) -> Result<Job<Vec<u64>>> {
+        self.map_chunks("count", |chunk| vec![chunk.len() as u64]).submit_job(0..partitions, Iterator::sum)
     }
 
     /// The first `count` records. It tries one partition, and then four times as many each round until it has enough.
@@ -89,24 +125,51 @@ impl<T: Data> Rdd<T> {
         self.foreach_partition(capture!([f] | records | records.for_each(&**f)))
     }
 
-    pub fn foreach_partition(&self, f: impl Fn(Records<T>) + Function) -> Result<()> {
-        self.run_all(f).map(drop)
+    pub fn foreach_partition_async(&self, f: impl Fn(Records<T>) + Function) -> Result<Job<()>> {
+        Ok(self.submit_job(0..self.num_partitions(), f)?.map(drop))
     }
 
-    /// Writes a new directory with one file per partition and one line per record. If the job fails, nothing is written.
-    pub fn save_as_text_file(&self, path: &str) -> Result<()>
-    where
-        T: Display,
-    {
-        let lines = derive(self.handle()?, "format", |chunks, _, _| {
-            Ok(Box::new(chunks.map(|chunk| {
-                let (chunk, mut text) = (chunk?, String::new());
-                let written = chunk.iter().try_for_each(|record| writeln!(text, "{record}"));
-                written.map_err(|_| Error::Invalid("A record's Display implementation failed.".into()))?;
-                Ok(Encoded { records: chunk.len(), bytes: text.into() })
-            })))
-        });
-        batches::save(&lines, path, Compression::None, Job::wait)
+    pub fn foreach_partition(&self, f: impl Fn(Records<T>) + Function) -> Result<()> {
+        self.foreach_partition_async(f)?.wait()
+    }
+
+    /// As [`reduce`](Self::reduce), but executors merge the partitions' results in `depth` levels, which spares the driver.
+    pub fn tree_reduce(&self, f: impl Fn(T, T) -> T + Function, depth: u32) -> Result<Option<T>> {
+        let (f, mut width) = (Closure::new(f), self.num_partitions());
+        let fan_in = ((width as f64).powf(1.0 / f64::from(depth.max(1))).ceil() as usize).max(2);
+        let mut level = self.map_partitions(capture!([f] | records | records.reduce(&**f)));
+        while width > fan_in + width.div_ceil(fan_in) {
+            width /= fan_in;
+            let keyed = level.map_partitions_with_index(capture!(
+                [width] | index,
+                records | std::iter::repeat(index % width).zip(records)
+            ));
+            level = keyed.shuffle_partitions(width).reduce_by_key(capture!([f] | a, b | f(a, b))).values();
+        }
+        Ok(level.collect()?.into_iter().reduce(&*f))
+    }
+
+    /// As [`aggregate`](Self::aggregate), with the merging of [`tree_reduce`](Self::tree_reduce).
+    pub fn tree_aggregate<U: Data>(
+        &self,
+        zero: U,
+        add: impl Fn(U, T) -> U + Function,
+        merge: impl Fn(U, U) -> U + Function,
+        depth: u32,
+    ) -> Result<U> {
+        let add = Closure::new(add);
+        let partials = self.map_partitions(capture!([zero, add] | records | [records.fold(zero.clone(), &**add)]));
+        Ok(partials.tree_reduce(merge, depth)?.unwrap_or(zero))
+    }
+}
+
+impl<T: Data + Ord> Rdd<T> {
+    pub fn max(&self) -> Result<Option<T>> {
+        self.reduce(Ord::max)
+    }
+
+    pub fn min(&self) -> Result<Option<T>> {
+        self.reduce(Ord::min)
     }
 }
 

@@ -1,10 +1,10 @@
 //! The entry point of a Rust program.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use firesteel_runtime::{Driver, Programs, run_executor};
 
-use crate::rdd::derive;
 use crate::{Data, Error, Rdd, Result, SparkConf, batches};
 
 /// Runs `program` in a context with the default settings, whose master is `$MASTER` or else `local[*]`.
@@ -77,22 +77,24 @@ impl SparkContext {
         })
     }
 
-    /// The lines of the files that `patterns` names: paths, directories or globs, separated by commas.
-    pub fn text_file(&self, patterns: &str) -> Rdd<String> {
-        self.text_file_split(patterns, self.default_parallelism())
+    /// An RDD with no partitions.
+    pub fn empty_rdd<T: Data>(&self) -> Rdd<T> {
+        Rdd::build(self.driver(), || Ok(batches::parallelize(self.driver(), Vec::new())))
     }
 
-    /// [`text_file`](Self::text_file), in at least `min_partitions` partitions if the files can be split.
-    pub fn text_file_split(&self, patterns: &str, min_partitions: usize) -> Rdd<String> {
-        Rdd::build(self.driver(), || {
-            Ok(derive(&batches::text_file(self.driver(), patterns, min_partitions)?, "textFile", |blocks, _, _| {
-                Ok(Box::new(blocks.map(|block| {
-                    let block = block?;
-                    let text = str::from_utf8(&block.bytes).map_err(|error| Error::Internal(error.to_string()))?;
-                    Ok(text.split_terminator('\n').map(str::to_owned).collect())
-                })))
-            }))
-        })
+    /// Where [`Rdd::checkpoint`] writes. Every executor must be able to reach it.
+    pub fn set_checkpoint_dir(&self, directory: &str) -> Result<()> {
+        self.driver().set_checkpoint_directory(directory)
+    }
+
+    /// Gives later tasks a copy of a file, under its own name in [`files_directory`](crate::TaskContext::files_directory).
+    pub fn add_file(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.driver().add_file(path.as_ref().file_name().unwrap_or_default().as_ref(), path.as_ref())
+    }
+
+    /// The [`id`](Rdd::id) of each RDD that is persisted.
+    pub fn persistent_rdds(&self) -> Vec<u64> {
+        self.driver().persistent_rdds()
     }
 
     /// The records of all of `rdds`.

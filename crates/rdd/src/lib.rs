@@ -8,14 +8,22 @@ mod actions;
 pub mod batches;
 pub mod collections;
 mod context;
+mod files;
+mod jobs;
 mod joins;
 mod pairs;
 mod rdd;
+mod sampling;
 mod shared;
 mod sorting;
+mod statistics;
 mod transformations;
 
 pub use context::{SparkContext, run};
-pub use firesteel_runtime::{Error, Result, SparkConf, StorageLevel, Task as TaskContext, capture};
+pub use firesteel_runtime::{
+    Error, Job, JobInfo, JobStatus, Result, SparkConf, StageInfo, StorageLevel, Task as TaskContext, capture,
+    set_log_level,
+};
 pub use rdd::{Data, Function, Key, Rdd, Records};
 pub use shared::{Accumulator, Broadcast};
+pub use statistics::StatCounter;

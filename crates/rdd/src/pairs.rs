@@ -55,7 +55,7 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
         let shuffled = Self::build(&self.driver, || {
             let buckets = derive(
                 self.handle()?,
-                "partition",
+                "partitionBy",
                 capture!(
                     [partition_of, partitions] | pairs,
                     _,
@@ -66,7 +66,7 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
                 ),
             );
             let blocks = batches::shuffle(&buckets, batches::check_partitions(partitions)?);
-            Ok(derive(&blocks, "decode", |blocks, _, _| Ok(Box::new(blocks.map(|block| decode_pairs(&block?))))))
+            Ok(derive(&blocks, "", |blocks, _, _| Ok(Box::new(blocks.map(|block| decode_pairs(&block?))))))
         });
         let partitioner = shuffled.handle.as_ref().ok().map(|handle| Partitioner::Other(handle.id().number()));
         shuffled.partitioned(partitioner)

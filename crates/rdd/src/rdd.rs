@@ -182,6 +182,15 @@ impl<T: Data> Rdd<T> {
         Self::build(driver, || Ok(union(driver, &handles.collect::<Result<Vec<_>>>()?))).partitioned(partitioner)
     }
 
+    pub fn id(&self) -> Result<u64> {
+        Ok(self.handle()?.id().number())
+    }
+
+    /// The lineage, with each stage indented under the one that reads it.
+    pub fn to_debug_string(&self) -> Result<String> {
+        Ok(self.handle()?.debug_string())
+    }
+
     /// The number of partitions, which is 0 if the RDD could not be made.
     pub fn num_partitions(&self) -> usize {
         self.handle.as_ref().map_or(0, RddHandle::partitions)
@@ -209,5 +218,30 @@ impl<T: Data> Rdd<T> {
     /// Frees the kept partitions now. Dropping the last RDD that needs them does so too.
     pub fn unpersist(&self) {
         self.handle.iter().for_each(RddHandle::unpersist);
+    }
+
+    pub fn storage_level(&self) -> Option<StorageLevel> {
+        self.handle.as_ref().ok()?.storage_level()
+    }
+
+    /// Has the next job that needs this RDD save it under the checkpoint directory, after which its lineage is dropped.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.handle()?.checkpoint()
+    }
+
+    /// Persists this RDD, and drops its lineage once all of it is held. If an executor is then lost, so is the data.
+    pub fn local_checkpoint(&self) -> Self {
+        self.handle.iter().for_each(RddHandle::local_checkpoint);
+        self.clone()
+    }
+
+    /// Whether a checkpoint has replaced the lineage.
+    pub fn is_checkpointed(&self) -> bool {
+        self.handle.as_ref().is_ok_and(RddHandle::is_checkpointed)
+    }
+
+    /// Frees the output of every shuffle in the lineage. A job that needs one again recomputes it.
+    pub fn clean_shuffle_dependencies(&self) {
+        self.handle.iter().for_each(RddHandle::clean_shuffles);
     }
 }

@@ -49,6 +49,17 @@ impl<T: Data> Rdd<T> {
         )
     }
 
+    /// As [`map_partitions`](Self::map_partitions), in a barrier stage: its tasks start together, can wait for each other
+    /// with [`all_gather`](crate::TaskContext::all_gather), and are all retried if one fails.
+    pub fn barrier_map_partitions<I: IntoIterator<Item: Data, IntoIter: Send + 'static>>(
+        &self,
+        f: impl Fn(Records<T>) -> I + Function,
+    ) -> Rdd<I::Item> {
+        Rdd::build(&self.driver, || {
+            self.map_partitions(f).handle.and_then(|handle| handle.require_barrier().map(|()| handle))
+        })
+    }
+
     /// Each partition as one record.
     pub fn glom(&self) -> Rdd<Vec<T>> {
         self.map_partitions(|records| [records.collect()])
@@ -118,7 +129,7 @@ impl<T: Data> Rdd<T> {
     /// Numbers the records in order. This runs a job to count them, if there are several partitions.
     pub fn zip_with_index(&self) -> Rdd<(T, u64)> {
         Rdd::build(&self.driver, || {
-            let counts = self.run_job(0..self.num_partitions().saturating_sub(1), |records| records.count() as u64)?;
+            let counts = self.counts(self.num_partitions().saturating_sub(1))?.wait()?;
             let mut starts = vec![0];
             counts.iter().enumerate().for_each(|(index, count)| starts.push(starts[index] + count));
             self.map_partitions_with_index(capture!([starts] | index, records | records.zip(starts[index]..))).handle

@@ -136,7 +136,7 @@ pub fn run_executor(worker: Vec<String>) -> Result<()> {
 
     let Connection { mut reader, writer } = dialer.connect(address).map_err(unreachable)?;
     let driver = Arc::new(RemoteDriver { address, control: Mutex::new(writer), dialer });
-    let executor = Executor::new(id, settings, driver.clone(), worker);
+    let executor = Executor::new(id, settings, driver.clone(), worker)?;
     let serving = executor.clone();
     let server = Server::start(secret, move |connection| serving.serve_blocks(connection))?;
     {

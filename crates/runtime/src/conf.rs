@@ -1,11 +1,13 @@
 //! Settings, under Spark's keys.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::log::{WARN, log};
 use crate::{Error, Result};
 
 /// An application's settings.
@@ -92,6 +94,11 @@ impl SparkConf {
         })
     }
 
+    pub(crate) fn local_directory(&self) -> PathBuf {
+        let first = self.get("spark.local.dir").and_then(|folders| folders.split(',').next());
+        first.map_or_else(std::env::temp_dir, PathBuf::from)
+    }
+
     /// The budget within the memory that `key` gives a process. The rest is for code and data that nothing counts.
     pub(crate) fn budget(&self, key: &str, default: usize) -> Result<usize> {
         let in_range = |text: &str| text.parse().ok().filter(|fraction| (0.0..=1.0).contains(fraction));
@@ -101,6 +108,7 @@ impl SparkConf {
 
     /// Refuses what we cannot honour, and gives one notice for what only a JVM would use.
     pub(crate) fn check(&self) -> Result<()> {
+        self.get("spark.log.level").map(crate::set_log_level).transpose()?;
         let is_on = |key: &&&str| self.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
         if let Some(key) = UNSUPPORTED_SWITCHES.iter().find(is_on) {
             return Err(Error::Unsupported(format!("{key}=true. Remove the setting.")));
@@ -111,7 +119,7 @@ impl SparkConf {
         };
         let ignored: Vec<_> = self.iter().map(|(key, _)| key).filter(is_for_jvm).collect();
         if !ignored.is_empty() {
-            eprintln!("firesteel: there is no JVM, so these settings are ignored: {}", ignored.join(", "));
+            log(WARN, format_args!("there is no JVM, so these settings are ignored: {}", ignored.join(", ")));
         }
         Ok(())
     }

@@ -79,6 +79,11 @@ impl From<JobFailure<Error>> for Error {
         let cause = match cause {
             AbortCause::Task(error) => error,
             AbortCause::ExecutorLost(executor) => Self::ExecutorLost(executor),
+            AbortCause::BrokenBarrier => Self::Invalid(
+                "A barrier stage must compute each partition in a task of its own, all at once. It cannot be cut short \
+                 by take or first, or end in a union or coalesce. Cache the RDD and count it first."
+                    .into(),
+            ),
             AbortCause::FetchFailed(shuffle) => Self::FetchFailed { shuffle, executor: None },
         };
         Self::JobFailed { cause: Box::new(cause), stage: stage.0, partition, failures }

@@ -13,6 +13,9 @@ mod conf;
 mod driver;
 mod error;
 mod executor;
+mod files;
+mod janitor;
+mod log;
 mod memory;
 mod operator;
 mod protocol;
@@ -25,11 +28,14 @@ pub use batch::{Batch, Batches, Bucket, Encoded, decode, encode, heap_size};
 pub use cluster::{Programs, run_executor};
 pub use conf::SparkConf;
 pub use driver::{
-    AccumulatorHandle, BroadcastHandle, Canceller, Dependency, Driver, Job, RddHandle, ShuffleHandle, ShuffleStatistics,
+    AccumulatorHandle, BroadcastHandle, Canceller, Dependency, Driver, ExecutorInfo, JOB_GROUP, Job, JobInfo,
+    JobStatus, RddHandle, ShuffleHandle, ShuffleStatistics, StageInfo,
 };
 pub use error::{Error, Result};
 pub use executor::{Task, disk_error};
 pub use firesteel_scheduler::Narrow;
+pub use janitor::Janitor;
+pub use log::set_log_level;
 pub use memory::{Memory, Reservation};
 pub use operator::{BroadcastRef, Operator, RddRef, ShuffleRef, StorageLevel};
 pub use ship::{Captures, Closure};

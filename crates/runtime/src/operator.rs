@@ -39,10 +39,12 @@ pub struct StorageLevel {
     pub use_memory: bool,
     /// Keep batches in memory as they are, not encoded.
     pub deserialized: bool,
+    /// How many executors hold each block, if there are that many.
+    pub replication: usize,
 }
 
 impl StorageLevel {
-    pub const MEMORY_ONLY: Self = Self { use_disk: false, use_memory: true, deserialized: true };
+    pub const MEMORY_ONLY: Self = Self { use_disk: false, use_memory: true, deserialized: true, replication: 1 };
     pub const MEMORY_ONLY_SER: Self = Self { deserialized: false, ..Self::MEMORY_ONLY };
     pub const MEMORY_AND_DISK: Self = Self { use_disk: true, ..Self::MEMORY_ONLY };
     pub const MEMORY_AND_DISK_SER: Self = Self { deserialized: false, ..Self::MEMORY_AND_DISK };

@@ -14,12 +14,13 @@ use firesteel_scheduler::{BlockId, ExecutorId, RddId, ShuffleId, TaskDescription
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Parcel;
+use crate::files::AddedFile;
 use crate::operator::AnyOperator;
 use crate::ship::Package;
 use crate::{Result, StorageLevel};
 
 /// A thread's local properties, which its jobs' tasks can read.
-pub(crate) type Properties = Arc<BTreeMap<String, String>>;
+pub type Properties = Arc<BTreeMap<String, String>>;
 
 /// Encoded amounts to add, by accumulator.
 pub(crate) type Updates = Vec<(u64, Bytes)>;
@@ -34,10 +35,18 @@ pub(crate) enum ResourceId {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToExecutor {
-    Launch(TaskDescription, Properties),
+    Launch(Launch),
     Kill(TaskId),
     /// Drop its blocks and whatever was learnt about it.
     Forget(ResourceId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub description: TaskDescription,
+    pub properties: Properties,
+    /// How many added files the task must find.
+    pub files: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +55,8 @@ pub(crate) enum FromExecutor {
     /// A partition of a persisted RDD was computed. Its updates count now, because a retry of the task will skip it.
     BlockComputed {
         block: BlockId,
-        kept: bool,
+        holders: Vec<ExecutorId>,
+        memory: usize,
         updates: Updates,
     },
     BlockEvicted(BlockId),
@@ -73,6 +83,13 @@ pub(crate) enum Question {
     Definition(RddId),
     MapOutputs(ShuffleId),
     BlockHolders(BlockId),
+    Executors,
+    Barrier {
+        task: TaskDescription,
+        round: usize,
+        message: String,
+    },
+    File(usize),
     /// Some of a broadcast's batches.
     Broadcast(u64, Range<usize>),
 }
@@ -81,7 +98,10 @@ pub(crate) enum Question {
 pub(crate) enum Answer {
     PackagedDefinition(Package<Arc<dyn AnyOperator>>, Option<StorageLevel>),
     MapOutputs(Arc<MapOutputs>),
-    BlockHolders(Vec<Peer>),
+    Peers(Vec<Peer>),
+    /// None until every task has come.
+    Barrier(Option<Vec<String>>),
+    File(AddedFile),
     Broadcast(Vec<Parcel>),
     /// Never crosses a socket. It is last so that skipping it renumbers nothing.
     #[serde(skip)]
@@ -111,11 +131,13 @@ pub(crate) struct MapOutputs {
 /// A stored block: an RDD's partition, a map task's output, or a broadcast (whose index is 0).
 pub(crate) type BlockKey = (ResourceId, usize);
 
-/// What one executor asks of another. For each block in turn come its `Piece`s, then `End`.
+/// What one executor asks of another.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Fetch {
-    pub blocks: Vec<BlockKey>,
-    pub reducers: Range<usize>,
+pub(crate) enum ToPeer {
+    /// The reply is, for each block in turn, its `Piece`s and then `End`.
+    Fetch { blocks: Vec<BlockKey>, reducers: Range<usize> },
+    /// The block's `Piece`s and `End` follow. The reply is whether it was kept.
+    Replicate(BlockKey, StorageLevel),
 }
 
 #[derive(Serialize, Deserialize)]

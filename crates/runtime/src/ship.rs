@@ -127,6 +127,26 @@ impl<F> Closure<F> {
     }
 }
 
+/// For iterators that outlive the call in which they are made.
+#[expect(clippy::redundant_closure, reason = "the function cannot move out of its `Arc`")]
+impl<F> Closure<F> {
+    pub fn owned<A, R>(&self) -> impl Fn(A) -> R + use<F, A, R>
+    where
+        F: Fn(A) -> R,
+    {
+        let function = self.0.clone();
+        move |a| function(a)
+    }
+
+    pub fn owned_binary<A, B, R>(&self) -> impl Fn(A, B) -> R + use<F, A, B, R>
+    where
+        F: Fn(A, B) -> R,
+    {
+        let function = self.0.clone();
+        move |a, b| function(a, b)
+    }
+}
+
 impl<F> Clone for Closure<F> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

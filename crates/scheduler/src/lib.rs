@@ -10,7 +10,7 @@
 //! - `protocol` holds the events and commands.
 //! - `lineage` holds the RDD graph, and knows where shuffle output and cached blocks are.
 //! - `stage` holds a stage's tasks, and picks the one that suits an executor.
-//! - `scheduler` moves stages and jobs along.
+//! - `scheduler` moves stages and jobs along. Its `placement` gives out slots, and its `recovery` handles ended tasks.
 
 mod lineage;
 mod protocol;

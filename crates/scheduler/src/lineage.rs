@@ -1,5 +1,6 @@
 //! The RDD graph, and where its data is. Every walk is a loop, because lineages can be very deep.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
@@ -11,6 +12,8 @@ use crate::{BlockId, ExecutorId, RddId, ShuffleId};
 pub struct RddInfo {
     pub partitions: usize,
     pub dependencies: Vec<Dependency>,
+    /// All its partitions must be computed at the same time.
+    pub is_barrier: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +63,15 @@ pub struct Lineage {
 }
 
 impl Lineage {
+    pub fn rdd(&self, rdd: RddId) -> Option<&RddInfo> {
+        self.rdds.get(&rdd)
+    }
+
+    /// The map side of a shuffle.
+    pub fn map_side(&self, shuffle: ShuffleId) -> Option<RddId> {
+        Some(self.shuffles.get(&shuffle)?.rdd)
+    }
+
     /// Rises whenever shuffle output is lost.
     pub fn epoch(&self) -> u64 {
         self.epoch
@@ -105,6 +117,10 @@ impl Lineage {
         lost
     }
 
+    pub(crate) fn holders_of_map_outputs(&self, shuffle: ShuffleId) -> BTreeSet<ExecutorId> {
+        self.map_outputs(shuffle).unwrap_or_default().iter().flatten().copied().collect()
+    }
+
     pub(crate) fn add_block(&mut self, block: BlockId, executor: ExecutorId) {
         if self.rdds.contains_key(&block.rdd) && !self.block_locations(block).contains(&executor) {
             self.cached.entry(block.rdd).or_default().entry(block.partition).or_default().push(executor);
@@ -136,26 +152,34 @@ impl Lineage {
     }
 
     pub(crate) fn is_complete(&self, shuffle: ShuffleId) -> bool {
-        self.shuffles[&shuffle].outputs.iter().all(Option::is_some)
+        self.map_outputs(shuffle).unwrap_or_default().iter().all(Option::is_some)
     }
 
-    /// The incomplete shuffles that a stage ending in `rdd` reads. A fully cached RDD hides what lies behind it.
-    pub(crate) fn missing_shuffles(&self, rdd: RddId) -> Vec<ShuffleId> {
-        let (mut missing, mut seen, mut stack) = (Vec::new(), HashSet::default(), vec![rdd]);
-        while let Some(rdd) = stack.pop() {
-            let info = &self.rdds[&rdd];
-            if !seen.insert(rdd) || self.cached.get(&rdd).is_some_and(|blocks| blocks.len() == info.partitions) {
-                continue;
-            }
-            for dependency in &info.dependencies {
-                match *dependency {
-                    Dependency::Narrow(parent, _) => stack.push(parent),
-                    Dependency::Shuffle(shuffle) if !self.is_complete(shuffle) => missing.push(shuffle),
-                    Dependency::Shuffle(_) => {}
+    /// The RDDs that a stage ending in `rdd` computes. A fully cached RDD hides itself and what lies behind it.
+    pub(crate) fn pipeline(&self, rdd: RddId) -> impl Iterator<Item = &RddInfo> {
+        let (mut seen, mut stack) = (HashSet::default(), vec![rdd]);
+        std::iter::from_fn(move || {
+            loop {
+                let rdd = stack.pop()?;
+                let info = &self.rdds[&rdd];
+                if seen.insert(rdd) && self.cached.get(&rdd).is_none_or(|blocks| blocks.len() < info.partitions) {
+                    stack.extend(info.dependencies.iter().filter_map(|dependency| match dependency {
+                        Dependency::Narrow(parent, _) => Some(*parent),
+                        Dependency::Shuffle(_) => None,
+                    }));
+                    return Some(info);
                 }
             }
-        }
-        missing
+        })
+    }
+
+    /// The incomplete shuffles that a stage ending in `rdd` reads.
+    pub(crate) fn missing_shuffles(&self, rdd: RddId) -> Vec<ShuffleId> {
+        let missing = |dependency: &Dependency| match *dependency {
+            Dependency::Shuffle(shuffle) if !self.is_complete(shuffle) => Some(shuffle),
+            _ => None,
+        };
+        self.pipeline(rdd).flat_map(|info| &info.dependencies).filter_map(missing).collect()
     }
 
     /// The holders of the first cached block that a task for this partition would read.

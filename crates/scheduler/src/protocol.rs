@@ -31,6 +31,7 @@ pub struct BlockId {
 
 #[derive(Debug)]
 pub enum Event<R, E> {
+    /// Comes again for an RDD whose lineage has been cut.
     RddCreated(RddId, RddInfo),
     /// No job, shuffle or other RDD may still refer to it.
     RddDropped(RddId),
@@ -38,6 +39,8 @@ pub enum Event<R, E> {
     /// The RDD is the map side.
     ShuffleCreated(ShuffleId, RddId),
     ShuffleDropped(ShuffleId),
+    /// Its output is gone from every executor, and is recomputed if it is needed again.
+    ShuffleCleaned(ShuffleId),
     BlockCached(BlockId, ExecutorId),
     BlockEvicted(BlockId, ExecutorId),
     /// An id is never used for a second executor.
@@ -46,11 +49,32 @@ pub enum Event<R, E> {
         slots: usize,
     },
     ExecutorLost(ExecutorId),
-    JobSubmitted(JobId, Goal),
+    /// The number is the pool's, counting from 0.
+    JobSubmitted(JobId, Goal, usize),
     JobCancelled(JobId),
+    /// Cancels every job that needs the stage.
+    StageCancelled(StageId),
+    /// Adds the next pool.
+    PoolCreated(Pool),
     TaskEnded(TaskId, Result<R, TaskFailure<E>>),
     /// The time since any fixed start.
     Tick(Duration),
+}
+
+/// Pools share the slots fairly. Jobs that are all in one pool with the default settings run first in, first out.
+#[derive(Clone, Copy, Debug)]
+pub struct Pool {
+    pub weight: usize,
+    /// Until it runs this many tasks, the pool goes before those that have their minimum.
+    pub min_share: usize,
+    /// Whether its own stages share its slots too, or are served in order.
+    pub is_fair: bool,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { weight: 1, min_share: 0, is_fair: false }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +97,16 @@ pub enum TaskFailure<E> {
 
 #[derive(Debug)]
 pub enum Command<R, E> {
+    /// News only. `tasks` leaves out those whose output exists already.
+    StageStarted {
+        job: JobId,
+        stage: StageId,
+        rdd: RddId,
+        shuffle: Option<ShuffleId>,
+        tasks: usize,
+    },
+    /// News only. The stage has finished, or no job needs it any more.
+    StageEnded(StageId),
     Launch(ExecutorId, TaskDescription),
     /// The task keeps its slot until it has ended.
     Kill(ExecutorId, TaskId),
@@ -100,6 +134,8 @@ pub struct TaskDescription {
     pub partition: usize,
     /// Counts from 0.
     pub attempt: u32,
+    /// For a task of a barrier stage, how many tasks started together.
+    pub gang: Option<usize>,
     /// Set for a map task.
     pub shuffle: Option<ShuffleId>,
     /// Rises whenever shuffle output is lost. Locations learnt under a lower epoch may be stale.
@@ -118,4 +154,6 @@ pub enum AbortCause<E> {
     Task(E),
     ExecutorLost(ExecutorId),
     FetchFailed(ShuffleId),
+    /// The stage would compute only some partitions of a barrier RDD, or several in one task.
+    BrokenBarrier,
 }

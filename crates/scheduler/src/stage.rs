@@ -23,6 +23,8 @@ pub(crate) struct Task {
     pub state: TaskState,
     pub attempts: u32,
     pub failures: u32,
+    /// Whether a result has been delivered. Only a barrier stage runs a task again after that.
+    pub is_delivered: bool,
 }
 
 pub(crate) struct Stage {
@@ -30,6 +32,10 @@ pub(crate) struct Stage {
     pub output: Output,
     /// The job that first needed the stage. Lower ids run first.
     pub priority: JobId,
+    pub pool: usize,
+    /// Its tasks start together, and if one fails they all start again.
+    pub is_barrier: bool,
+    pub running: usize,
     pub tasks: Vec<Task>,
     pub unfinished: usize,
     /// The stages that must finish before any more tasks start.
@@ -45,14 +51,29 @@ pub(crate) struct Stage {
 
 impl Stage {
     /// Takes each task's partition, and whether its output already exists.
-    pub fn new(rdd: RddId, output: Output, priority: JobId, tasks: impl Iterator<Item = (usize, bool)>) -> Self {
+    pub fn new(
+        rdd: RddId,
+        output: Output,
+        (priority, pool): (JobId, usize),
+        tasks: impl Iterator<Item = (usize, bool)>,
+    ) -> Self {
         let state = |done| if done { TaskState::Done } else { TaskState::Pending };
-        let tasks: Vec<_> =
-            tasks.map(|(partition, done)| Task { partition, state: state(done), attempts: 0, failures: 0 }).collect();
+        let tasks: Vec<_> = tasks
+            .map(|(partition, done)| Task {
+                partition,
+                state: state(done),
+                attempts: 0,
+                failures: 0,
+                is_delivered: false,
+            })
+            .collect();
         Self {
             rdd,
             output,
             priority,
+            pool,
+            is_barrier: false,
+            running: 0,
             unfinished: tasks.iter().filter(|task| task.state == TaskState::Pending).count(),
             tasks,
             parents: BTreeSet::new(),
@@ -61,6 +82,10 @@ impl Stage {
             queues: BTreeMap::new(),
             last_local_launch: Duration::ZERO,
         }
+    }
+
+    pub fn shuffle(&self) -> Option<ShuffleId> {
+        if let Output::Shuffle(shuffle) = self.output { Some(shuffle) } else { None }
     }
 
     pub fn has_pending_tasks(&self) -> bool {

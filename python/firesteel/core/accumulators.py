@@ -16,7 +16,7 @@ class DriverAccumulator(Accumulator[Any]):
             if not isinstance(value, int | float | complex):
                 raise TypeError(f"No default accumulator param for type {type(value)}. Pass an AccumulatorParam.")
             zero = 0 if isinstance(value, int) else 0.0 if isinstance(value, float) else 0j
-            accum_param = accumulators.AddingAccumulatorParam(zero)  # type: ignore[type-var]
+            accum_param = accumulators.AddingAccumulatorParam(zero)
         self._handle, self._lock, self._total = handle, threading.Lock(), value
         super().__init__(handle.id, value, accum_param)
 

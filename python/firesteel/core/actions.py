@@ -8,16 +8,45 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from firesteel import _native
 from firesteel.core.shuffles import Merge, Shuffles
 from firesteel.core.transformations import Function
 
+if TYPE_CHECKING:
+    from firesteel.core.threads import FutureAction
+
+T = TypeVar("T")
+
 
 class Actions(Shuffles):
     def collect(self) -> list[Any]:
         return self._collect()
+
+    def collectWithJobGroup(self, groupId: str, description: str, interruptOnCancel: bool = False) -> list[Any]:
+        self.ctx.setJobGroup(groupId, description, interruptOnCancel)
+        return self._collect()
+
+    def _in_background(self, action: Callable[..., T], *arguments: object) -> "FutureAction[T]":
+        from firesteel.core.threads import FutureAction
+
+        return FutureAction(self.ctx, functools.partial(action, *arguments))
+
+    def collectAsync(self) -> "FutureAction[list[Any]]":
+        return self._in_background(self.collect)
+
+    def countAsync(self) -> "FutureAction[int]":
+        return self._in_background(self.count)
+
+    def takeAsync(self, num: int) -> "FutureAction[list[Any]]":
+        return self._in_background(self.take, num)
+
+    def foreachAsync(self, f: Function) -> "FutureAction[None]":
+        return self._in_background(self.foreach, f)
+
+    def foreachPartitionAsync(self, f: Callable[[Iterator[Any]], object]) -> "FutureAction[None]":
+        return self._in_background(self.foreachPartition, f)
 
     def collectAsMap(self) -> dict[Any, Any]:
         return dict(self._collect())
@@ -60,8 +89,10 @@ class Actions(Shuffles):
 
     def takeSample(self, withReplacement: bool, num: int, seed: int | None = None) -> list[Any]:
         """Exactly `num` records, or all if there are fewer. A seed picks the same ones as in Spark."""
-        if not 0 <= num <= sys.maxsize // 2:
-            raise ValueError(f"The sample size must not be negative or huge, but is {num}.")
+        if num < 0:
+            raise ValueError(f"Sample size cannot be negative, but is {num}.")
+        if num > sys.maxsize // 2:
+            raise ValueError(f"Sample size cannot be greater than {sys.maxsize // 2}.")
         total = self.count() if num else 0
         if total == 0:
             return []

@@ -6,14 +6,18 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
-from firesteel import _native, launch, pipeline
+from firesteel import _native, launch
+from firesteel.core import jvm
 from firesteel.core.broadcast import Broadcast
-from firesteel.core.lineage import Lineage, check_partitions
+from firesteel.core.files import SparkFiles, make_importable
+from firesteel.core.lineage import Lineage
 from firesteel.core.rdd import RDD
+from firesteel.core.sources import Sources
+from firesteel.errors import exception, unsupported
 
 if TYPE_CHECKING:
     from pyspark import Accumulator, AccumulatorParam, SparkConf
@@ -21,12 +25,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class SparkContext:
+class SparkContext(Sources):
     """A running application. Only one can run in a process at a time."""
 
     __module__ = "pyspark.core.context"
     _active_spark_context: "ClassVar[SparkContext | None]" = None
     _lock = threading.RLock()
+    _jvm, _gateway = jvm.Absent("sc._jvm"), jvm.Absent("sc._gateway")
+    uiWebUrl: str | None = None
 
     def __init__(
         self,
@@ -59,6 +65,12 @@ class SparkContext:
         self._next_rdd_id: Callable[[], int] = itertools.count().__next__
         self._pinned: list[_native.Broadcast] = []
         self._on_stop: list[Callable[[], object]] = []
+        self._persistent: weakref.WeakValueDictionary[int, Lineage] = weakref.WeakValueDictionary()
+        self.listFiles: list[str] = []
+        self.listArchives: list[str] = []
+        self.resources: dict[str, object] = {}
+        for key, value in self._settings.items():
+            jvm.check_hadoop_setting(key.removeprefix("spark.hadoop."), value)
         # Equal keys must hash alike in every worker, and workers must find the modules that the driver does.
         for_workers = {
             "spark.executorEnv.PYTHONHASHSEED": seed
@@ -75,6 +87,25 @@ class SparkContext:
             self._native = _native.Context(for_workers | self._settings, launch.EXECUTOR, launch.WORKER)
             SparkContext._active_spark_context = self
         atexit.register(self._stop_at_exit, os.getpid())
+        self._native.set_local_properties({})
+        SparkFiles._root = self._native.files_directory()
+        try:
+            self._add_configured_files(pyFiles or [])
+        except BaseException:
+            self.stop()
+            raise
+
+    def _add_configured_files(self, modules: list[str]) -> None:
+        adders = {
+            "spark.files": self.addFile,
+            "spark.archives": self.addArchive,
+            "spark.submit.pyFiles": self.addPyFile,
+        }
+        for key, add in adders.items():
+            for path in filter(None, map(str.strip, self._settings.get(key, "").split(","))):
+                add(path)
+        for path in modules:
+            self.addPyFile(path)
 
     @classmethod
     def getOrCreate(cls, conf: "SparkConf | None" = None) -> "SparkContext":
@@ -117,14 +148,6 @@ class SparkContext:
 
         return __version__
 
-    @property
-    def defaultParallelism(self) -> int:
-        return self._native.default_parallelism
-
-    @property
-    def defaultMinPartitions(self) -> int:
-        return min(self.defaultParallelism, 2)
-
     def getConf(self) -> "SparkConf":
         from pyspark.conf import SparkConf
 
@@ -135,51 +158,75 @@ class SparkContext:
         """Scripts reach for this, though it is private."""
         return self.getConf()
 
+    @property
+    def _jsc(self) -> jvm.JavaSparkContext | None:
+        """None once stopped, which is how scripts test for that."""
+        return jvm.JavaSparkContext(self) if SparkContext._active_spark_context is self else None
+
+    @classmethod
+    def setSystemProperty(cls, key: str, value: str) -> None:
+        """A setting for the contexts that are created later."""
+        launch.settings[key] = str(value)
+
+    @classmethod
+    def getSystemProperty(cls, key: str) -> str | None:
+        return launch.settings.get(key)
+
     def setLogLevel(self, logLevel: str) -> None:
-        if logLevel.upper() not in ("ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"):
-            raise ValueError(f"{logLevel} is not a log level. Use ALL, TRACE, DEBUG, INFO, WARN, ERROR, FATAL or OFF.")
+        """INFO reports each job, and ERROR silences notices."""
+        _native.set_log_level(logLevel)
 
-    def setLocalProperty(self, key: str, value: str | None) -> None:
-        self._native.set_local_property(key, value)
+    def sparkUser(self) -> str:
+        import getpass
 
-    def getLocalProperty(self, key: str) -> str | None:
-        return self._native.local_properties().get(key)
+        return os.environ.get("SPARK_USER") or getpass.getuser()
 
-    def parallelize(self, c: Iterable[T], numSlices: int | None = None) -> RDD[T]:
-        count = check_partitions(self.defaultParallelism if numSlices is None else int(numSlices))
-        if isinstance(c, range):
-            return self._from_slices([[part] for part in _slices(c, count, 1)]).flatMap(iter)
-        records = c if isinstance(c, list | tuple) else list(c)
-        # Spark deals out whole batches, which decides where the partitions are cut.
-        return self._from_slices(_slices(records, count, max(1, min(len(records) // count, 1024))))
+    def getPersistentRDDs(self) -> dict[int, Any]:
+        return dict(self._persistent)
 
-    def _from_slices(self, slices: Iterable[Sequence[Any]]) -> RDD[Any]:
-        blocks = self._native.parallelize([(_native.encode(part), len(part)) for part in slices])
-        return RDD._from_blocks(self, blocks, pipeline.decode_records, "parallelize")
+    def setCheckpointDir(self, dirName: str) -> None:
+        """Every executor must be able to reach it."""
+        self._native.set_checkpoint_directory(str(dirName))
 
-    def range(self, start: int, end: int | None = None, step: int = 1, numSlices: int | None = None) -> RDD[int]:
-        return self.parallelize(range(0, start, step) if end is None else range(start, end, step), numSlices)
+    def getCheckpointDir(self) -> str | None:
+        directory = self._native.checkpoint_directory()
+        return directory and f"file:{directory}"
 
-    def emptyRDD(self) -> RDD[Any]:
-        return self._from_slices([])
+    def addFile(self, path: str, recursive: bool = False) -> None:
+        """Give later tasks a copy of a file or folder, which `SparkFiles.get` finds by its name."""
+        source = _native.local_path(str(path))
+        if os.path.isdir(source) and not recursive:
+            raise exception("runtime", f"{path} is a directory. Pass recursive=True to add all of it.")
+        self._add(os.path.basename(source), source)
+        self.listFiles = list(dict.fromkeys([*self.listFiles, f"file:{source}"]))
 
-    def textFile(self, name: str, minPartitions: int | None = None, use_unicode: bool = True) -> RDD[Any]:
-        """The lines of UTF-8 files. `name` is paths, directories or globs, separated by commas."""
-        source = partial(self._native.text_file, str(name), minPartitions or self.defaultMinPartitions)
-        lines = RDD._leaf(self, "textFile", source, pipeline.decode_lines).setName(str(name))
-        return lines if use_unicode else lines.map(str.encode)
+    def _add(self, name: str, source: str) -> None:
+        if not os.path.isdir(source):
+            return self._native.add_file(name, source)
+        for entry in sorted(os.listdir(source)):
+            self._add(os.path.join(name, entry), os.path.join(source, entry))
 
-    def union(self, rdds: Sequence[Lineage]) -> RDD[Any]:
-        """Inputs that are all partitioned alike stay so. Otherwise their partitions follow one another."""
-        partitioner = rdds[0].partitioner if all(rdd.partitioner == rdds[0].partitioner for rdd in rdds) else None
-        inputs = [rdd._blocks() for rdd in rdds]
-        if len({decode for _, decode in inputs}) > 1:
-            same = pipeline.decode_records
-            inputs = [
-                (b if d is same else rdd._compile(pipeline.records_sink), same) for rdd, (b, d) in zip(rdds, inputs)
-            ]
-        blocks = self._native.union([blocks for blocks, _ in inputs], partitioner is not None)
-        return RDD._from_blocks(self, blocks, inputs[0][1], "union", partitioner)
+    def addPyFile(self, path: str) -> None:
+        """Make a module, or a zip of them, importable here and in later tasks."""
+        self.addFile(path)
+        make_importable()
+
+    def addArchive(self, path: str) -> None:
+        """As `addFile`, for the unpacked content of a zip or tar file. `path#name` gives the folder another name."""
+        import shutil
+        import tarfile
+        import tempfile
+
+        url, _, alias = str(path).partition("#")
+        source = _native.local_path(url)
+        with tempfile.TemporaryDirectory() as folder:
+            if tarfile.is_tarfile(source):
+                with tarfile.open(source) as archive:
+                    archive.extractall(folder, filter="data")
+            else:
+                shutil.unpack_archive(source, folder, "zip")
+            self._add(alias or os.path.basename(source), folder)
+        self.listArchives = list(dict.fromkeys([*self.listArchives, f"file:{source}"]))
 
     def broadcast(self, value: T) -> Broadcast[T]:
         return Broadcast(self, value)
@@ -199,8 +246,7 @@ class SparkContext:
     ) -> list[Any]:
         return rdd.mapPartitions(partitionFunc)._collect(partitions)
 
+    def show_profiles(self, *args: object) -> NoReturn:
+        raise unsupported("PySpark's profilers. Run cProfile inside mapPartitions.")
 
-def _slices(records: Sequence[T], count: int, batch: int) -> Iterator[Sequence[T]]:
-    batches = -(-len(records) // batch)
-    cuts = [index * batches // count * batch for index in range(count + 1)]
-    return (records[start:end] for start, end in itertools.pairwise(cuts))
+    dump_profiles = show_profiles

@@ -62,6 +62,7 @@ class Lineage:
         self._own_blocks: _native.Blocks | None = None
         self._storage_level: StorageLevel | None = None
         self._name: str | None = None
+        self._is_barrier = self.is_checkpointed = self._is_locally_checkpointed = False
 
     @classmethod
     def _leaf(
@@ -110,7 +111,8 @@ class Lineage:
     def _compile(self, sink: pipeline.Sink, reducers: int | None = None) -> _native.Blocks:
         steps: list[pipeline.Step] = []
         inputs: list[_native.Blocks] = []
-        unvisited = [self]
+        operators: list[str] = []
+        unvisited, is_barrier = [self], False
         while unvisited:
             rdd = unvisited.pop()
             if rdd._source or rdd.is_cached:
@@ -119,9 +121,12 @@ class Lineage:
                 steps.append(("input", decode, 0))
             else:
                 steps.append(rdd._step)
+                operators.append(rdd._operator)
+                is_barrier |= rdd._is_barrier
                 unvisited.extend(rdd._parents)
-        function, broadcasts = pickling.dump_function(partial(pipeline.run, steps[::-1], sink))
-        return inputs.pop().pipeline(inputs[::-1], function, broadcasts, reducers)
+        function = pickling.dump_function(partial(pipeline.run, steps[::-1], sink))
+        name = f"{self._label()} at {', '.join(operators[7::-1]) or self._operator}"
+        return inputs.pop().pipeline(inputs[::-1], name, function, is_barrier, reducers)
 
     def _collect(self, partitions: Iterable[int] | None = None) -> list[Any]:
         blocks, decode = self._blocks()
@@ -160,13 +165,15 @@ class Lineage:
         if self._storage_level not in (None, level):
             raise exception("runtime", "Cannot change storage level of an RDD after it was already assigned a level.")
         if level.useDisk or level.useMemory:
-            self._blocks()[0].persist(level.useDisk, level.useMemory)
+            self._blocks()[0].persist(level.useDisk, level.useMemory, level.replication)
+            self.ctx._persistent[self._id] = self
             self._storage_level, self.is_cached = level, True
         return self
 
     def unpersist(self, blocking: bool = False) -> Self:
         if self.is_cached:
             self._blocks()[0].unpersist()
+            self.ctx._persistent.pop(self._id, None)
         self._storage_level, self.is_cached = None, False
         return self
 
@@ -175,8 +182,50 @@ class Lineage:
 
         return self._storage_level or StorageLevel.NONE
 
+    def checkpoint(self) -> None:
+        """Have the next job that needs this RDD save it under the checkpoint directory, and then drop its lineage."""
+        self._blocks()[0].checkpoint()
+        self.is_checkpointed = True
+        self._become_leaf()
+
+    def localCheckpoint(self) -> None:
+        """Persist this RDD, and drop its lineage once all of it is held. Losing an executor then loses data."""
+        from pyspark.storagelevel import StorageLevel
+
+        level, self._storage_level = self._storage_level or StorageLevel.MEMORY_ONLY, None
+        self.persist(StorageLevel(True, level.useMemory, level.useOffHeap, level.deserialized, level.replication))
+        self._blocks()[0].local_checkpoint()
+        self._is_locally_checkpointed = True
+        self._become_leaf()
+
+    def _become_leaf(self) -> None:
+        blocks, decode = self._blocks()
+        self._source, self._step, self._parents, self._root = lambda: blocks, ("input", decode, 0), (), None
+
+    def isCheckpointed(self) -> bool:
+        return self._own_blocks is not None and self._own_blocks.is_checkpointed()
+
+    def isLocallyCheckpointed(self) -> bool:
+        return self._is_locally_checkpointed
+
+    def getCheckpointFile(self) -> str | None:
+        folder = self._own_blocks.checkpoint_file() if self._own_blocks else None
+        return folder and f"file:{folder}"
+
+    def cleanShuffleDependencies(self, blocking: bool = False) -> None:
+        """Free the output of every shuffle in the lineage. A job that needs one again recomputes it."""
+        self._blocks()[0].clean_shuffles()
+
+    def toDebugString(self) -> bytes:
+        """The lineage, with each stage indented under the one that reads it."""
+        return self._blocks()[0].debug_string().encode()
+
+    def _label(self) -> str:
+        kind = {"emptyRDD": "EmptyRDD", "parallelize": "ParallelCollectionRDD"}.get(self._operator, "PythonRDD")
+        return f"{self._name + ' ' if self._name else ''}{kind}[{self._id}]"
+
     def __repr__(self) -> str:
-        return f"{self._name + ' ' if self._name else ''}PythonRDD[{self._id}] at {self._operator}"
+        return f"{self._label()} at {self._operator}"
 
     def __reduce__(self) -> NoReturn:
         from pyspark.errors import PySparkRuntimeError

@@ -5,15 +5,43 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from firesteel import _native
 from firesteel.core.actions import Actions
 
 if TYPE_CHECKING:
     from pyspark.statcounter import StatCounter
 
 
+class BoundedFloat(float):
+    """An estimate, and the interval that holds the true value with the given confidence."""
+
+    confidence: float
+    low: float
+    high: float
+
+    def __new__(cls, mean: float, confidence: float, low: float, high: float) -> Self:
+        estimate = super().__new__(cls, mean)
+        estimate.confidence, estimate.low, estimate.high = confidence, low, high
+        return estimate
+
+
 class Statistics(Actions):
+    # As in PySpark, these three wait for the whole job whatever the timeout, so their estimates are exact.
+    def countApprox(self, timeout: int, confidence: float = 0.95) -> int:
+        return self.count()
+
+    def sumApprox(self, timeout: int, confidence: float = 0.95) -> BoundedFloat:
+        return BoundedFloat(total := float(self.sum()), 1.0, total, total)
+
+    def meanApprox(self, timeout: int, confidence: float = 0.95) -> BoundedFloat:
+        return BoundedFloat(mean := self.map(float).mean(), 1.0, mean, mean)
+
+    def countApproxDistinct(self, relativeSD: float = 0.05) -> int:
+        """Estimate the number of distinct records in one pass and with no shuffle."""
+        return _native.estimate_distinct(self._summarise(partial(_native.sketch, _native.sketch_precision(relativeSD))))
+
     def stats(self) -> "StatCounter":
         from pyspark.statcounter import StatCounter
 

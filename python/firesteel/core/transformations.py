@@ -129,12 +129,6 @@ class Transformations(Lineage):
         ranges = pairwise(accumulate((weight / total for weight in weights), initial=0.0))
         return [self.mapPartitionsWithIndex(RDDRangeSampler(low, high, seed).func, True) for low, high in ranges]
 
-    def pipe(self, command: str, env: dict[str, str] | None = None, checkCode: bool = False) -> "RDD[Any]":
-        """Send each partition through a command, one line per record. The command is not given to a shell."""
-        from firesteel.core.pipe import through_command
-
-        return self.mapPartitions(partial(through_command, command, env or {}, checkCode))
-
 
 def _on_partition(f: Callable[[Iterator[Any]], Iterable[Any]], index: int, records: Iterable[Any]) -> Iterable[Any]:
     return f(iter(records))

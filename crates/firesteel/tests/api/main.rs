@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod chains;
+mod control;
 mod examples;
 mod faults;
 mod operators;

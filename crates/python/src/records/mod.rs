@@ -23,7 +23,17 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
         ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
     add!(portable_hash, count, first, encode, decode, emit_records, decode_pairs, emit_pairs);
-    add!(combine_partially, combine, cogroup, sort, sample_keys, range_bounds);
+    add!(
+        combine_partially,
+        combine,
+        cogroup,
+        sort,
+        sample_keys,
+        range_bounds,
+        sketch_precision,
+        sketch,
+        estimate_distinct
+    );
     module.add_class::<RangePartitioner>()
 }
 
@@ -248,6 +258,21 @@ fn range_bounds(samples: Vec<Sample>, reducers: usize) -> PyResult<Vec<Bound<'st
         .into_iter()
         .map(|bound| bound.0)
         .collect())
+}
+
+#[pyfunction]
+fn sketch_precision(relative_sd: f64) -> PyResult<u32> {
+    collections::sketch_precision(relative_sd).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+#[pyfunction]
+fn sketch(precision: u32, input: &Bound<PyAny>) -> PyResult<Vec<u8>> {
+    collections::sketch(Box::new(chunks(records(input)?, Object::footprint)), precision).map_err(to_py)
+}
+
+#[pyfunction]
+fn estimate_distinct(sketches: Vec<Vec<u8>>) -> u64 {
+    collections::estimate_distinct(&sketches)
 }
 
 /// The partition function of a sort.

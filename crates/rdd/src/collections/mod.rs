@@ -4,12 +4,14 @@
 //! in Python they run the user's code.
 
 mod combine;
+mod distinct;
 mod partition;
 mod record;
 mod sort;
 mod spill;
 
 pub use combine::{Aggregator, combine, combine_partially};
+pub use distinct::{estimate_distinct, sketch, sketch_precision};
 pub use partition::{partition, range_bounds, range_of, sample_keys};
 pub use record::{Chunks, HashKey, Record, SortKey, chunks, decode_pairs, encode_pairs};
 pub use sort::sort;

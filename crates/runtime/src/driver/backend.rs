@@ -13,6 +13,7 @@ use crate::batch::Parcel;
 use crate::cluster::{ClusterManager, LocalCluster, Ticket};
 use crate::conf::Master;
 use crate::executor::{Executor, Settings};
+use crate::log::{WARN, log};
 use crate::protocol::{Answer, DriverLink, FromExecutor, Question, ToDriver};
 use crate::wire::{Connection, Server, read_frame, spawn, write_frame};
 use crate::{Error, Programs, Result};
@@ -42,9 +43,9 @@ impl Backend {
     pub fn start(driver: &Driver, settings: Settings, programs: Programs) -> Result<()> {
         let Master::LocalCluster { executors, .. } = driver.0.master else {
             let (id, slots) = (ExecutorId(0), settings.slots);
-            let executor = Executor::new(id, settings, Arc::new(driver.clone()), programs.worker);
+            let executor = Executor::new(id, settings, Arc::new(driver.clone()), programs.worker)?;
             *driver.0.backend.lock() = Some(Self::Local(executor.clone()));
-            let (driver, messages) = (driver.clone(), driver.0.state.lock().add_executor(id, slots, None));
+            let (driver, messages) = (driver.clone(), driver.state().add_executor(id, slots, None));
             return spawn("executor", move || {
                 executor.run(messages.into_iter()).unwrap_or_else(|e| driver.shut_down(e))
             });
@@ -77,7 +78,7 @@ impl Backend {
                     _ => return,
                 };
                 outcome.unwrap_or_else(|error| driver.shut_down(error));
-                driver.0.state.lock().handle(Event::Tick(start.elapsed()));
+                driver.state().handle(Event::Tick(start.elapsed()));
             }
         })
     }
@@ -86,7 +87,7 @@ impl Backend {
 impl Drop for Backend {
     fn drop(&mut self) {
         if let Self::Local(executor) = self {
-            executor.workers.stop();
+            executor.stop();
         }
     }
 }
@@ -111,7 +112,7 @@ impl Cluster {
                     "Executors keep ending as they start ({how}). Their errors are above."
                 )));
             }
-            eprintln!("firesteel: executor {executor} ended ({how}); starting another");
+            log(WARN, format_args!("executor {executor} ended ({how}); starting another"));
             self.start_executor()?;
         }
         Ok(())
@@ -121,11 +122,14 @@ impl Cluster {
 /// The link of the executor in this process.
 impl DriverLink for Driver {
     fn tell(&self, message: FromExecutor) {
-        self.0.state.lock().receive(ExecutorId(0), message);
+        self.state().receive(ExecutorId(0), message);
     }
 
     fn ask(&self, question: Question) -> Result<Answer> {
-        self.0.state.lock().answer(question)
+        match question {
+            Question::File(index) => self.0.files.lock().get(index).map(Answer::File),
+            question => self.state().answer(question),
+        }
     }
 }
 
@@ -138,7 +142,7 @@ impl Driver {
             }
         };
         let Connection { mut reader, mut writer } = connection;
-        let messages = self.0.state.lock().add_executor(executor, slots, Some(address));
+        let messages = self.state().add_executor(executor, slots, Some(address));
         let _ = registered.send(executor);
         let sending = spawn("sender", move || {
             let _ = messages
@@ -150,9 +154,9 @@ impl Driver {
         while sending.is_ok()
             && let Ok(message) = read_frame(&mut reader)
         {
-            self.0.state.lock().receive(executor, message);
+            self.state().receive(executor, message);
         }
-        self.0.state.lock().remove_executor(executor);
+        self.state().remove_executor(executor);
         Ok(())
     }
 }

@@ -6,28 +6,21 @@ use bytes::Bytes;
 use firesteel_scheduler::{self as scheduler, Event, Goal, Narrow, RddId, RddInfo, ShuffleId};
 use serde::{Deserialize, Serialize};
 
+use super::resources::Shuffle;
 use super::{Driver, Job, ShuffleStatistics};
 use crate::batch::Parcel;
-use crate::protocol::{Definition, MapStatus, ResourceId};
+use crate::operator::AnyOperator;
+use crate::protocol::{MapStatus, ResourceId};
 use crate::{Batch, Batches, BroadcastRef, Bucket, Error, Operator, RddRef, Result, ShuffleRef, StorageLevel, Task};
 
 struct Resource {
     driver: Driver,
     id: ResourceId,
-    needs: Vec<Arc<Resource>>,
 }
 
 impl Drop for Resource {
     fn drop(&mut self) {
-        let garbage = self.driver.0.state.lock().remove(self.id);
-        drop(garbage);
-        // A loop, because a lineage can be too deep to drop by recursion.
-        let mut needs = std::mem::take(&mut self.needs);
-        while let Some(need) = needs.pop() {
-            if let Some(mut last) = Arc::into_inner(need) {
-                needs.append(&mut last.needs);
-            }
-        }
+        self.driver.state().release(vec![self.id]);
     }
 }
 
@@ -39,10 +32,11 @@ pub struct Dependency {
 }
 
 impl Driver {
-    fn resource(&self, id: ResourceId, needs: Vec<Arc<Resource>>) -> Arc<Resource> {
-        Arc::new(Resource { driver: self.clone(), id, needs })
+    fn resource(&self, id: ResourceId) -> Arc<Resource> {
+        Arc::new(Resource { driver: self.clone(), id })
     }
 
+    /// `name` is for people, and is empty for plumbing that they never asked for.
     pub fn rdd<O: Operator>(
         &self,
         name: &str,
@@ -50,58 +44,76 @@ impl Driver {
         dependencies: Vec<Dependency>,
         operator: O,
     ) -> RddHandle<O::Batch> {
-        let id = RddId(self.next_id());
-        let is_foreign = dependencies.iter().any(|dependency| !Arc::ptr_eq(&dependency.resource.driver.0, &self.0));
-        let (needs, edges): (Vec<_>, Vec<_>) = dependencies.into_iter().map(|d| (d.resource, d.edge)).unzip();
-        let (definition, edges) = if is_foreign {
-            (Definition { operator: Arc::new(Foreign), level: None }, Vec::new())
-        } else {
-            (Definition { operator: Arc::new(operator), level: None }, edges.into_iter().flatten().collect())
-        };
-        let mut state = self.0.state.lock();
-        state.resources.definitions.insert(id, definition);
-        state.handle(Event::RddCreated(id, RddInfo { partitions, dependencies: edges }));
-        RddHandle {
-            resource: self.resource(ResourceId::Rdd(id), needs),
-            id: RddRef::new(id),
-            name: name.into(),
-            partitions,
+        if dependencies.iter().any(|dependency| !Arc::ptr_eq(&dependency.resource.driver.0, &self.0)) {
+            let cause = "This RDD uses data from another SparkContext. Create it again in the current one.";
+            return self.failed_rdd(partitions, Error::Invalid(cause.into()));
         }
+        self.add_rdd(name, partitions, &dependencies, Arc::new(operator))
+    }
+
+    /// An RDD whose every task fails with `error`.
+    pub fn failed_rdd<B>(&self, partitions: usize, error: Error) -> RddHandle<B> {
+        self.add_rdd("", partitions, &[], Arc::new(Failed(error)))
+    }
+
+    fn add_rdd<B>(
+        &self,
+        name: &str,
+        partitions: usize,
+        on: &[Dependency],
+        operator: Arc<dyn AnyOperator>,
+    ) -> RddHandle<B> {
+        let (id, needs) = (RddId(self.next_id()), on.iter().map(|dependency| dependency.resource.id).collect());
+        let dependencies = on.iter().filter_map(|dependency| dependency.edge.clone()).collect();
+        self.state().add_rdd(id, name, operator, RddInfo { partitions, dependencies, is_barrier: false }, needs);
+        RddHandle { resource: self.resource(ResourceId::Rdd(id)), id: RddRef::new(id), partitions }
     }
 
     /// Redistributes `buckets` among `reducers` partitions.
     pub fn shuffle<B: Batch>(&self, buckets: &RddHandle<Bucket<B>>, reducers: usize) -> ShuffleHandle<B> {
         let id = ShuffleRef::new(ShuffleId(self.next_id()), buckets.partitions, reducers);
         let writer = ShuffleWriter::<B> { buckets: buckets.id, shuffle: id };
-        let map_side = self.rdd("shuffle", buckets.partitions, vec![buckets.one_to_one()], writer);
-        let mut state = self.0.state.lock();
-        state.resources.statistics.insert(id.id, ShuffleStatistics::new(reducers));
+        let map_side = self.rdd("", buckets.partitions, vec![buckets.one_to_one()], writer);
+        let shuffle = Shuffle { statistics: ShuffleStatistics::new(reducers), maps_left: id.maps, checkpoints: None };
+        let mut state = self.state();
+        state.resources.shuffles.insert(id.id, shuffle);
+        state.register(ResourceId::Shuffle(id.id), vec![map_side.resource.id]);
         state.handle(Event::ShuffleCreated(id.id, map_side.id.id));
-        ShuffleHandle { resource: self.resource(ResourceId::Shuffle(id.id), vec![map_side.resource]), id }
+        ShuffleHandle { resource: self.resource(ResourceId::Shuffle(id.id)), id }
     }
 
     pub fn broadcast<B: Batch>(&self, batches: Vec<B>) -> BroadcastHandle<B> {
-        let (id, parcels) = (self.next_id(), batches.into_iter().map(Parcel::new).collect());
-        self.0.state.lock().resources.broadcasts.insert(id, parcels);
-        BroadcastHandle { resource: self.resource(ResourceId::Broadcast(id), Vec::new()), id: BroadcastRef::new(id) }
+        let (id, parcels, mut state) = (self.next_id(), batches.into_iter().map(Parcel::new).collect(), self.state());
+        state.resources.broadcasts.insert(id, parcels);
+        state.register(ResourceId::Broadcast(id), Vec::new());
+        BroadcastHandle { resource: self.resource(ResourceId::Broadcast(id)), id: BroadcastRef::new(id) }
     }
 
     pub fn accumulator(&self) -> AccumulatorHandle {
-        let id = self.next_id();
-        self.0.state.lock().resources.accumulators.insert(id, Vec::new());
-        AccumulatorHandle { resource: self.resource(ResourceId::Accumulator(id), Vec::new()), id }
+        let (id, mut state) = (self.next_id(), self.state());
+        state.resources.accumulators.insert(id, Vec::new());
+        state.register(ResourceId::Accumulator(id), Vec::new());
+        AccumulatorHandle { resource: self.resource(ResourceId::Accumulator(id)), id }
+    }
+
+    /// The numbers of the RDDs that are persisted.
+    pub fn persistent_rdds(&self) -> Vec<u64> {
+        let state = self.state();
+        let mut persisted: Vec<_> =
+            state.resources.rdds.iter().filter(|(_, rdd)| rdd.definition.level.is_some()).map(|(id, _)| id.0).collect();
+        persisted.sort_unstable();
+        persisted
     }
 }
 
-/// Stands in for an RDD whose inputs belong to another driver, where its ids would name other data.
 #[derive(Serialize, Deserialize)]
-struct Foreign;
+struct Failed(Error);
 
-impl Operator for Foreign {
+impl Operator for Failed {
     type Batch = Vec<()>;
 
     fn compute(&self, _: usize, _: &Task) -> Result<Batches<Self::Batch>> {
-        Err(Error::Invalid("This RDD uses data from another SparkContext. Create it again in the current one.".into()))
+        Err(self.0.clone())
     }
 }
 
@@ -128,7 +140,6 @@ impl<B: Batch> Operator for ShuffleWriter<B> {
 pub struct RddHandle<B> {
     resource: Arc<Resource>,
     id: RddRef<B>,
-    name: Arc<str>,
     partitions: usize,
 }
 
@@ -137,8 +148,33 @@ impl<B: Batch> RddHandle<B> {
         self.id
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
+    pub fn debug_string(&self) -> String {
+        self.driver().state().debug_string(self.id.id)
+    }
+
+    /// Another RDD with the same operator and lineage.
+    pub(super) fn duplicate(&self) -> Self {
+        let id = RddId(self.driver().next_id());
+        self.driver().state().duplicate_rdd(self.id.id, id);
+        Self { resource: self.driver().resource(ResourceId::Rdd(id)), id: RddRef::new(id), partitions: self.partitions }
+    }
+
+    /// Makes the stages that compute this RDD start all their tasks together.
+    pub fn require_barrier(&self) -> Result<()> {
+        let (tasks, slots) = (self.partitions, self.driver().0.master.slots());
+        if tasks > slots {
+            return Err(Error::Invalid(format!(
+                "A barrier stage runs all of its {tasks} tasks at once, but there are only {slots} slots. \
+                 Use repartition({slots}) first, or a master with more cores."
+            )));
+        }
+        self.driver().state().update_info(self.id.id, |info| info.is_barrier = true);
+        Ok(())
+    }
+
+    /// Frees the output of every shuffle in the lineage. A job that needs one again recomputes it.
+    pub fn clean_shuffles(&self) {
+        self.driver().state().clean_shuffles(self.id.id);
     }
 
     pub fn partitions(&self) -> usize {
@@ -159,22 +195,22 @@ impl<B: Batch> RddHandle<B> {
 
     /// Partitions are kept as they are next computed. A change of level drops those kept so far.
     pub fn persist(&self, level: StorageLevel) {
-        self.driver().0.state.lock().set_storage_level(self.id.id, Some(level));
+        self.driver().state().set_storage_level(self.id.id, Some(level));
     }
 
     pub fn unpersist(&self) {
-        self.driver().0.state.lock().set_storage_level(self.id.id, None);
+        self.driver().state().set_storage_level(self.id.id, None);
     }
 
     pub fn storage_level(&self) -> Option<StorageLevel> {
-        self.driver().0.state.lock().storage_level(self.id.id)
+        self.driver().state().storage_level(self.id.id)
     }
 
     /// Starts a job that returns the batches of each of these partitions.
     pub fn run(&self, partitions: Vec<usize>) -> Job<Vec<Vec<B>>> {
         let (count, unknown) = (self.partitions, partitions.iter().copied().find(|&index| index >= self.partitions));
         let goal = Goal::Partitions(self.id.id, if unknown.is_none() { partitions } else { Vec::new() });
-        Job::submit(self.driver(), goal, self.one_to_one(), move |results| match unknown {
+        Job::submit(self.driver(), goal, move |results| match unknown {
             Some(index) => Err(Error::Invalid(format!("There is no partition {index}: the RDD has {count}."))),
             None => results.into_iter().map(|parcels| parcels.into_iter().map(Parcel::open).collect()).collect(),
         })
@@ -202,9 +238,9 @@ impl<B> ShuffleHandle<B> {
 
     /// Starts a job that runs only the map side.
     pub fn materialize(&self) -> Job<ShuffleStatistics> {
-        let (driver, id) = (self.resource.driver.clone(), self.id.id);
-        Job::submit(&self.resource.driver, Goal::Shuffle(id), self.dependency(), move |_| {
-            driver.0.state.lock().resources.statistics.get(&id).cloned().ok_or(Error::Cancelled)
+        let (resource, id) = (self.resource.clone(), self.id.id);
+        Job::submit(&self.resource.driver, Goal::Shuffle(id), move |_| {
+            Ok(resource.driver.state().resources.shuffles.get(&id).ok_or(Error::Cancelled)?.statistics.clone())
         })
     }
 }
@@ -226,13 +262,12 @@ impl<B> BroadcastHandle<B> {
 
     /// Drops the executors' copies. A task that needs it later fetches it again.
     pub fn unpersist(&self) {
-        self.resource.driver.0.state.lock().forget(self.resource.id);
+        self.resource.driver.state().forget(self.resource.id);
     }
 
     /// Drops the driver's copy too, so that any later use is an error.
     pub fn destroy(&self) {
-        let garbage = self.resource.driver.0.state.lock().remove(self.resource.id);
-        drop(garbage);
+        self.resource.driver.state().remove(self.resource.id);
     }
 }
 
@@ -250,15 +285,6 @@ impl AccumulatorHandle {
     }
 
     pub fn take_updates(&self) -> Vec<Bytes> {
-        self.resource
-            .driver
-            .0
-            .state
-            .lock()
-            .resources
-            .accumulators
-            .get_mut(&self.id)
-            .map(std::mem::take)
-            .unwrap_or_default()
+        self.resource.driver.state().resources.accumulators.get_mut(&self.id).map(std::mem::take).unwrap_or_default()
     }
 }

@@ -1,24 +1,24 @@
 //! A job that has been submitted.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use firesteel_scheduler::{Event, Goal, JobId};
 use parking_lot::Mutex;
 
+use super::Driver;
 use super::state::JobResults;
-use super::{Dependency, Driver};
+use crate::log::{INFO, log};
 use crate::protocol::MapStatus;
 use crate::{Error, Result};
 
 /// Dropping it cancels the job.
 #[must_use = "dropping a job cancels it"]
 pub struct Job<T> {
-    canceller: Canceller,
+    guard: CancelOnDrop,
     outcome: Mutex<Receiver<Result<JobResults>>>,
     finish: Box<dyn Fn(JobResults) -> Result<T> + Send + Sync>,
-    /// Keeps the lineage alive.
-    _target: Dependency,
+    submitted: Instant,
 }
 
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub struct Canceller {
 
 impl Canceller {
     pub fn cancel(&self) {
-        self.driver.0.state.lock().handle(Event::JobCancelled(self.job));
+        self.driver.state().handle(Event::JobCancelled(self.job));
     }
 }
 
@@ -37,20 +37,37 @@ impl<T> Job<T> {
     pub(super) fn submit(
         driver: &Driver,
         goal: Goal,
-        target: Dependency,
         finish: impl Fn(JobResults) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
-        let (job, outcome) = driver.0.state.lock().submit(goal, driver.local_properties());
+        let (job, outcome) = driver.state().submit(goal, driver.local_properties());
         let canceller = Canceller { driver: driver.clone(), job };
-        Self { canceller, outcome: Mutex::new(outcome), finish: Box::new(finish), _target: target }
+        Self {
+            guard: CancelOnDrop(canceller),
+            outcome: Mutex::new(outcome),
+            finish: Box::new(finish),
+            submitted: Instant::now(),
+        }
     }
 
     pub fn id(&self) -> u64 {
-        self.canceller.job.0
+        self.guard.0.job.0
     }
 
     pub fn canceller(&self) -> Canceller {
-        self.canceller.clone()
+        self.guard.0.clone()
+    }
+
+    pub fn cancel(&self) {
+        self.guard.0.cancel();
+    }
+
+    /// The same job, with `f` applied to its result.
+    pub fn map<U>(self, f: impl Fn(T) -> U + Send + Sync + 'static) -> Job<U>
+    where
+        T: 'static,
+    {
+        let Self { guard, outcome, finish, submitted } = self;
+        Job { guard, outcome, finish: Box::new(move |results| finish(results).map(&f)), submitted }
     }
 
     pub fn wait(self) -> Result<T> {
@@ -60,7 +77,11 @@ impl<T> Job<T> {
     /// Returns `None` while the job is running. The outcome is given only once.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<T>> {
         match self.outcome.lock().recv_timeout(timeout) {
-            Ok(outcome) => Some(outcome.and_then(&self.finish)),
+            Ok(outcome) => {
+                let how = if outcome.is_ok() { "finished" } else { "failed" };
+                log(INFO, format_args!("job {} {how} after {:.3?}", self.id(), self.submitted.elapsed()));
+                Some(outcome.and_then(&self.finish))
+            }
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => {
                 Some(Err(Error::Invalid("The job's result was already taken.".into())))
@@ -69,9 +90,11 @@ impl<T> Job<T> {
     }
 }
 
-impl<T> Drop for Job<T> {
+struct CancelOnDrop(Canceller);
+
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.canceller.cancel();
+        self.0.cancel();
     }
 }
 

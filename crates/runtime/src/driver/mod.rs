@@ -4,26 +4,38 @@
 //! messages for the executors. Nothing blocks, and no user code runs, while the lock is held.
 
 mod backend;
+mod barrier;
+mod checkpoint;
 mod handles;
 mod job;
+mod pools;
+mod resources;
 mod state;
+mod status;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use firesteel_scheduler::Config;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use self::backend::Backend;
 pub use self::handles::{AccumulatorHandle, BroadcastHandle, Dependency, RddHandle, ShuffleHandle};
 pub use self::job::{Canceller, Job, ShuffleStatistics};
+use self::pools::Pools;
 use self::state::State;
+pub use self::status::{ExecutorInfo, JOB_GROUP, JobInfo, JobStatus, StageInfo};
 use crate::conf::Master;
 use crate::executor::Settings;
+use crate::files::{AddedFile, Files};
 use crate::memory::machine_memory;
 use crate::protocol::Properties;
+use crate::storage::local_path;
 use crate::wire::Secret;
 use crate::{Error, Programs, Result, SparkConf};
 
@@ -34,9 +46,40 @@ pub struct Driver(Arc<Shared>);
 struct Shared {
     conf: SparkConf,
     master: Master,
+    /// Each executor's.
+    budget: usize,
     default_parallelism: usize,
     state: Mutex<State>,
     backend: Mutex<Option<Backend>>,
+    files: Mutex<Files>,
+    checkpoint_directory: Mutex<Option<PathBuf>>,
+}
+
+/// Drops the state's garbage after letting go of it.
+struct Locked<'a> {
+    state: MutexGuard<'a, State>,
+    garbage: Vec<Box<dyn Send>>,
+}
+
+impl Drop for Locked<'_> {
+    /// The fields are then dropped in order.
+    fn drop(&mut self) {
+        self.garbage = std::mem::take(&mut self.state.garbage);
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
 }
 
 thread_local! {
@@ -69,9 +112,12 @@ impl Driver {
         let settings = Settings { slots, budget, max_result_size, secret, conf: conf.clone() };
         let driver = Self(Arc::new(Shared {
             default_parallelism: conf.count("spark.default.parallelism")?.unwrap_or(master.slots()),
+            state: Mutex::new(State::new(config, Pools::new(&conf)?, max_result_size)),
+            files: Mutex::new(Files::new(&conf.local_directory())?),
+            checkpoint_directory: Mutex::new(conf.get("spark.checkpoint.dir").map(local_path).transpose()?),
             conf,
             master,
-            state: Mutex::new(State::new(config, max_result_size)),
+            budget,
             backend: Mutex::new(None),
         }));
         Backend::start(&driver, settings, programs).inspect_err(|_| driver.stop())?;
@@ -85,10 +131,14 @@ impl Driver {
 
     /// Every later job fails with `reason`.
     fn shut_down(&self, reason: Error) {
-        let garbage = self.0.state.lock().stop(reason);
-        drop(garbage);
+        self.state().stop(reason);
+        self.0.files.lock().clear();
         let backend = self.0.backend.lock().take();
         drop(backend);
+    }
+
+    fn state(&self) -> Locked<'_> {
+        Locked { state: self.0.state.lock(), garbage: Vec::new() }
     }
 
     pub fn conf(&self) -> &SparkConf {
@@ -112,8 +162,25 @@ impl Driver {
         });
     }
 
+    /// Replaces all the properties of this thread, as when it works on another's behalf.
+    pub fn set_local_properties(&self, properties: BTreeMap<String, String>) {
+        PROPERTIES.set(Arc::new(properties));
+    }
+
     pub fn local_properties(&self) -> Properties {
         PROPERTIES.with_borrow(Clone::clone)
+    }
+
+    /// Copies a file to `name` in the files directory of the driver and, before their next task, of each executor.
+    pub fn add_file(&self, name: &Path, source: &Path) -> Result<()> {
+        let (file, mut files) = (AddedFile::read(name, source)?, self.0.files.lock());
+        files.add(file)?;
+        self.state().files = files.count();
+        Ok(())
+    }
+
+    pub fn files_directory(&self) -> PathBuf {
+        self.0.files.lock().root().into()
     }
 
     /// Unique in the process, so that a handle from a stopped driver never names another's data.

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
-use bytes::Bytes;
 use firesteel_scheduler::{
-    BlockId, Command, Config, Event, ExecutorId, Goal, JobId, RddId, Scheduler, ShuffleId, TaskId,
+    BlockId, Command, Config, Event, ExecutorId, Goal, JobId, RddId, Scheduler, StageId, TaskDescription, TaskId,
 };
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::ShuffleStatistics;
+use super::barrier::Barriers;
+use super::pools::Pools;
+use super::resources::Resources;
+use super::status::{ExecutorInfo, JobInfo, JobStatus, StageInfo, Status};
 use crate::batch::Parcel;
 use crate::protocol::*;
-use crate::{Error, Result, StorageLevel};
+use crate::{Error, Result};
 
 /// The batches of each partition of a job.
 pub(super) type JobResults = Vec<Vec<Parcel>>;
@@ -21,49 +23,48 @@ pub(super) type JobResults = Vec<Vec<Parcel>>;
 struct RunningJob {
     results: JobResults,
     size: usize,
-    properties: Properties,
     done: mpsc::Sender<Result<JobResults>>,
 }
 
-struct ExecutorLink {
+pub(super) struct ExecutorLink {
     messages: mpsc::Sender<ToExecutor>,
     address: Option<SocketAddr>,
-}
-
-/// What handles refer to. Dropping an operator can drop handles, which take the lock, so removed values are returned
-/// to be dropped outside it.
-#[derive(Default)]
-pub(super) struct Resources {
-    pub definitions: HashMap<RddId, Definition>,
-    pub broadcasts: HashMap<u64, Vec<Parcel>>,
-    pub statistics: HashMap<ShuffleId, ShuffleStatistics>,
-    /// Updates that the accumulator's owner has not taken yet.
-    pub accumulators: HashMap<u64, Vec<Bytes>>,
-    /// The partitions of persisted RDDs whose accumulator updates have been counted.
-    counted: HashMap<RddId, HashSet<usize>>,
+    tasks: HashMap<TaskId, TaskDescription>,
 }
 
 pub(super) struct State {
-    scheduler: Scheduler<TaskResult, Error>,
+    pub scheduler: Scheduler<TaskResult, Error>,
     pub resources: Resources,
+    /// What each unfinished stage keeps alive.
+    pub stage_needs: HashMap<StageId, Vec<ResourceId>>,
+    pub executors: BTreeMap<ExecutorId, ExecutorLink>,
+    pub status: Status,
+    /// Dropped once the lock is let go, because an operator can hold handles, which take the lock.
+    pub garbage: Vec<Box<dyn Send>>,
+    /// How many files have been added.
+    pub files: usize,
     jobs: BTreeMap<JobId, RunningJob>,
     next_job: u64,
-    executors: BTreeMap<ExecutorId, ExecutorLink>,
-    /// The shuffle that each running map task writes.
-    map_tasks: HashMap<TaskId, ShuffleId>,
+    pools: Pools,
+    barriers: Barriers,
     max_result_size: usize,
-    pub stopped: Option<Error>,
+    stopped: Option<Error>,
 }
 
 impl State {
-    pub fn new(config: Config, max_result_size: usize) -> Self {
+    pub fn new(config: Config, pools: Pools, max_result_size: usize) -> Self {
         Self {
             scheduler: Scheduler::new(config),
             resources: Resources::default(),
+            stage_needs: HashMap::default(),
+            executors: BTreeMap::new(),
+            status: Status::default(),
+            garbage: Vec::new(),
+            files: 0,
             jobs: BTreeMap::new(),
             next_job: 0,
-            executors: BTreeMap::new(),
-            map_tasks: HashMap::default(),
+            pools,
+            barriers: Barriers::default(),
             max_result_size,
             stopped: None,
         }
@@ -74,55 +75,78 @@ impl State {
             return;
         }
         self.scheduler.handle(event);
+        // Whatever leads to further events waits until these commands are done.
+        let (mut unneeded, mut map_outputs, mut too_large) = (Vec::new(), Vec::new(), None);
         while let Some(command) = self.scheduler.poll() {
             match command {
-                Command::Launch(executor, task) => {
-                    let properties = self.jobs.get(&task.job).map(|job| job.properties.clone()).unwrap_or_default();
-                    self.map_tasks.extend(task.shuffle.map(|shuffle| (task.id, shuffle)));
-                    self.send(executor, ToExecutor::Launch(task, properties));
+                Command::StageStarted { job, stage, rdd, shuffle, tasks } => {
+                    let needs = vec![shuffle.map_or(ResourceId::Rdd(rdd), ResourceId::Shuffle)];
+                    self.retain(&needs);
+                    self.stage_needs.insert(stage, needs);
+                    let info = StageInfo { id: stage.0, name: self.stage_name(rdd), tasks, ..StageInfo::default() };
+                    self.status.stage_started(job, info);
                 }
+                Command::StageEnded(stage) => {
+                    unneeded.extend(self.stage_needs.remove(&stage).into_iter().flatten());
+                    self.barriers.stage_ended(stage);
+                }
+                Command::Launch(executor, task) => self.launch(executor, task),
                 Command::Kill(executor, task) => self.send(executor, ToExecutor::Kill(task)),
-                Command::DeliverResult { job, index, result } => self.deliver(job, index, result),
+                Command::DeliverResult { job, index, result } => too_large = self.deliver(job, index, result),
                 Command::RecordMapOutput { shuffle, result } => {
                     self.accumulate(result.updates);
-                    let statuses = result.batches.into_iter().flat_map(Parcel::open::<MapStatus>);
-                    self.resources.statistics.entry(shuffle).and_modify(|total| statuses.for_each(|s| total.add(&s)));
+                    map_outputs
+                        .extend(result.batches.into_iter().flat_map(Parcel::open).map(|status| (shuffle, status)));
                 }
                 Command::EndJob(job, outcome) => self.end_job(job, outcome.map_err(Error::from)),
             }
         }
+        map_outputs.into_iter().for_each(|(shuffle, status)| self.record_map_output(shuffle, &status));
+        too_large.into_iter().for_each(|job| self.handle(Event::JobCancelled(job)));
+        self.release(unneeded);
     }
 
     /// A closed channel means that the executor is lost, which is reported by the thread that reads from it.
-    fn send(&self, executor: ExecutorId, message: ToExecutor) {
+    pub fn send(&self, executor: ExecutorId, message: ToExecutor) {
         self.executors.get(&executor).map(|link| link.messages.send(message));
+    }
+
+    fn launch(&mut self, executor: ExecutorId, task: TaskDescription) {
+        let properties = self.status.jobs.get(&task.job).map(|job| job.properties.clone()).unwrap_or_default();
+        self.status.update(task.stage, |stage| stage.active_tasks += 1);
+        self.executors.entry(executor).and_modify(|link| _ = link.tasks.insert(task.id, task.clone()));
+        self.send(executor, ToExecutor::Launch(Launch { description: task, properties, files: self.files }));
     }
 
     pub fn submit(&mut self, goal: Goal, properties: Properties) -> (JobId, mpsc::Receiver<Result<JobResults>>) {
         let (id, (done, outcome)) = (JobId(self.next_job), mpsc::channel());
         self.next_job += 1;
         let partitions = if let Goal::Partitions(_, partitions) = &goal { partitions.len() } else { 0 };
-        self.jobs.insert(id, RunningJob { results: vec![Vec::new(); partitions], size: 0, properties, done });
+        let (pool, created) = self.pools.find(&properties);
+        created.into_iter().for_each(|pool| self.handle(Event::PoolCreated(pool)));
+        self.jobs.insert(id, RunningJob { results: vec![Vec::new(); partitions], size: 0, done });
+        self.status.jobs.insert(id, JobInfo { id: id.0, status: JobStatus::Running, stages: Vec::new(), properties });
         match self.stopped.clone() {
             Some(reason) => self.end_job(id, Err(reason)),
-            None => self.handle(Event::JobSubmitted(id, goal)),
+            None => self.handle(Event::JobSubmitted(id, goal, pool)),
         }
         (id, outcome)
     }
 
-    fn deliver(&mut self, id: JobId, index: usize, result: TaskResult) {
+    /// Returns the job if its results have grown too large.
+    fn deliver(&mut self, id: JobId, index: usize, result: TaskResult) -> Option<JobId> {
         self.accumulate(result.updates);
-        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let job = self.jobs.get_mut(&id)?;
         job.size += result.batches.iter().map(Parcel::size).sum::<usize>();
         job.results[index] = result.batches;
-        if job.size > self.max_result_size {
-            self.end_job(id, Err(Error::result_too_large(self.max_result_size)));
-            self.scheduler.handle(Event::JobCancelled(id));
-        }
+        (job.size > self.max_result_size)
+            .then(|| self.end_job(id, Err(Error::result_too_large(self.max_result_size))))?;
+        Some(id)
     }
 
     fn end_job(&mut self, id: JobId, outcome: Result<()>) {
         if let Some(RunningJob { results, done, .. }) = self.jobs.remove(&id) {
+            self.status.job_ended(id, if outcome.is_ok() { JobStatus::Succeeded } else { JobStatus::Failed });
             let _ = done.send(outcome.map(|()| results));
         }
     }
@@ -135,124 +159,134 @@ impl State {
 
     pub fn add_executor(
         &mut self,
-        executor: ExecutorId,
+        id: ExecutorId,
         slots: usize,
         address: Option<SocketAddr>,
     ) -> mpsc::Receiver<ToExecutor> {
         let (messages, receiver) = mpsc::channel();
         if self.stopped.is_none() {
-            self.executors.insert(executor, ExecutorLink { messages, address });
-            self.handle(Event::ExecutorAdded { executor, slots });
+            self.executors.insert(id, ExecutorLink { messages, address, tasks: HashMap::default() });
+            self.handle(Event::ExecutorAdded { executor: id, slots });
         }
         receiver
     }
 
     pub fn remove_executor(&mut self, executor: ExecutorId) {
-        self.executors.remove(&executor);
+        for task in self.executors.remove(&executor).into_iter().flat_map(|link| link.tasks.into_values()) {
+            self.count_ended(&task, false);
+        }
         self.handle(Event::ExecutorLost(executor));
+    }
+
+    pub fn executor_infos(&self, budget: usize) -> Vec<ExecutorInfo> {
+        let mut cached: HashMap<ExecutorId, usize> = HashMap::default();
+        for (&id, rdd) in &self.resources.rdds {
+            for (&partition, bytes) in &rdd.computed {
+                self.holders(id, partition).iter().for_each(|&holder| *cached.entry(holder).or_default() += bytes);
+            }
+        }
+        let info = |(id, link): (&ExecutorId, &ExecutorLink)| ExecutorInfo {
+            id: id.0,
+            address: link.address,
+            running_tasks: link.tasks.len(),
+            cached_bytes: cached.get(id).copied().unwrap_or(0),
+            budget,
+        };
+        self.executors.iter().map(info).collect()
+    }
+
+    fn count_ended(&mut self, task: &TaskDescription, succeeded: bool) {
+        let is_wanted = self.stage_needs.contains_key(&task.stage);
+        self.status.update(task.stage, |stage| {
+            stage.active_tasks -= 1;
+            stage.completed_tasks += usize::from(succeeded);
+            stage.failed_tasks += usize::from(!succeeded && is_wanted);
+        });
+        if succeeded && is_wanted && task.gang.is_some() {
+            self.barriers.task_succeeded(task);
+        }
     }
 
     pub fn receive(&mut self, executor: ExecutorId, message: FromExecutor) {
         // A killed task can finish, and store its output, after what it computed was dropped.
         match message {
-            FromExecutor::TaskEnded(task, outcome) => {
-                if let Some(shuffle) = self.map_tasks.remove(&task)
-                    && !self.resources.statistics.contains_key(&shuffle)
-                {
+            FromExecutor::TaskEnded(id, outcome) => {
+                let Some(task) = self.executors.get_mut(&executor).and_then(|link| link.tasks.remove(&id)) else {
+                    return;
+                };
+                if let Some(shuffle) = task.shuffle.filter(|shuffle| !self.resources.shuffles.contains_key(shuffle)) {
                     self.send(executor, ToExecutor::Forget(ResourceId::Shuffle(shuffle)));
                 }
-                self.handle(Event::TaskEnded(task, outcome.map_err(Into::into)));
+                self.count_ended(&task, outcome.is_ok());
+                self.handle(Event::TaskEnded(id, outcome.map_err(Into::into)));
             }
-            FromExecutor::BlockComputed { block, .. } if self.storage_level(block.rdd).is_none() => {
-                self.send(executor, ToExecutor::Forget(ResourceId::Rdd(block.rdd)));
+            FromExecutor::BlockComputed { block, holders, .. } if self.storage_level(block.rdd).is_none() => {
+                holders
+                    .into_iter()
+                    .for_each(|holder| self.send(holder, ToExecutor::Forget(ResourceId::Rdd(block.rdd))));
             }
-            FromExecutor::BlockComputed { block, kept, updates } => {
-                if self.resources.counted.entry(block.rdd).or_default().insert(block.partition) {
+            FromExecutor::BlockComputed { block, holders, memory, updates } => {
+                if self
+                    .resources
+                    .rdds
+                    .get_mut(&block.rdd)
+                    .is_some_and(|rdd| rdd.computed.insert(block.partition, memory).is_none())
+                {
                     self.accumulate(updates);
                 }
-                if kept {
-                    self.handle(Event::BlockCached(block, executor));
-                }
+                holders.into_iter().for_each(|holder| self.handle(Event::BlockCached(block, holder)));
+                self.finish_local_checkpoint(block.rdd);
             }
             FromExecutor::BlockEvicted(block) => self.handle(Event::BlockEvicted(block, executor)),
         }
     }
 
-    pub fn answer(&self, question: Question) -> Result<Answer> {
+    pub fn answer(&mut self, question: Question) -> Result<Answer> {
         let peer = |id| Peer { id, address: self.executors.get(&id).and_then(|link| link.address) };
         let lineage = self.scheduler.lineage();
+        // Otherwise only a task that has been killed can ask about what no longer exists.
+        let cut_off = || {
+            let cure = "Use checkpoint() for data that must survive that.";
+            Error::Invalid(format!("A block of a local checkpoint was unpersisted, or lost with its executor. {cure}"))
+        };
         Ok(match question {
-            // Only a task that has been killed can ask about what no longer exists.
             Question::Definition(rdd) => {
-                Answer::Definition(self.resources.definitions.get(&rdd).ok_or(Error::Cancelled)?.clone())
+                Answer::Definition(self.resources.rdds.get(&rdd).ok_or_else(cut_off)?.definition.clone())
             }
             Question::MapOutputs(shuffle) => {
-                let holders =
-                    lineage.map_outputs(shuffle).ok_or(Error::Cancelled)?.iter().map(|holder| holder.map(peer));
+                let holders = lineage.map_outputs(shuffle).ok_or_else(cut_off)?.iter().map(|holder| holder.map(peer));
                 let holders = holders.collect::<Option<_>>().ok_or(Error::FetchFailed { shuffle, executor: None })?;
                 Answer::MapOutputs(Arc::new(MapOutputs { holders, epoch: lineage.epoch() }))
             }
             Question::BlockHolders(block) => {
-                Answer::BlockHolders(self.holders(block).iter().copied().map(peer).collect())
+                Answer::Peers(lineage.block_locations(block).iter().copied().map(peer).collect())
             }
+            Question::Executors => Answer::Peers(self.executors.keys().copied().map(peer).collect()),
             Question::Broadcast(id, range) => {
                 let destroyed = || Error::Invalid(format!("Attempted to use Broadcast({id}) after it was destroyed."));
                 let batches = self.resources.broadcasts.get(&id).ok_or_else(destroyed)?;
                 Answer::Broadcast(batches.iter().take(range.end).skip(range.start).cloned().collect())
             }
+            Question::Barrier { task, .. } if !self.stage_needs.contains_key(&task.stage) => {
+                return Err(Error::Cancelled);
+            }
+            Question::Barrier { task, round, message } => Answer::Barrier(self.barriers.arrive(&task, round, message)?),
+            Question::File(_) => return Err(Error::internal("files are not read under the lock")),
         })
     }
 
-    fn holders(&self, block: BlockId) -> &[ExecutorId] {
-        self.scheduler.lineage().block_locations(block)
-    }
-
-    pub fn storage_level(&self, rdd: RddId) -> Option<StorageLevel> {
-        self.resources.definitions.get(&rdd)?.level
-    }
-
-    pub fn set_storage_level(&mut self, rdd: RddId, level: Option<StorageLevel>) {
-        if let Some(definition) =
-            self.resources.definitions.get_mut(&rdd).filter(|definition| definition.level != level)
-        {
-            definition.level = level;
-            self.resources.counted.remove(&rdd);
-            self.handle(Event::RddUnpersisted(rdd));
-            self.forget(ResourceId::Rdd(rdd));
-        }
-    }
-
-    /// Makes every executor drop its copy.
-    pub fn forget(&self, resource: ResourceId) {
-        self.executors.keys().for_each(|&executor| self.send(executor, ToExecutor::Forget(resource)));
-    }
-
-    pub fn remove(&mut self, resource: ResourceId) -> (Option<Definition>, Option<Vec<Parcel>>) {
-        self.forget(resource);
-        match resource {
-            ResourceId::Rdd(rdd) => {
-                self.handle(Event::RddDropped(rdd));
-                self.resources.counted.remove(&rdd);
-                return (self.resources.definitions.remove(&rdd), None);
-            }
-            ResourceId::Shuffle(shuffle) => {
-                self.handle(Event::ShuffleDropped(shuffle));
-                self.resources.statistics.remove(&shuffle);
-            }
-            ResourceId::Broadcast(id) => return (None, self.resources.broadcasts.remove(&id)),
-            ResourceId::Accumulator(id) => drop(self.resources.accumulators.remove(&id)),
-        }
-        (None, None)
+    pub fn holders(&self, rdd: RddId, partition: usize) -> &[ExecutorId] {
+        self.scheduler.lineage().block_locations(BlockId { rdd, partition })
     }
 
     /// Accumulators stay, so that their values can still be read.
-    pub fn stop(&mut self, reason: Error) -> Resources {
+    pub fn stop(&mut self, reason: Error) {
         for job in self.jobs.keys().copied().collect::<Vec<_>>() {
             self.end_job(job, Err(reason.clone()));
         }
         self.stopped.get_or_insert(reason);
         self.executors.clear();
-        let accumulators = std::mem::take(&mut self.resources.accumulators);
-        std::mem::replace(&mut self.resources, Resources { accumulators, ..Resources::default() })
+        self.garbage
+            .push(Box::new((std::mem::take(&mut self.resources.rdds), std::mem::take(&mut self.resources.broadcasts))));
     }
 }

@@ -31,6 +31,10 @@ pub(crate) struct Block {
 }
 
 impl Block {
+    pub fn memory(&self) -> usize {
+        self.reservation.size()
+    }
+
     pub fn read(self: Arc<Self>, reducers: Range<usize>) -> Batches<Parcel> {
         let position = |reducer| self.pieces.partition_point(|(at, _)| *at < reducer);
         Box::new((position(reducers.start)..position(reducers.end)).map(move |index| match &self.pieces[index].1 {

@@ -38,8 +38,7 @@ pub(crate) fn spill_file(directory: &Path) -> Result<File> {
 
 impl Disk {
     pub fn new(conf: &SparkConf) -> Self {
-        let first = conf.get("spark.local.dir").and_then(|folders| folders.split(',').next());
-        Self { directory: first.map_or_else(std::env::temp_dir, PathBuf::from), segment: Mutex::default() }
+        Self { directory: conf.local_directory(), segment: Mutex::default() }
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<Extent> {

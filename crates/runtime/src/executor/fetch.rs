@@ -5,29 +5,71 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
-use firesteel_scheduler::ShuffleId;
+use firesteel_scheduler::{ExecutorId, ShuffleId};
 use foldhash::HashMap;
 
-use super::Executor;
+use super::blocks::Block;
+use super::{Executor, wrong_answer};
 use crate::batch::Parcel;
-use crate::protocol::{BlockKey, Fetch, Fetched, MapOutputs, Peer, ResourceId};
+use crate::protocol::{Answer, BlockKey, Fetched, MapOutputs, Peer, Question, ResourceId, ToPeer};
 use crate::wire::{Connection, write_frame};
-use crate::{Batches, Error, Result};
+use crate::{Batches, Error, Result, StorageLevel};
 
 impl Executor {
     /// A block that is missing or unreadable ends the connection, which the reader takes as a failed fetch.
     pub fn serve_blocks(&self, mut connection: Connection) -> io::Result<()> {
         loop {
-            let Fetch { blocks, reducers } = connection.receive()?;
-            for key in blocks {
-                for parcel in self.store.get(key).ok_or(io::ErrorKind::NotFound)?.read(reducers.clone()) {
-                    write_frame(&mut connection.writer, &Fetched::Piece(parcel.map_err(io::Error::other)?))?;
+            match connection.receive()? {
+                ToPeer::Fetch { blocks, reducers } => {
+                    for key in blocks {
+                        send_block(
+                            self.store.get(key).ok_or(io::ErrorKind::NotFound)?,
+                            reducers.clone(),
+                            &mut connection,
+                        )?;
+                    }
+                    connection.writer.flush()?;
                 }
-                write_frame(&mut connection.writer, &Fetched::End)?;
+                ToPeer::Replicate(key, level) => {
+                    let mut writer = self.store.writer(key, level);
+                    while let Fetched::Piece(parcel) = connection.receive()? {
+                        writer.push(0, parcel).map_err(io::Error::other)?;
+                    }
+                    connection.send(&writer.finish().1)?;
+                }
             }
-            connection.writer.flush()?;
         }
     }
+
+    /// Copies a cached block to as many other executors as its level asks for, and returns those that kept it.
+    pub(super) fn replicate(&self, key: BlockKey, block: &Arc<Block>, level: StorageLevel) -> Result<Vec<ExecutorId>> {
+        if level.replication <= 1 {
+            return Ok(Vec::new());
+        }
+        let Answer::Peers(mut peers) = self.driver.ask(Question::Executors)? else { return Err(wrong_answer()) };
+        peers.retain(|peer| peer.id != self.id);
+        // Starting at a different peer for each partition spreads the copies.
+        let start = key.1 % peers.len().max(1);
+        peers.rotate_left(start);
+        let copy = |address| {
+            let mut connection = self.dialer.connect(address)?;
+            write_frame(&mut connection.writer, &ToPeer::Replicate(key, level))?;
+            send_block(block.clone(), 0..1, &mut connection)?;
+            connection.writer.flush()?;
+            let kept = connection.receive()?;
+            self.dialer.release(address, connection);
+            io::Result::Ok(kept)
+        };
+        let holders = peers.iter().filter(|peer| peer.address.is_some_and(|address| copy(address).unwrap_or(false)));
+        Ok(holders.take(level.replication - 1).map(|peer| peer.id).collect())
+    }
+}
+
+fn send_block(block: Arc<Block>, reducers: Range<usize>, connection: &mut Connection) -> io::Result<()> {
+    for parcel in block.read(reducers) {
+        write_frame(&mut connection.writer, &Fetched::Piece(parcel.map_err(io::Error::other)?))?;
+    }
+    write_frame(&mut connection.writer, &Fetched::End)
 }
 
 /// The blocks of one request, as a peer streams them. The socket's buffers do the prefetching.
@@ -47,7 +89,7 @@ impl Download {
     ) -> io::Result<Self> {
         let address = peer.address.ok_or(io::ErrorKind::AddrNotAvailable)?;
         let (mut connection, blocks_left) = (executor.dialer.connect(address)?, blocks.len());
-        connection.send(&Fetch { blocks, reducers })?;
+        connection.send(&ToPeer::Fetch { blocks, reducers })?;
         Ok(Self { executor: executor.clone(), address, connection: Some(connection), blocks_left })
     }
 

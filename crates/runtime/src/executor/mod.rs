@@ -19,6 +19,7 @@ use self::disk::Disk;
 pub use self::disk::disk_error;
 pub(crate) use self::disk::spill_file;
 pub use self::task::Task;
+use crate::files::Files;
 use crate::protocol::{Answer, Definition, DriverLink, FromExecutor, MapOutputs, Question, ResourceId, ToExecutor};
 use crate::wire::{Dialer, Secret, spawn};
 use crate::worker::WorkerPool;
@@ -40,7 +41,8 @@ pub(crate) struct Executor {
     driver: Arc<dyn DriverLink>,
     store: Arc<BlockStore>,
     dialer: Dialer,
-    pub workers: Arc<WorkerPool>,
+    workers: Arc<WorkerPool>,
+    files: Mutex<Files>,
     definitions: Mutex<HashMap<RddId, Definition>>,
     map_outputs: Mutex<HashMap<ShuffleId, Arc<MapOutputs>>>,
     /// Counts `Forget` messages. An answer that crossed one may be stale, so it is used but not kept.
@@ -49,9 +51,15 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    pub fn new(id: ExecutorId, settings: Settings, driver: Arc<dyn DriverLink>, worker: Vec<String>) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(
+        id: ExecutorId,
+        settings: Settings,
+        driver: Arc<dyn DriverLink>,
+        worker: Vec<String>,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             id,
+            files: Mutex::new(Files::new(&settings.conf.local_directory())?),
             store: BlockStore::new(settings.budget, settings.slots, Disk::new(&settings.conf), driver.clone()),
             dialer: Dialer::new(settings.secret),
             workers: Arc::new(WorkerPool::new(worker, &settings.conf)),
@@ -61,7 +69,7 @@ impl Executor {
             map_outputs: Mutex::default(),
             forgotten: AtomicU64::new(0),
             running: Mutex::default(),
-        })
+        }))
     }
 
     /// Obeys the driver until its messages end.
@@ -75,8 +83,8 @@ impl Executor {
         }
         for message in messages {
             match message {
-                ToExecutor::Launch(description, properties) => {
-                    let task = Task::new(self.clone(), description, properties);
+                ToExecutor::Launch(launched) => {
+                    let task = Task::new(self.clone(), launched);
                     self.running.lock().insert(task.description().id, task.clone());
                     launch.send(task).map_err(Error::internal)?;
                 }
@@ -85,8 +93,22 @@ impl Executor {
             }
         }
         self.running.lock().values().for_each(Task::cancel);
-        self.workers.stop();
+        self.stop();
         Ok(())
+    }
+
+    /// Ends the workers and removes the added files.
+    pub fn stop(&self) {
+        self.workers.stop();
+        self.files.lock().clear();
+    }
+
+    fn fetch_files(&self, count: usize) -> Result<()> {
+        let mut files = self.files.lock();
+        (files.count()..count).try_for_each(|index| match self.driver.ask(Question::File(index))? {
+            Answer::File(file) => files.add(file),
+            _ => Err(wrong_answer()),
+        })
     }
 
     fn run_task(&self, task: &Task) {

@@ -4,8 +4,10 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use firesteel_scheduler::{BlockId, RddId, ShuffleId, TaskDescription};
@@ -16,9 +18,7 @@ use super::blocks::Block;
 use super::fetch::{Download, ShuffleReader};
 use super::{Executor, wrong_answer};
 use crate::batch::Parcel;
-use crate::protocol::{
-    Answer, Definition, FromExecutor, MapStatus, Properties, Question, ResourceId, TaskResult, Updates,
-};
+use crate::protocol::{Answer, Definition, FromExecutor, Launch, MapStatus, Question, ResourceId, TaskResult, Updates};
 use crate::{
     Batch, Batches, BroadcastRef, Bucket, Encoded, Error, Memory, RddRef, Result, ShuffleRef, SparkConf, StorageLevel,
     encode,
@@ -34,9 +34,9 @@ pub struct Task {
 
 struct Attempt {
     executor: Arc<Executor>,
-    description: TaskDescription,
-    properties: Properties,
+    launch: Launch,
     cancelled: AtomicBool,
+    barriers_passed: AtomicUsize,
 }
 
 trait Update: Any + Send {
@@ -63,8 +63,9 @@ impl Drop for Entered {
 }
 
 impl Task {
-    pub(super) fn new(executor: Arc<Executor>, description: TaskDescription, properties: Properties) -> Self {
-        let attempt = Attempt { executor, description, properties, cancelled: AtomicBool::new(false) };
+    pub(super) fn new(executor: Arc<Executor>, launch: Launch) -> Self {
+        let attempt =
+            Attempt { executor, launch, cancelled: AtomicBool::new(false), barriers_passed: AtomicUsize::new(0) };
         Self { attempt: Arc::new(attempt), updates: Arc::default() }
     }
 
@@ -78,7 +79,7 @@ impl Task {
     }
 
     pub(crate) fn description(&self) -> &TaskDescription {
-        &self.attempt.description
+        &self.attempt.launch.description
     }
 
     pub(crate) fn executor(&self) -> &Arc<Executor> {
@@ -105,7 +106,7 @@ impl Task {
 
     /// The local properties of the thread that submitted the job.
     pub fn properties(&self) -> &BTreeMap<String, String> {
-        &self.attempt.properties
+        &self.attempt.launch.properties
     }
 
     pub fn conf(&self) -> &SparkConf {
@@ -123,6 +124,34 @@ impl Task {
 
     pub(crate) fn spill_directory(&self) -> &std::path::Path {
         &self.executor().store.disk.directory
+    }
+
+    /// The folder that holds the files which the program added.
+    pub fn files_directory(&self) -> PathBuf {
+        self.executor().files.lock().root().into()
+    }
+
+    pub(crate) fn added_files(&self) -> usize {
+        self.attempt.launch.files
+    }
+
+    /// In a barrier stage, how many tasks run together.
+    pub fn gang(&self) -> Option<usize> {
+        self.description().gang
+    }
+
+    /// Waits until every task of a barrier stage has called this, and returns their messages in partition order.
+    pub fn all_gather(&self, message: &str) -> Result<Vec<String>> {
+        let (round, mut pause) = (self.attempt.barriers_passed.fetch_add(1, Relaxed), Duration::from_micros(100));
+        loop {
+            self.check_cancelled()?;
+            let question = Question::Barrier { task: self.description().clone(), round, message: message.into() };
+            if let Answer::Barrier(Some(messages)) = self.executor().driver.ask(question)? {
+                return Ok(messages);
+            }
+            std::thread::sleep(pause);
+            pause = Duration::from_millis(20).min(pause * 2);
+        }
     }
 
     pub(super) fn cancel(&self) {
@@ -219,7 +248,14 @@ impl Task {
         }
         let updates = scoped.take_updates()?;
         let (block, kept) = writer.finish();
-        self.executor().driver.tell(FromExecutor::BlockComputed { block: id, kept, updates });
+        let mut holders = self.executor().replicate(key, &block, level)?;
+        holders.extend(kept.then_some(self.executor().id));
+        self.executor().driver.tell(FromExecutor::BlockComputed {
+            block: id,
+            holders,
+            memory: block.memory(),
+            updates,
+        });
         Ok(block.read(0..1))
     }
 
@@ -229,7 +265,7 @@ impl Task {
         if let Some(block) = executor.store.get(key) {
             return Ok(Some(block));
         }
-        let Answer::BlockHolders(holders) = executor.driver.ask(Question::BlockHolders(id))? else {
+        let Answer::Peers(holders) = executor.driver.ask(Question::BlockHolders(id))? else {
             return Err(wrong_answer());
         };
         Ok(holders.into_iter().filter(|holder| holder.id != executor.id).find_map(|holder| {
@@ -245,6 +281,7 @@ impl Task {
     pub(super) fn run(&self) -> Result<TaskResult> {
         let _entered = self.enter();
         self.check_cancelled()?;
+        self.executor().fetch_files(self.attempt.launch.files)?;
         let (limit, mut size, mut batches) = (self.executor().settings.max_result_size, 0, Vec::new());
         for parcel in self.parcels(self.description().rdd, self.partition())? {
             let parcel = self.check_cancelled().and(parcel)?;

@@ -57,6 +57,10 @@ impl Client {
         self.ask(&FromWorker::Lease(bytes))
     }
 
+    pub fn all_gather(&self, message: String) -> Result<Vec<String>> {
+        self.ask(&FromWorker::AllGather(message))
+    }
+
     pub fn spill_file(&self) -> Result<File> {
         spill_file(&self.spill_directory.lock())
     }

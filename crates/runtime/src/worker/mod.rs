@@ -41,6 +41,11 @@ pub struct Assignment {
     /// Broadcasts that this worker loaded and can now drop.
     pub stale_broadcasts: Vec<u64>,
     pub spill_directory: PathBuf,
+    pub files_directory: PathBuf,
+    /// How many files have been added there.
+    pub files: usize,
+    /// In a barrier stage, how many tasks run together.
+    pub gang: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +56,8 @@ enum FromWorker {
     Broadcast(u64),
     /// Sets the worker's lease on the memory budget. The reply is whether it was granted.
     Lease(usize),
+    /// The reply is every task's message.
+    AllGather(String),
     Emit(Bucket<Encoded>),
     /// With an amount for each accumulator that changed, or a traceback.
     Done(Result<Vec<(u64, Bytes)>, String>),

@@ -67,6 +67,9 @@ impl WorkerPool {
             properties: task.properties().clone(),
             stale_broadcasts,
             spill_directory: task.spill_directory().into(),
+            files_directory: task.files_directory(),
+            files: task.added_files(),
+            gang: task.gang(),
         };
         let lease = task.memory().reserve();
         let mut conversation =
@@ -173,6 +176,10 @@ impl Conversation {
                 FromWorker::Lease(bytes) => {
                     let granted = self.lease.try_resize(bytes);
                     self.talk(|channel| channel.send(&granted))?;
+                }
+                FromWorker::AllGather(message) => {
+                    let messages = self.task.all_gather(&message)?;
+                    self.talk(|channel| channel.send(&messages))?;
                 }
                 FromWorker::Done(outcome) => {
                     self.worker.take().into_iter().for_each(|worker| self.pool.release(worker));

@@ -9,7 +9,11 @@ fn add_random_rdd(cluster: &mut Cluster, rng: &mut Rng) {
     let (count, cached) = (cluster.rdds.len() as u64, rng.u8(..4) == 0);
     let (a, b) = (RddId(rng.u64(..count)), RddId(rng.u64(..count)));
     let (in_a, in_b, fresh) = (cluster.partitions(a), cluster.partitions(b), rng.usize(1..6));
-    let (partitions, dependencies) = match rng.u8(..6) {
+    let (partitions, dependencies) = match rng.u8(..7) {
+        6 if in_a <= 2 => {
+            let barrier = cluster.barrier(a);
+            (fresh, vec![cluster.shuffle(barrier)])
+        }
         0 => (fresh - 1, vec![]),
         1 => (in_a, vec![Dependency::Narrow(a, Narrow::OneToOne)]),
         2 => {
@@ -25,7 +29,8 @@ fn add_random_rdd(cluster: &mut Cluster, rng: &mut Rng) {
 
 fn simulate(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
-    let mut cluster = Cluster::new(rng.usize(1..5), rng.usize(1..4), u32::MAX);
+    let mut cluster = Cluster::new(rng.usize(2..5), rng.usize(1..4), u32::MAX);
+    cluster.send(Event::PoolCreated(Pool { weight: 2, min_share: 1, is_fair: true }));
     cluster.rdd(3, vec![], false);
     (0..rng.usize(2..14)).for_each(|_| add_random_rdd(&mut cluster, rng));
     let (mut unnoticed, mut cancelled) = (Vec::new(), Vec::new());
@@ -33,6 +38,7 @@ fn simulate(seed: u64) {
     for _ in 0..300 {
         let executor = rng.choice(cluster.executors.keys().copied()).unwrap();
         let rdd = RddId(rng.u64(..cluster.rdds.len() as u64));
+        cluster.pool = rng.usize(..2);
         match rng.u8(..60) {
             0..3 => _ = cluster.collect(rdd),
             3 => _ = cluster.submit(Goal::Partitions(rdd, (0..cluster.partitions(rdd)).step_by(2).collect())),
@@ -79,7 +85,8 @@ fn simulate(seed: u64) {
     for job in (0..cluster.jobs.len() as u64).map(JobId) {
         let outcome = cluster.outcome(job);
         let was_cancelled = cancelled.contains(&job) && outcome == Some(Err(JobFailure::Cancelled));
-        assert!(outcome == Some(Ok(())) || was_cancelled, "seed {seed}, job {job}: {outcome:?}");
+        let is_refused = matches!(outcome, Some(Err(JobFailure::Aborted { cause: AbortCause::BrokenBarrier, .. })));
+        assert!(outcome == Some(Ok(())) || was_cancelled || is_refused, "seed {seed}, job {job}: {outcome:?}");
     }
 }
 

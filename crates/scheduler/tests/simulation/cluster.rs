@@ -37,6 +37,8 @@ pub struct Cluster {
     pub killed: Vec<TaskId>,
     recorded: std::collections::BTreeSet<(ShuffleId, usize)>,
     now: Duration,
+    /// The pool of the next jobs.
+    pub pool: usize,
 }
 
 fn digest(value: impl Hash) -> u64 {
@@ -61,7 +63,9 @@ impl Cluster {
             killed: Vec::new(),
             recorded: Default::default(),
             now: Duration::ZERO,
+            pool: 0,
         };
+        cluster.send(Event::PoolCreated(Pool::default()));
         (0..executors).for_each(|_| cluster.add_executor(slots));
         cluster
     }
@@ -78,6 +82,7 @@ impl Cluster {
                     }
                     self.launched.push((id, task));
                 }
+                Command::StageStarted { .. } | Command::StageEnded(_) => {}
                 Command::Kill(_, task) => self.killed.push(task),
                 Command::DeliverResult { job, index, result } => {
                     let job = &mut self.jobs[job.0 as usize];
@@ -117,7 +122,16 @@ impl Cluster {
     }
 
     pub fn rdd(&mut self, partitions: usize, dependencies: Vec<Dependency>, cached: bool) -> RddId {
-        let (id, info) = (RddId(self.rdds.len() as u64), RddInfo { partitions, dependencies });
+        self.add_rdd(RddInfo { partitions, dependencies, is_barrier: false }, cached)
+    }
+
+    pub fn barrier(&mut self, parent: RddId) -> RddId {
+        let dependencies = vec![Dependency::Narrow(parent, Narrow::OneToOne)];
+        self.add_rdd(RddInfo { partitions: self.partitions(parent), dependencies, is_barrier: true }, false)
+    }
+
+    fn add_rdd(&mut self, info: RddInfo, cached: bool) -> RddId {
+        let id = RddId(self.rdds.len() as u64);
         self.rdds.push((info.clone(), cached));
         self.send(Event::RddCreated(id, info));
         id
@@ -144,7 +158,7 @@ impl Cluster {
         };
         let id = JobId(self.jobs.len() as u64);
         self.jobs.push(Job { expected, results: BTreeMap::new(), outcome: None });
-        self.send(Event::JobSubmitted(id, goal));
+        self.send(Event::JobSubmitted(id, goal, self.pool));
         id
     }
 

@@ -95,13 +95,14 @@ fn a_cached_rdd_hides_a_lost_shuffle_until_a_block_goes_too() {
     cluster.collect(counts);
     cluster.drain();
 
-    cluster.lose(ExecutorId(2));
+    // It holds the output of maps 0 and 3, and no block.
+    cluster.lose(ExecutorId(0));
     cluster.collect(counts);
     assert_eq!(work(&cluster.drain()), [(counts, 0), (counts, 1)]);
 
     cluster.executors.get_mut(&ExecutorId(1)).unwrap().blocks.clear();
     let job = cluster.collect(counts);
-    assert_eq!(work(&cluster.drain()), [(counts, 0), (counts, 1), (words, 2), (counts, 1)]);
+    assert_eq!(work(&cluster.drain()), [(counts, 0), (counts, 1), (words, 0), (words, 3), (counts, 0)]);
     assert_eq!(cluster.outcome(job), Some(Ok(())));
 }
 
@@ -128,4 +129,53 @@ fn ten_thousand_chained_shuffles_need_no_deep_stack() {
     }
     let job = cluster.collect(rdd);
     assert_eq!((cluster.drain().len(), cluster.outcome(job)), (10_001, Some(Ok(()))));
+}
+
+#[test]
+fn pools_share_slots_by_minimum_and_then_by_weight() {
+    let mut cluster = Cluster::new(0, 0, 4);
+    cluster.send(Event::PoolCreated(Pool { weight: 3, ..Pool::default() }));
+    cluster.send(Event::PoolCreated(Pool { min_share: 4, ..Pool::default() }));
+    let rdd = cluster.rdd(20, vec![], false);
+    for pool in [0, 0, 1, 2] {
+        cluster.pool = pool;
+        cluster.collect(rdd);
+    }
+    cluster.add_executor(12);
+    let running = |job| cluster.running.iter().filter(|(_, task)| task.job == JobId(job)).count();
+    assert_eq!([0, 1, 2, 3].map(running), [2, 0, 6, 4]);
+}
+
+#[test]
+fn a_barrier_stage_starts_whole_and_restarts_whole() {
+    let mut cluster = Cluster::new(1, 3, 4);
+    let (other, input) = (cluster.rdd(1, vec![], false), cluster.rdd(3, vec![], false));
+    let barrier = cluster.barrier(input);
+    let jobs = [cluster.collect(other), cluster.collect(barrier), cluster.collect(other)];
+    assert_eq!(cluster.running.len(), 1);
+    cluster.end_task(0, None);
+    assert!(cluster.running.iter().all(|(_, task)| task.gang == Some(3)) && cluster.running.len() == 3);
+
+    cluster.end_task(0, None);
+    cluster.end_task(0, Some(TaskFailure::Transient("boom")));
+    assert_eq!(cluster.killed, [cluster.running[0].1.id]);
+    let retries = cluster.drain().into_iter().filter(|(_, task)| task.attempt == 1).count();
+    assert_eq!((retries, jobs.map(|job| cluster.outcome(job))), (3, [const { Some(Ok(())) }; 3]));
+
+    let partial = cluster.submit(Goal::Partitions(barrier, vec![0]));
+    assert!(matches!(
+        cluster.outcome(partial),
+        Some(Err(JobFailure::Aborted { cause: AbortCause::BrokenBarrier, .. }))
+    ));
+}
+
+#[test]
+fn cancelling_a_stage_cancels_the_jobs_that_need_it() {
+    let mut cluster = Cluster::new(1, 1, 4);
+    let (words, counts) = word_count(&mut cluster, false);
+    let jobs = [cluster.collect(counts), cluster.collect(counts), cluster.collect(words)];
+    cluster.send(Event::StageCancelled(cluster.running[0].1.stage));
+    cluster.drain();
+    let cancelled = Some(Err(JobFailure::Cancelled));
+    assert_eq!(jobs.map(|job| cluster.outcome(job)), [cancelled.clone(), cancelled, Some(Ok(()))]);
 }

@@ -1,15 +1,19 @@
 //! Operators on whole batches. They never look at a record, so every language shares them.
 
-use std::io::Write;
+mod files;
+mod object_file;
+mod pipe;
 
 use bytes::Bytes;
-use firesteel_runtime::storage::{self, Commit, Compression, Output, SaveMode, Split, StagedFile};
 use firesteel_runtime::{
-    Batch, Batches, BroadcastRef, Bucket, Dependency, Driver, Encoded, Error, Job, Narrow, Operator, RddHandle, RddRef,
+    Batch, Batches, BroadcastRef, Bucket, Dependency, Driver, Encoded, Error, Narrow, Operator, RddHandle, RddRef,
     Result, ShuffleRef, Task,
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::files::{binary_records, save, text_file, whole_files};
+pub use self::object_file::{object_file, to_object_files};
+pub use self::pipe::pipe;
 use crate::rdd::derive;
 
 /// Above any real job's count, and low enough that the driver's bookkeeping fits in memory.
@@ -41,8 +45,12 @@ impl<B: Batch> Operator for Parallelized<B> {
 
 /// One partition for each batch. An executor fetches only those that it computes.
 pub fn parallelize<B: Batch>(driver: &Driver, slices: Vec<B>) -> RddHandle<B> {
+    parallelize_as(driver, "parallelize", slices)
+}
+
+fn parallelize_as<B: Batch>(driver: &Driver, name: &str, slices: Vec<B>) -> RddHandle<B> {
     let (partitions, data) = (slices.len(), driver.broadcast(slices));
-    driver.rdd("parallelize", partitions, vec![data.dependency()], Parallelized(data.id()))
+    driver.rdd(name, partitions, vec![data.dependency()], Parallelized(data.id()))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,22 +148,35 @@ impl Operator for InWorker {
     }
 }
 
-/// Has a worker run `function` over each partition of `first` and `others`. With `reducers`, its output is shuffled.
+/// What a worker runs for each partition.
+pub struct Pipeline {
+    pub name: String,
+    pub function: Bytes,
+    /// The broadcasts that the function reads.
+    pub needs: Vec<Dependency>,
+    pub is_barrier: bool,
+    /// If this is set, the output is shuffled.
+    pub reducers: Option<usize>,
+}
+
+/// Runs a pipeline over each partition of `first` and `others`.
 pub fn in_worker(
     first: &RddHandle<Encoded>,
     others: &[RddHandle<Encoded>],
-    function: Bytes,
-    mut needs: Vec<Dependency>,
-    reducers: Option<usize>,
+    pipeline: Pipeline,
 ) -> Result<RddHandle<Encoded>> {
+    let Pipeline { name, function, needs, is_barrier, reducers } = pipeline;
     let inputs = || std::iter::once(first).chain(others);
     others.iter().try_for_each(|other| check_zippable(first, other))?;
-    needs.splice(..0, inputs().map(RddHandle::one_to_one));
     let operator = InWorker { function, inputs: inputs().map(RddHandle::id).collect() };
-    let buckets = first.driver().rdd("pipeline", first.partitions(), needs, operator);
+    let dependencies = inputs().map(RddHandle::one_to_one).chain(needs).collect();
+    let buckets = first.driver().rdd(&name, first.partitions(), dependencies, operator);
+    if is_barrier {
+        buckets.require_barrier()?;
+    }
     Ok(match reducers {
         Some(reducers) => shuffle(&buckets, check_partitions(reducers)?),
-        None => derive(&buckets, "pipeline", |buckets, _, _| Ok(Box::new(buckets.map(|bucket| Ok(bucket?.batch))))),
+        None => derive(&buckets, "", |buckets, _, _| Ok(Box::new(buckets.map(|bucket| Ok(bucket?.batch))))),
     })
 }
 
@@ -167,54 +188,6 @@ pub(crate) fn check_zippable<A: Batch, B: Batch>(left: &RddHandle<A>, right: &Rd
     Err(Error::Invalid(format!("Only RDDs with equal numbers of partitions can be zipped, not {left} and {right}.")))
 }
 
-#[derive(Serialize, Deserialize)]
-struct TextFile(Vec<Split>);
-
-impl Operator for TextFile {
-    type Batch = Encoded;
-
-    fn compute(&self, partition: usize, _: &Task) -> Result<Batches<Encoded>> {
-        let encoded =
-            |text: String| Encoded { records: memchr::memchr_iter(b'\n', text.as_bytes()).count(), bytes: text.into() };
-        Ok(Box::new(storage::lines(&self.0[partition])?.map(move |text| text.map(encoded))))
-    }
-}
-
-/// Batches of whole UTF-8 lines, each ended by `\n`.
-pub fn text_file(driver: &Driver, patterns: &str, min_partitions: usize) -> Result<RddHandle<Encoded>> {
-    let splits = storage::splits(&storage::list(patterns)?, check_partitions(min_partitions)?);
-    Ok(driver.rdd(patterns, splits.len(), Vec::new(), TextFile(splits)))
-}
-
-#[derive(Serialize, Deserialize)]
-struct PartWriter {
-    bytes: RddRef<Encoded>,
-    output: Output,
-    compression: Compression,
-}
-
-impl Operator for PartWriter {
-    type Batch = StagedFile;
-
-    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<StagedFile>> {
-        let name = format!("part-{partition:05}");
-        let mut file = self.output.create(&name, self.compression)?;
-        for batch in task.iterator(self.bytes, partition)? {
-            file.write_all(&batch?.bytes).map_err(|error| Error::io(format_args!("writing {name}"), error))?;
-        }
-        Ok(Box::new(std::iter::once(file.finish())))
-    }
-}
-
-/// Writes each partition's bytes to a file of a new directory, all or nothing.
-pub fn save(
-    bytes: &RddHandle<Encoded>,
-    path: &str,
-    compression: Compression,
-    wait: impl FnOnce(Job<Vec<Vec<StagedFile>>>) -> Result<Vec<Vec<StagedFile>>>,
-) -> Result<()> {
-    let Some(commit) = Commit::begin(path, SaveMode::ErrorIfExists)? else { return Ok(()) };
-    let writer = PartWriter { bytes: bytes.id(), output: commit.output(), compression };
-    let files = bytes.driver().rdd("save", bytes.partitions(), vec![bytes.one_to_one()], writer);
-    commit.commit(wait(files.run((0..files.partitions()).collect()))?.into_iter().flatten().collect())
+fn lines_batch(text: String) -> Encoded {
+    Encoded { records: memchr::memchr_iter(b'\n', text.as_bytes()).count(), bytes: text.into() }
 }

@@ -1,0 +1,147 @@
+//! Reading and writing files.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+
+use firesteel_runtime::storage::{self, Commit, Compression, FileStatus, SaveMode, StagedFile, reading};
+use firesteel_runtime::{Batches, Closure, Driver, Encoded, Error, Job, RddHandle, Result, capture};
+
+use super::{check_partitions, flatten, lines_batch, parallelize_as};
+use crate::rdd::derive;
+use crate::{Data, Function};
+
+/// Each partition reads its group of files, or parts of files, in turn.
+pub(super) fn read_each<P: Data>(
+    driver: &Driver,
+    name: &str,
+    groups: Vec<Vec<P>>,
+    read: impl Fn(P) -> Result<Batches<Encoded>> + Function,
+) -> RddHandle<Encoded> {
+    let read = Closure::new(read);
+    derive(
+        &parallelize_as(driver, "", groups),
+        name,
+        capture!(
+            [read] | group,
+            _,
+            _ | {
+                let parts = group.collect::<Result<Vec<_>>>()?;
+                Ok(flatten(parts.into_iter().flatten().map(read.owned())))
+            }
+        ),
+    )
+}
+
+/// Batches of whole UTF-8 lines, each ended by `\n`.
+pub fn text_file(driver: &Driver, patterns: &str, min_partitions: usize) -> Result<RddHandle<Encoded>> {
+    let splits = storage::splits(&storage::list(patterns)?, check_partitions(min_partitions)?);
+    let groups = splits.into_iter().map(|split| vec![split]).collect();
+    Ok(read_each(driver, patterns, groups, |split| {
+        Ok(Box::new(storage::lines(&split)?.map(|text| text.map(lines_batch))))
+    }))
+}
+
+/// A batch for each file: its URL, a zero byte, and its content. Text is decompressed, and checked to be UTF-8.
+pub fn whole_files(
+    driver: &Driver,
+    patterns: &str,
+    min_partitions: usize,
+    is_text: bool,
+) -> Result<RddHandle<Encoded>> {
+    const MAX_GROUP_BYTES: u64 = 128 << 20;
+    let files = storage::list(patterns)?;
+    let total: u64 = files.iter().map(|file| file.size + 1).sum();
+    let target = total.div_ceil(check_partitions(min_partitions)? as u64).min(MAX_GROUP_BYTES);
+    let (mut groups, mut filled) = (Vec::<Vec<_>>::new(), target);
+    for file in files {
+        if filled >= target {
+            filled = 0;
+            groups.push(Vec::new());
+        }
+        filled += file.size + 1;
+        groups.last_mut().into_iter().for_each(|group| group.push(file.path.clone()));
+    }
+    Ok(read_each(
+        driver,
+        patterns,
+        groups,
+        capture!(
+            [is_text] | path | {
+                let content = match is_text {
+                    true => storage::read(&path)?,
+                    false => std::fs::read(storage::local_path(&path)?).map_err(reading(&path))?.into(),
+                };
+                if *is_text && let Err(error) = str::from_utf8(&content) {
+                    return Err(Error::Invalid(format!(
+                        "{path} is not UTF-8 text: {error}. Read it with binaryFiles, and decode it."
+                    )));
+                }
+                let bytes = [b"file:", path.as_bytes(), b"\0", &content].concat().into();
+                Ok(Box::new(std::iter::once(Ok(Encoded { records: 1, bytes }))))
+            }
+        ),
+    ))
+}
+
+/// Batches of whole records of `length` bytes.
+pub fn binary_records(driver: &Driver, patterns: &str, length: usize) -> Result<RddHandle<Encoded>> {
+    if length == 0 {
+        return Err(Error::Invalid("The record length must be positive.".into()));
+    }
+    let whole_records = |bytes: usize| (bytes / length).max(1) * length;
+    let (split, step, mut groups) = (whole_records(32 << 20), whole_records(256 << 10), Vec::new());
+    for FileStatus { path, size, .. } in storage::list(patterns)? {
+        let size = size as usize;
+        if !size.is_multiple_of(length) {
+            return Err(Error::Invalid(format!(
+                "{path} has {size} bytes, which is not a whole number of {length}-byte records."
+            )));
+        }
+        groups.extend((0..size).step_by(split).map(|start| vec![(path.clone(), start..size.min(start + split))]));
+    }
+    Ok(read_each(
+        driver,
+        patterns,
+        groups,
+        capture!(
+            [length, step] | (path, range) | {
+                let (file, length, step) =
+                    (File::open(storage::local_path(&path)?).map_err(reading(&path))?, *length, *step);
+                Ok(Box::new(range.clone().step_by(step).map(move |start| {
+                    let mut bytes = vec![0; step.min(range.end - start)];
+                    file.read_exact_at(&mut bytes, start as u64).map_err(reading(&path))?;
+                    Ok(Encoded { records: bytes.len() / length, bytes: bytes.into() })
+                })))
+            }
+        ),
+    ))
+}
+
+/// Writes each partition's bytes to a file of a new directory, all or nothing.
+pub fn save(
+    bytes: &RddHandle<Encoded>,
+    path: &str,
+    compression: Compression,
+    wait: impl FnOnce(Job<Vec<Vec<StagedFile>>>) -> Result<Vec<Vec<StagedFile>>>,
+) -> Result<()> {
+    let Some(commit) = Commit::begin(path, SaveMode::ErrorIfExists)? else { return Ok(()) };
+    let output = commit.output();
+    let files = derive(
+        bytes,
+        "save",
+        capture!(
+            [output, compression] | batches,
+            partition,
+            _ | {
+                let name = format!("part-{partition:05}");
+                let mut file = output.create(&name, *compression)?;
+                for batch in batches {
+                    file.write_all(&batch?.bytes).map_err(|error| Error::io(format_args!("writing {name}"), error))?;
+                }
+                Ok(Box::new(std::iter::once(file.finish())))
+            }
+        ),
+    );
+    commit.commit(wait(files.run((0..files.partitions()).collect()))?.into_iter().flatten().collect())
+}

@@ -1,0 +1,135 @@
+//! Checkpoints, which cut an RDD off from its lineage.
+//!
+//! A reliable checkpoint redefines the RDD as a reader of files, behind a shuffle with no output whose map stage writes
+//! them. The first job that needs the RDD therefore runs that stage, and each partition is computed only once.
+//!
+//! A file is [`MAGIC`], then a frame for each batch, then an empty frame.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::resources::Checkpoint;
+use super::{Driver, RddHandle};
+use crate::wire::{read_frame, write_frame};
+use crate::{Batch, Batches, Bucket, Error, Operator, RddRef, Result, StorageLevel, Task, storage};
+
+/// The last byte is the format's version.
+const MAGIC: [u8; 8] = *b"FSCHKPT\x01";
+
+fn part(directory: &Path, partition: usize) -> PathBuf {
+    directory.join(format!("part-{partition:05}"))
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+struct Writer<B> {
+    input: RddRef<B>,
+    directory: PathBuf,
+}
+
+impl<B: Batch> Operator for Writer<B> {
+    type Batch = Bucket<B>;
+
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<Bucket<B>>> {
+        let path = part(&self.directory, partition);
+        let failed = |error| Error::io(format_args!("writing the checkpoint {}", path.display()), error);
+        let staged =
+            std::fs::create_dir_all(&self.directory).and_then(|()| tempfile::NamedTempFile::new_in(&self.directory));
+        let mut file = BufWriter::new(staged.map_err(failed)?);
+        file.write_all(&MAGIC).map_err(failed)?;
+        for batch in task.iterator(self.input, partition)? {
+            write_frame(&mut file, &Some(batch?.encode()?)).map_err(failed)?;
+        }
+        write_frame(&mut file, &None::<Bytes>).map_err(failed)?;
+        // The first attempt to finish wins, so that a straggler cannot change what others have read.
+        let persisted = file.into_inner().map_err(io::Error::from).and_then(|file| Ok(file.persist_noclobber(&path)?));
+        if let Some(error) = persisted.err().filter(|error| error.kind() != io::ErrorKind::AlreadyExists) {
+            return Err(failed(error));
+        }
+        Ok(Box::new(std::iter::empty()))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+struct Reader<B>(PathBuf, PhantomData<fn() -> B>);
+
+impl<B: Batch> Operator for Reader<B> {
+    type Batch = B;
+
+    fn compute(&self, partition: usize, _: &Task) -> Result<Batches<B>> {
+        let path = part(&self.0, partition);
+        let (file, mut magic) = (File::open(&path), [0; 8]);
+        let failed = move |error| Error::io(format_args!("reading the checkpoint {}", path.display()), error);
+        let mut file = BufReader::new(file.map_err(&failed)?);
+        file.read_exact(&mut magic).map_err(&failed)?;
+        if magic != MAGIC {
+            return Err(failed(io::Error::other("it is not in a format that this version knows")));
+        }
+        let frames = std::iter::from_fn(move || read_frame::<Option<Bytes>>(&mut file).map_err(&failed).transpose());
+        Ok(Box::new(frames.map(|bytes| B::decode(bytes?))))
+    }
+}
+
+impl Driver {
+    /// Every executor must be able to reach it.
+    pub fn set_checkpoint_directory(&self, directory: &str) -> Result<()> {
+        let path = storage::local_path(directory)?;
+        std::fs::create_dir_all(&path).map_err(|error| Error::io(format_args!("creating {directory}"), error))?;
+        *self.0.checkpoint_directory.lock() = Some(path);
+        Ok(())
+    }
+
+    pub fn checkpoint_directory(&self) -> Option<PathBuf> {
+        self.0.checkpoint_directory.lock().clone()
+    }
+}
+
+impl<B: Batch> RddHandle<B> {
+    /// The next job that needs this RDD saves it to files under the checkpoint directory.
+    pub fn checkpoint(&self) -> Result<()> {
+        if self.checkpoint_state().is_some() {
+            return Ok(());
+        }
+        let unset = || Error::Invalid("The checkpoint directory has not been set. Call setCheckpointDir first.".into());
+        let unique = getrandom::u64().map_err(Error::internal)?;
+        let directory = self
+            .driver()
+            .checkpoint_directory()
+            .ok_or_else(unset)?
+            .join(format!("rdd-{}-{unique:016x}", self.id().number()));
+        let (driver, input) = (self.driver(), self.duplicate());
+        let writer = Writer { input: input.id(), directory: directory.clone() };
+        let saved = driver.shuffle(&driver.rdd("", self.partitions(), vec![input.one_to_one()], writer), 0);
+        let reader = Arc::new(Reader::<B>(directory.clone(), PhantomData));
+        driver.state().begin_checkpoint(self.id().id, reader, saved.id().id, directory);
+        Ok(())
+    }
+
+    /// Persists this RDD, and cuts its lineage once all of it is held. If an executor is then lost, so is the data.
+    pub fn local_checkpoint(&self) {
+        let level = StorageLevel { use_disk: true, ..self.storage_level().unwrap_or(StorageLevel::MEMORY_AND_DISK) };
+        self.persist(level);
+        self.driver().state().begin_local_checkpoint(self.id().id);
+    }
+
+    fn checkpoint_state(&self) -> Option<Checkpoint> {
+        self.driver().state().resources.rdds.get(&self.id().id)?.checkpoint.clone()
+    }
+
+    /// Whether the lineage has been cut.
+    pub fn is_checkpointed(&self) -> bool {
+        self.checkpoint_state().is_some_and(|checkpoint| checkpoint.is_done)
+    }
+
+    /// The folder of a reliable checkpoint that has been written.
+    pub fn checkpoint_file(&self) -> Option<PathBuf> {
+        self.checkpoint_state().filter(|checkpoint| checkpoint.is_done)?.directory
+    }
+}

@@ -1,0 +1,244 @@
+//! The state machine that moves jobs and stages along.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+mod placement;
+mod recovery;
+
+use self::placement::{Attempt, Slots};
+use crate::Lineage;
+use crate::protocol::*;
+use crate::stage::{Output, Stage, TaskState};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// A job is aborted when one of its tasks has failed this often.
+    pub max_task_failures: u32,
+    /// A job is aborted when a stage loses its input this often with no task succeeding in between.
+    pub max_fetch_failures: u32,
+    /// How long tasks wait for the executor that holds their cached data.
+    pub locality_wait: Duration,
+}
+
+pub struct Scheduler<R, E> {
+    config: Config,
+    now: Duration,
+    lineage: Lineage,
+    /// Each job's last stage.
+    jobs: HashMap<JobId, StageId>,
+    stages: BTreeMap<StageId, Stage>,
+    map_stages: HashMap<ShuffleId, StageId>,
+    /// Stages that may have a task to launch.
+    runnable: BTreeSet<StageId>,
+    /// Each with the number of its tasks that are running.
+    pools: Vec<(Pool, usize)>,
+    /// Outlives its stage, because a killed task holds its slot until it ends.
+    attempts: BTreeMap<TaskId, Attempt>,
+    slots: Slots,
+    next_stage: u64,
+    next_task: u64,
+    commands: VecDeque<Command<R, E>>,
+}
+
+impl<R, E: Clone> Scheduler<R, E> {
+    pub fn new(config: Config) -> Self {
+        Self {
+            config,
+            now: Duration::ZERO,
+            lineage: Lineage::default(),
+            jobs: HashMap::default(),
+            stages: BTreeMap::new(),
+            map_stages: HashMap::default(),
+            runnable: BTreeSet::new(),
+            pools: Vec::new(),
+            attempts: BTreeMap::new(),
+            slots: Slots::default(),
+            next_stage: 0,
+            next_task: 0,
+            commands: VecDeque::new(),
+        }
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    pub fn poll(&mut self) -> Option<Command<R, E>> {
+        self.commands.pop_front()
+    }
+
+    pub fn handle(&mut self, event: Event<R, E>) {
+        match event {
+            Event::RddCreated(rdd, info) => drop(self.lineage.rdds.insert(rdd, info)),
+            Event::RddDropped(rdd) => {
+                self.lineage.rdds.remove(&rdd);
+                self.lineage.remove_blocks_of(rdd);
+            }
+            Event::RddUnpersisted(rdd) => self.lineage.remove_blocks_of(rdd),
+            Event::ShuffleCreated(shuffle, rdd) => self.lineage.add_shuffle(shuffle, rdd),
+            Event::ShuffleDropped(shuffle) => drop(self.lineage.shuffles.remove(&shuffle)),
+            Event::ShuffleCleaned(shuffle) => {
+                self.discard_all_map_outputs(shuffle);
+                self.resubmit_all();
+            }
+            Event::BlockCached(block, executor) if self.slots.has(executor) => {
+                self.lineage.add_block(block, executor);
+            }
+            Event::BlockCached(..) => {}
+            Event::BlockEvicted(block, executor) => self.lineage.remove_block(block, executor),
+            Event::ExecutorAdded { executor, slots } => self.slots.add(executor, slots),
+            Event::ExecutorLost(executor) => self.executor_lost(executor),
+            Event::PoolCreated(pool) => self.pools.push((pool, 0)),
+            Event::JobSubmitted(job, goal, pool) => self.job_submitted(job, goal, pool),
+            Event::StageCancelled(stage) => self.abort(stage, JobFailure::Cancelled),
+            Event::JobCancelled(job) => self.end_job(job, Err(JobFailure::Cancelled)),
+            Event::TaskEnded(task, outcome) => self.task_ended(task, outcome),
+            Event::Tick(now) => self.now = now,
+        }
+        self.launch_tasks();
+    }
+
+    fn job_submitted(&mut self, job: JobId, goal: Goal, pool: usize) {
+        let (rdd, partitions, shuffles) = match goal {
+            Goal::Partitions(rdd, partitions) if partitions.is_empty() => (rdd, partitions, Vec::new()),
+            Goal::Partitions(rdd, partitions) => (rdd, partitions, self.lineage.missing_shuffles(rdd)),
+            Goal::Shuffle(shuffle) => (self.lineage.shuffles[&shuffle].rdd, Vec::new(), vec![shuffle]),
+        };
+        let tasks = partitions.into_iter().map(|partition| (partition, false));
+        let stage = self.add_stage(Stage::new(rdd, Output::Result(job), (job, pool), tasks));
+        self.jobs.insert(job, stage);
+        self.submit(stage, shuffles);
+    }
+
+    fn add_stage(&mut self, stage: Stage) -> StageId {
+        let id = StageId(self.next_stage);
+        self.next_stage += 1;
+        let (job, rdd, shuffle, tasks) = (stage.priority, stage.rdd, stage.shuffle(), stage.unfinished);
+        self.commands.push_back(Command::StageStarted { job, stage: id, rdd, shuffle, tasks });
+        self.stages.insert(id, stage);
+        id
+    }
+
+    /// Makes a stage wait for those of `shuffles` that are incomplete, and submits the map stages that fill them.
+    fn submit(&mut self, id: StageId, shuffles: Vec<ShuffleId>) {
+        let mut work = VecDeque::from([(id, shuffles)]);
+        while let Some((id, mut shuffles)) = work.pop_front() {
+            let Some(owner) = self.stages.get(&id).map(|stage| (stage.priority, stage.pool)) else { continue };
+            shuffles.retain(|&shuffle| !self.lineage.is_complete(shuffle));
+            for shuffle in shuffles {
+                let parent = self.map_stages.get(&shuffle).copied().unwrap_or_else(|| {
+                    let known = &self.lineage.shuffles[&shuffle];
+                    let (rdd, tasks) = (known.rdd, known.outputs.iter().map(Option::is_some).enumerate());
+                    let parent = self.add_stage(Stage::new(rdd, Output::Shuffle(shuffle), owner, tasks));
+                    self.map_stages.insert(shuffle, parent);
+                    work.push_back((parent, self.lineage.missing_shuffles(rdd)));
+                    parent
+                });
+                self.stages.entry(parent).and_modify(|parent| _ = parent.children.insert(id));
+                self.stages.entry(id).and_modify(|stage| _ = stage.parents.insert(parent));
+            }
+            let Some(stage) = self.stages.get_mut(&id) else { continue };
+            if !stage.parents.is_empty() {
+                self.runnable.remove(&id);
+            } else if stage.unfinished == 0 {
+                self.finish(id);
+            } else {
+                self.make_runnable(id);
+            }
+        }
+    }
+
+    fn make_runnable(&mut self, id: StageId) {
+        let Some(stage) = self.stages.get_mut(&id).filter(|stage| stage.has_pending_tasks()) else { return };
+        let barriers: Vec<_> = self.lineage.pipeline(stage.rdd).filter(|rdd| rdd.is_barrier).collect();
+        stage.is_barrier = !barriers.is_empty();
+        if barriers.iter().any(|barrier| barrier.partitions != stage.tasks.len()) {
+            return self.abort(
+                id,
+                JobFailure::Aborted { stage: id, partition: 0, failures: 1, cause: AbortCause::BrokenBarrier },
+            );
+        }
+        if stage.is_barrier {
+            self.reset_barrier(id);
+        }
+        self.stages.entry(id).and_modify(|stage| stage.requeue(&self.lineage, self.now));
+        self.runnable.insert(id);
+    }
+
+    fn resubmit_all(&mut self) {
+        for id in self.stages.keys().copied().collect::<Vec<_>>() {
+            self.resubmit(id);
+        }
+    }
+
+    /// Looks again at what a stage needs. Tasks that are running may have read their input already, so they need nothing.
+    fn resubmit(&mut self, id: StageId) {
+        if let Some(stage) = self.stages.get(&id) {
+            let shuffles =
+                if stage.has_pending_tasks() { self.lineage.missing_shuffles(stage.rdd) } else { Vec::new() };
+            self.submit(id, shuffles);
+        }
+    }
+
+    fn finish(&mut self, id: StageId) {
+        let Some(stage) = self.stages.get(&id) else { return };
+        if let Output::Result(job) = stage.output {
+            return self.end_job(job, Ok(()));
+        }
+        let children = stage.children.clone();
+        self.remove(id);
+        for child in children {
+            if self.stages.get_mut(&child).is_some_and(|child| child.parents.remove(&id) && child.parents.is_empty()) {
+                self.resubmit(child);
+            }
+        }
+    }
+
+    /// Fails every job that needs this stage.
+    fn abort(&mut self, id: StageId, failure: JobFailure<E>) {
+        let (mut jobs, mut seen, mut stack) = (Vec::new(), BTreeSet::new(), vec![id]);
+        while let Some(stage) = stack.pop().and_then(|id| self.stages.get(&id)) {
+            stack.extend(stage.children.iter().filter(|&&child| seen.insert(child)));
+            if let Output::Result(job) = stage.output {
+                jobs.push(job);
+            }
+        }
+        for job in jobs {
+            self.end_job(job, Err(failure.clone()));
+        }
+    }
+
+    fn end_job(&mut self, job: JobId, outcome: Result<(), JobFailure<E>>) {
+        if let Some(stage) = self.jobs.remove(&job) {
+            self.remove(stage);
+            self.commands.push_back(Command::EndJob(job, outcome));
+        }
+    }
+
+    /// Removes a stage and the ancestors that nothing else waits for, and kills their running tasks.
+    fn remove(&mut self, id: StageId) {
+        let mut stack = vec![id];
+        while let Some((id, stage)) = stack.pop().and_then(|id| self.stages.remove_entry(&id)) {
+            self.runnable.remove(&id);
+            self.pools[stage.pool].1 -= stage.running;
+            self.commands.push_back(Command::StageEnded(id));
+            if let Output::Shuffle(shuffle) = stage.output {
+                self.map_stages.remove(&shuffle);
+            }
+            self.commands.extend(kills(&stage, &self.attempts));
+            stack.extend(stage.parents.iter().filter(|parent| {
+                self.stages.get_mut(parent).is_some_and(|p| p.children.remove(&id) && p.children.is_empty())
+            }));
+        }
+    }
+}
+
+fn kills<R, E>(stage: &Stage, attempts: &BTreeMap<TaskId, Attempt>) -> impl Iterator<Item = Command<R, E>> {
+    stage.tasks.iter().filter_map(|task| match task.state {
+        TaskState::Running(task) => Some(Command::Kill(attempts.get(&task)?.executor, task)),
+        _ => None,
+    })
+}

@@ -1,0 +1,34 @@
+"""Files that a program adds for its tasks."""
+
+import importlib
+import os
+import sys
+
+from firesteel.errors import exception
+
+_PACKAGES = (".zip", ".egg", ".whl")
+
+
+class SparkFiles:
+    """Finds the files that `SparkContext.addFile` added, in the driver or in a task."""
+
+    __module__ = "pyspark.core.files"
+    _root: str | None = None
+
+    @classmethod
+    def get(cls, filename: str) -> str:
+        return os.path.join(cls.getRootDirectory(), filename)
+
+    @classmethod
+    def getRootDirectory(cls) -> str:
+        if cls._root is None:
+            raise exception("runtime", "SparkFiles needs a running SparkContext. Create one first.")
+        return cls._root
+
+
+def make_importable() -> None:
+    """Put the added modules and packages on the import path."""
+    root = SparkFiles.getRootDirectory()
+    paths = [root, *(os.path.join(root, name) for name in sorted(os.listdir(root)) if name.endswith(_PACKAGES))]
+    sys.path[1:1] = [path for path in paths if path not in sys.path]
+    importlib.invalidate_caches()
