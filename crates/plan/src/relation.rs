@@ -190,8 +190,28 @@ pub struct DataSource {
     /// `spark.sql.sources.default` if absent.
     pub format: Option<String>,
     pub paths: Vec<String>,
+    /// Read in place of files.
+    pub strings: Option<Strings>,
     pub options: Options,
     pub schema: Option<StructType>,
+}
+
+/// A relation of one string column, each row of which is a record to parse.
+#[derive(Clone, Debug)]
+pub struct Strings(pub Arc<Relation>);
+
+impl PartialEq for Strings {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Strings {}
+
+impl std::hash::Hash for Strings {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.plan_id.hash(state);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use firesteel_physical::from_runtime;
+use firesteel_physical::{ArrowBatch, from_runtime};
 use firesteel_plan::{Result, SparkError};
+use firesteel_runtime::RddHandle;
 use firesteel_runtime::storage::{self, FileStatus};
 
 use crate::options::Options;
@@ -18,8 +19,10 @@ pub struct Location {
     name_filter: Option<globset::GlobMatcher>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Default)]
 pub struct FileIndex {
+    /// Rows of one string column, to read in place of files.
+    pub strings: Option<RddHandle<ArrowBatch>>,
     pub files: Vec<FileStatus>,
     pub partition_names: Vec<String>,
     /// For each file, a value for each name.
@@ -104,7 +107,7 @@ impl Location {
 impl FileIndex {
     /// Fails if there is no file to take a schema from.
     pub fn require_files(&self, format: &str) -> Result<()> {
-        self.files.first().map(drop).ok_or_else(|| {
+        (!self.files.is_empty() || self.strings.is_some()).then_some(()).ok_or_else(|| {
             let message = format!(
                 "There is no {format} data to take a schema from. Check the path, give a schema, or set \
                  option(\"recursiveFileLookup\", \"true\") if the files are in subdirectories."

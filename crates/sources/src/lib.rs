@@ -6,6 +6,9 @@
 
 mod csv;
 mod index;
+mod input;
+mod json;
+mod mode;
 mod options;
 mod parquet;
 mod partition;
@@ -35,10 +38,16 @@ pub struct Context<'a> {
     pub interrupt: &'a Interrupt,
 }
 
-/// Lists a source's files and settles its schema, which may take a job.
-pub fn read(source: &DataSource, context: &Context) -> Result<Arc<FileTable>> {
+impl Context<'_> {
+    fn spark_defaults(&self) -> bool {
+        self.conf.flag("spark.firesteel.sparkDefaults")
+    }
+}
+
+/// Lists a source's files and settles its schema, which may take a job. `strings` are the rows of `source.strings`.
+pub fn read(source: &DataSource, strings: Option<RddHandle<ArrowBatch>>, context: &Context) -> Result<Arc<FileTable>> {
     let format = format(source.format.as_deref(), context.conf)?;
-    FileTable::open(source, &format, context).map(Arc::new)
+    FileTable::open(source, strings, &format, context).map(Arc::new)
 }
 
 /// Writes rows, all or nothing. `rows` is called only once the options and the save mode allow the write.
@@ -65,10 +74,17 @@ fn format(name: Option<&str>, conf: &SqlConf) -> Result<Format> {
     let name = name.or(conf.get("spark.sql.sources.default")).unwrap_or_default();
     match name.to_ascii_lowercase().as_str() {
         "csv" | "com.databricks.spark.csv" => Ok(Format { name: "CSV", open: csv::open, write: csv::write }),
+        "json" => Ok(Format { name: "JSON", open: json::open, write: json::write }),
         "parquet" => Ok(Format { name: "Parquet", open: parquet::open, write: parquet::write }),
         "text" => Ok(Format { name: "text", open: text::open, write: text::write }),
-        _ => Err(SparkError::unsupported(format!("the data source format `{name}` (it has csv, parquet and text)"))),
+        _ => Err(SparkError::unsupported(format!(
+            "the data source format `{name}` (it has csv, json, parquet and text)"
+        ))),
     }
+}
+
+fn internal(error: impl std::fmt::Display) -> firesteel_runtime::Error {
+    firesteel_runtime::Error::Internal(error.to_string())
 }
 
 fn same_name(a: &str, b: &str, case_sensitive: bool) -> bool {

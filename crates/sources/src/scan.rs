@@ -1,9 +1,9 @@
-//! The scan of a format that we decode ourselves: an RDD with a list of splits in each partition.
+//! The scan of a format that we decode ourselves: an RDD with some parts of the input in each partition.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringViewArray};
 use bytes::Bytes;
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
@@ -13,22 +13,59 @@ use firesteel_functions::error::external;
 use firesteel_physical::{ArrowBatch, RddScanExec, SerdeSchema, from_runtime};
 use firesteel_plan::StructType;
 use firesteel_runtime::storage::Split;
-use firesteel_runtime::{Batch, Batches, Error, Operator, Result, Task};
+use firesteel_runtime::{Batch, Batches, Dependency, Operator, RddRef, Result, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::index::FileIndex;
 use crate::table::{Reader, Scan};
+use crate::tasks::Sizing;
+use crate::{Context, internal};
 
 /// A number of rows, and the columns that were asked for.
 pub type Columns = (usize, Vec<ArrayRef>);
 
-/// Turns a split into columns, on an executor.
+pub enum Part {
+    Split(Split),
+    Strings(StringViewArray),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Parts {
+    /// Each task's splits, with the positions of their files.
+    Files(Vec<Vec<(usize, Split)>>),
+    Strings(RddRef<ArrowBatch>),
+}
+
+impl Parts {
+    /// Also returns the number of partitions, and the dependencies, of an RDD over them.
+    fn new(index: &FileIndex, chosen: &[usize], sizing: Sizing, splittable: bool) -> (Self, usize, Vec<Dependency>) {
+        if let Some(strings) = &index.strings {
+            return (Self::Strings(strings.id()), strings.partitions(), vec![strings.one_to_one()]);
+        }
+        let tasks = sizing.cut(&index.files, chosen, splittable);
+        let count = tasks.len();
+        (Self::Files(tasks), count, Vec::new())
+    }
+
+    fn of(&self, partition: usize, task: &Task) -> Result<Batches<(usize, Part)>> {
+        let strings = |ArrowBatch(batch)| (0, Part::Strings(batch.column(0).as_string_view().clone()));
+        Ok(match self {
+            Self::Files(tasks) => {
+                Box::new(tasks[partition].clone().into_iter().map(|(file, split)| Ok((file, Part::Split(split)))))
+            }
+            Self::Strings(rdd) => Box::new(task.iterator(*rdd, partition)?.map(move |batch| batch.map(strings))),
+        })
+    }
+}
+
+/// Turns a part into columns, on an executor.
 pub trait Decoder: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
     fn schema(&self) -> &StructType;
 
     fn is_splittable(&self) -> bool;
 
-    fn decode(&self, split: &Split, columns: &[usize]) -> Result<Batches<Columns>>;
+    fn decode(&self, part: &Part, columns: &[usize]) -> Result<Batches<Columns>>;
 }
 
 impl<D: Decoder> Reader for D {
@@ -37,16 +74,11 @@ impl<D: Decoder> Reader for D {
     }
 
     fn scan(&self, scan: &Scan, state: &dyn Session) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let tasks = scan.sizing.cut(scan.files, &scan.chosen, self.is_splittable());
-        let count = tasks.len();
-        let operator = FileScan {
-            decoder: self.clone(),
-            tasks,
-            columns: scan.columns.clone(),
-            schema: SerdeSchema(scan.schema.clone()),
-            partitions: ArrowBatch(scan.partitions.clone()).encode().map_err(|error| external(from_runtime(error)))?,
-        };
-        let rdd = firesteel_physical::driver(state)?.rdd("FileScan", count, Vec::new(), operator);
+        let partitions = ArrowBatch(scan.partitions.clone()).encode().map_err(|error| external(from_runtime(error)))?;
+        let (columns, schema) = (scan.columns.clone(), SerdeSchema(scan.schema.clone()));
+        let (parts, count, dependencies) = Parts::new(scan.index, &scan.chosen, scan.sizing, self.is_splittable());
+        let operator = FileScan { decoder: self.clone(), parts, columns, schema, partitions };
+        let rdd = firesteel_physical::driver(state)?.rdd("FileScan", count, dependencies, operator);
         let description = format!("FileScan {}, files={}", scan.description, scan.chosen.len());
         Ok(Arc::new(RddScanExec::new(description, rdd, scan.schema.clone())))
     }
@@ -55,8 +87,7 @@ impl<D: Decoder> Reader for D {
 #[derive(Serialize, Deserialize)]
 struct FileScan<D> {
     decoder: D,
-    /// Each split comes with its file's row in `partitions`.
-    tasks: Vec<Vec<(usize, Split)>>,
+    parts: Parts,
     columns: Vec<usize>,
     schema: SerdeSchema,
     partitions: Bytes,
@@ -70,13 +101,15 @@ impl<D: Decoder> Operator for FileScan<D> {
         let width = Decoder::schema(&decoder).fields.len();
         let stored: Vec<usize> = columns.iter().copied().filter(|&column| column < width).collect();
         let ArrowBatch(partitions) = ArrowBatch::decode(self.partitions.clone())?;
-        let task = task.clone();
 
-        let decoded = self.tasks[partition].clone().into_iter().flat_map(move |(file, split)| {
-            let batches = decoder.decode(&split, &stored).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            batches.map(move |batch| Ok((file, batch?)))
+        let decoded = self.parts.of(partition, task)?.flat_map(move |part| -> Batches<(usize, Columns)> {
+            match part.and_then(|(file, part)| Ok((file, decoder.decode(&part, &stored)?))) {
+                Ok((file, batches)) => Box::new(batches.map(move |batch| Ok((file, batch?)))),
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            }
         });
-        Ok(Box::new(decoded.map(move |decoded: Result<(usize, Columns)>| {
+        let task = task.clone();
+        Ok(Box::new(decoded.map(move |decoded| {
             task.check_cancelled()?;
             let (file, (rows, mut arrays)) = decoded?;
             let complete = || -> PlanResult<RecordBatch> {
@@ -87,7 +120,82 @@ impl<D: Decoder> Operator for FileScan<D> {
                 let rows = RecordBatchOptions::new().with_row_count(Some(rows));
                 Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &rows)?)
             };
-            complete().map(ArrowBatch).map_err(|error| Error::Internal(error.to_string()))
+            complete().map(ArrowBatch).map_err(internal)
         })))
+    }
+}
+
+/// A decoder that can look through its input for a schema.
+pub trait Surveyor: Decoder {
+    type Findings: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    fn survey(&self, part: &Part, findings: &mut Self::Findings, task: &Task) -> Result<()>;
+}
+
+/// Runs a job over the whole input, and returns what each task found.
+pub fn survey<S: Surveyor>(
+    surveyor: &S,
+    index: &FileIndex,
+    context: &Context,
+) -> firesteel_plan::Result<Vec<S::Findings>> {
+    let all = Vec::from_iter(0..index.files.len());
+    let (parts, count, dependencies) = Parts::new(index, &all, Sizing::new(context), surveyor.is_splittable());
+    let rdd = context.driver.rdd("InferSchema", count, dependencies, Survey { surveyor: surveyor.clone(), parts });
+    let findings = context.interrupt.wait(rdd.run((0..count).collect())).map_err(from_runtime)?;
+    Ok(findings.into_iter().flatten().flatten().collect())
+}
+
+#[derive(Serialize, Deserialize)]
+struct Survey<S> {
+    surveyor: S,
+    parts: Parts,
+}
+
+impl<S: Surveyor> Operator for Survey<S> {
+    type Batch = Vec<S::Findings>;
+
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<Self::Batch>> {
+        let mut findings = S::Findings::default();
+        for part in self.parts.of(partition, task)? {
+            self.surveyor.survey(&part?.1, &mut findings, task)?;
+        }
+        Ok(Box::new(std::iter::once(Ok(vec![findings]))))
+    }
+}
+
+/// The first of the input strings that is neither blank nor a comment.
+pub fn first_string(
+    index: &FileIndex,
+    comment: Option<u8>,
+    context: &Context,
+) -> firesteel_plan::Result<Option<String>> {
+    let Some(strings) = &index.strings else { return Ok(None) };
+    let operator = FirstString { strings: strings.id(), comment };
+    let rdd = context.driver.rdd("FirstString", strings.partitions(), vec![strings.one_to_one()], operator);
+    let first =
+        |partition| Ok(context.interrupt.wait(rdd.run(vec![partition]))?.into_iter().flatten().flatten().next());
+    (0..rdd.partitions()).map(first).find_map(Result::transpose).transpose().map_err(from_runtime)
+}
+
+#[derive(Serialize, Deserialize)]
+struct FirstString {
+    strings: RddRef<ArrowBatch>,
+    comment: Option<u8>,
+}
+
+impl Operator for FirstString {
+    type Batch = Vec<String>;
+
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<Vec<String>>> {
+        let comment = self.comment;
+        let first = move |ArrowBatch(batch)| {
+            let mut lines = batch.column(0).as_string_view().iter().flatten();
+            lines
+                .find(|line| !line.trim().is_empty() && line.bytes().next() != comment)
+                .map(|line| vec![line.to_owned()])
+        };
+        Ok(Box::new(
+            task.iterator(self.strings, partition)?.filter_map(move |batch| batch.map(first).transpose()).take(1),
+        ))
     }
 }

@@ -14,8 +14,9 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use firesteel_functions::Zone;
 use firesteel_functions::types::to_arrow_schema;
+use firesteel_physical::ArrowBatch;
 use firesteel_plan::{DataSource, DataType, Result, SparkError, SqlConf, StructField, StructType};
-use firesteel_runtime::storage::FileStatus;
+use firesteel_runtime::RddHandle;
 
 use crate::index::{FileIndex, Location};
 use crate::options::Options;
@@ -37,7 +38,7 @@ pub trait Reader: Debug + Send + Sync {
 
 /// What one query reads.
 pub struct Scan<'a> {
-    pub files: &'a [FileStatus],
+    pub index: &'a FileIndex,
     /// The partition columns, with a row for each file.
     pub partitions: &'a RecordBatch,
     /// The positions of the files that the filters leave.
@@ -52,7 +53,6 @@ pub struct Scan<'a> {
     pub description: &'a str,
 }
 
-#[derive(Debug)]
 pub struct FileTable {
     location: Location,
     index: FileIndex,
@@ -67,11 +67,22 @@ pub struct FileTable {
     settings: Vec<(String, String)>,
 }
 
+impl Debug for FileTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.description)
+    }
+}
+
 impl FileTable {
-    pub(crate) fn open(source: &DataSource, format: &Format, context: &Context) -> Result<Self> {
+    pub(crate) fn open(
+        source: &DataSource,
+        strings: Option<RddHandle<ArrowBatch>>,
+        format: &Format,
+        context: &Context,
+    ) -> Result<Self> {
         let mut options = Options::new(format!("{} reader", format.name), &source.options);
         let location = Location::new(&source.paths, &mut options)?;
-        let index = location.list()?;
+        let index = FileIndex { strings, ..location.list()? };
         let same = |a: &str, b: &str| same_name(a, b, context.conf.case_sensitive());
 
         let mut given = source.schema.as_ref().map(nullable_fields);
@@ -124,7 +135,7 @@ impl FileTable {
 
     /// Whether opening the source again would give the same table.
     pub fn is_current(&self, conf: &SqlConf) -> bool {
-        settings(conf) == self.settings && self.location.list().is_ok_and(|index| index == self.index)
+        settings(conf) == self.settings && self.location.list().is_ok_and(|index| index.files == self.index.files)
     }
 
     /// Which files may hold rows that pass `filter`, if their partition values alone can tell.
@@ -156,6 +167,9 @@ impl TableProvider for FileTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
+        if self.index.strings.is_some() {
+            return None;
+        }
         let Some(stored) = self.reader.statistics() else {
             let bytes = self.index.files.iter().map(|file| file.size as usize).sum();
             return Some(Statistics::new_unknown(&self.schema).with_total_byte_size(Precision::Inexact(bytes)));
@@ -178,7 +192,7 @@ impl TableProvider for FileTable {
         }
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let scan = Scan {
-            files: &self.index.files,
+            index: &self.index,
             partitions: &self.partitions,
             chosen,
             columns: projection.iter().map(|&column| self.columns[column]).collect(),

@@ -4,15 +4,14 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
-use firesteel_physical::from_runtime;
 use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
-use firesteel_runtime::storage::{self, Compression, OutputFile, Split};
+use firesteel_runtime::storage::{self, OutputFile};
 use firesteel_runtime::{self as runtime, Batches};
 use serde::{Deserialize, Serialize};
 
 use crate::index::FileIndex;
 use crate::options::Options;
-use crate::scan::{Columns, Decoder};
+use crate::scan::{Columns, Decoder, Part};
 use crate::table::Reader;
 use crate::writer::{Encoder, WriteJob, writing};
 use crate::{Context, unsupported_type};
@@ -28,9 +27,9 @@ pub fn open(_: &FileIndex, schema: Option<StructType>, mut options: Options, _: 
 
 pub fn write(mut job: WriteJob) -> Result<()> {
     check(&job.schema)?;
-    let compression = job.options.text("compression").map_or(Ok(Compression::None), |name| Compression::named(&name));
+    let compression = job.compression()?;
     let line_end = job.options.text("lineSep").unwrap_or_else(|| "\n".into());
-    job.run(".txt", compression.map_err(from_runtime)?, TextEncoder { line_end })
+    job.run(".txt", compression, TextEncoder { line_end })
 }
 
 fn check(schema: &StructType) -> Result<()> {
@@ -58,7 +57,8 @@ impl Decoder for TextDecoder {
         true
     }
 
-    fn decode(&self, split: &Split, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
+    fn decode(&self, part: &Part, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
+        let Part::Split(split) = part else { return Err(crate::internal("strings were parsed as text")) };
         let copies = columns.len();
         Ok(Box::new(storage::lines(split)?.map(move |lines| {
             let values: ArrayRef = Arc::new(StringViewArray::from_iter_values(lines?.split_terminator('\n')));

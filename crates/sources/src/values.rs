@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use arrow::array::{ArrayRef, AsArray, StringViewArray, StringViewBuilder};
+use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
 use firesteel_functions::pattern::Pattern;
+use firesteel_functions::text::{Style, to_strings};
 use firesteel_functions::{Zone, text};
 use firesteel_plan::{DataType, Result};
 use serde::{Deserialize, Serialize};
@@ -89,7 +92,7 @@ impl Notation {
             (pattern("dateFormat")?, pattern("timestampFormat")?, pattern("timestampNTZFormat")?);
         options.only("locale", &["en", "en-US"])?;
         let zone = Zone::parse(options.text("timeZone").as_deref().unwrap_or(context.conf.time_zone()))?;
-        let spark_defaults = context.conf.flag("spark.firesteel.sparkDefaults");
+        let spark_defaults = context.spark_defaults();
         Ok(Self { zone, date, timestamp, timestamp_ntz, spark_defaults, ..Self::default() })
     }
 
@@ -191,6 +194,41 @@ impl Notation {
             None => text::parse_timestamp_ntz(iso(text)?),
         }
     }
+
+    /// Values as a file spells them.
+    pub fn strings(&self, values: &ArrayRef, data_type: &DataType) -> Result<StringViewArray> {
+        let Notation { zone, date, timestamp, timestamp_ntz, spark_defaults, .. } = self;
+        let micros = || values.as_primitive::<TimestampMicrosecondType>().iter();
+        let (custom, zone, suffix) = match (data_type, date) {
+            (DataType::Date, Some(pattern)) => {
+                let days = values.as_primitive::<Date32Type>().iter();
+                let micros = days.map(|days| days.map(|days| i64::from(days).saturating_mul(86_400_000_000)));
+                return Ok(formatted(micros, Zone::UTC, |_| pattern));
+            }
+            (DataType::Timestamp, _) => (timestamp, *zone, "XXX"),
+            (DataType::TimestampNtz, _) => (timestamp_ntz, Zone::UTC, ""),
+            _ => return to_strings(values, data_type, *zone, Style::Cast),
+        };
+        // Spark always writes milliseconds, and so loses the microseconds.
+        let short = Pattern::new(&format!("yyyy-MM-dd'T'HH:mm:ss.SSS{suffix}"))?;
+        let long = Pattern::new(&format!("yyyy-MM-dd'T'HH:mm:ss.SSSSSS{suffix}"))?;
+        let default = |micros: i64| if micros % 1000 == 0 || *spark_defaults { &short } else { &long };
+        Ok(formatted(micros(), zone, |micros| custom.as_ref().unwrap_or(default(micros))))
+    }
+}
+
+fn formatted<'a>(
+    values: impl Iterator<Item = Option<i64>>,
+    zone: Zone,
+    pattern: impl Fn(i64) -> &'a Pattern,
+) -> StringViewArray {
+    let (mut strings, mut text) = (StringViewBuilder::new(), String::new());
+    for value in values {
+        text.clear();
+        value.inspect(|&micros| pattern(micros).write(&mut text, micros, zone));
+        strings.append_option(value.map(|_| &text));
+    }
+    strings.finish()
 }
 
 /// Passes text that begins with a year, month and day. A cast would also take `45293` for a year.

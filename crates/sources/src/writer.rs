@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::options::{Options, invalid};
-use crate::{Context, check_unique_names, partition, same_name};
+use crate::{Context, check_unique_names, internal, partition, same_name};
 
 const BATCH_ROWS: usize = 8192;
 /// With `partitionBy`, a task holds rows back to write each directory's together: this many bytes even when memory is
@@ -98,6 +98,12 @@ impl<'a> WriteJob<'a> {
             path,
             rows,
         })
+    }
+
+    /// The codec for a format whose files are compressed whole.
+    pub fn compression(&mut self) -> plan::Result<Compression> {
+        let name = self.options.either("compression", "codec");
+        name.map_or(Ok(Compression::None), |name| Compression::named(&name)).map_err(from_runtime)
     }
 
     pub fn run(self, extension: &str, compression: Compression, encoder: impl Encoder) -> plan::Result<()> {
@@ -275,8 +281,4 @@ impl Layout {
         }
         Ok(directories)
     }
-}
-
-fn internal(error: arrow::error::ArrowError) -> Error {
-    Error::Internal(error.to_string())
 }

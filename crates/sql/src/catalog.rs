@@ -105,7 +105,8 @@ impl<'a> Query<'a> {
         let table = match held.or_else(|| known.filter(|table| table.is_current(&self.conf))) {
             Some(table) => table,
             None => {
-                let table = firesteel_sources::read(source, &self.context())?;
+                let strings = source.strings.as_ref().map(|strings| self.strings(&strings.0)).transpose()?;
+                let table = firesteel_sources::read(source, strings, &self.context())?;
                 let mut files = shared.files.lock();
                 if files.len() >= MAX_REMEMBERED_READS {
                     files.clear();
@@ -117,6 +118,15 @@ impl<'a> Query<'a> {
         self.files.borrow_mut().insert(read, table.clone());
         let format = source.format.as_deref().or(self.conf.get("spark.sql.sources.default")).unwrap_or("files");
         Ok(Table { schema: table.spark_schema().fields.clone(), plan: scan(format, table)? })
+    }
+
+    fn strings(&self, relation: &Arc<Relation>) -> Result<firesteel_runtime::RddHandle<ArrowBatch>> {
+        let Table { schema, plan } = self.analyze(relation)?.0;
+        if !matches!(schema.as_slice(), [StructField { data_type: firesteel_plan::DataType::String, .. }]) {
+            let message = format!("Only one column of strings can be parsed, not {}.", StructType::new(schema));
+            return Err(SparkError::analysis("DATAFRAME_INPUT_NOT_STRING_TYPE", message));
+        }
+        self.session.shared.engine.rdd(plan, &self.conf, self.interrupt)
     }
 
     fn local(&self, data: &[Bytes], schema: Option<&StructType>) -> Result<Table> {

@@ -117,10 +117,21 @@ class Reader(DataFrameReader):
         _ = frame.schema
         return frame
 
-    def load(self, path: Any = None, *args: Any, **options: Any) -> ConnectDataFrame:
-        if isinstance(path, RDD):
-            raise unsupported("parsing an RDD with spark.read yet. Use toDF, or save the RDD and read its files.")
-        return super().load(path, *args, **options)
+    def csv(self, path: Any, *args: Any, **options: Any) -> Any:
+        return super().csv(self._strings(path), *args, **options)
+
+    def json(self, path: Any, *args: Any, **options: Any) -> Any:
+        return super().json(self._strings(path), *args, **options)
+
+    def xml(self, path: Any, *args: Any, **options: Any) -> Any:
+        return super().xml(self._strings(path), *args, **options)
+
+    def _strings(self, source: Any) -> Any:
+        """An RDD becomes the DataFrame of strings that the client can send."""
+        if not isinstance(source, RDD):
+            return source
+        strings = source.map(lambda record: record.decode() if isinstance(record, bytes) else str(record))
+        return self._client.createDataFrame(strings, "string", verifySchema=False)
 
     def table(self, tableName: str) -> Any:
         super().table(tableName)  # It has now been checked to be nothing but a name.

@@ -17,6 +17,7 @@ use super::{Converter, enumeration, invalid_plan, options, refuse_if, required};
 use crate::artifacts::cached;
 use crate::proto::aggregate::GroupType;
 use crate::proto::join::JoinType;
+use crate::proto::parse::ParseFormat;
 use crate::proto::relation::RelType;
 use crate::proto::set_operation::SetOpType;
 use crate::proto::{self, read};
@@ -199,7 +200,22 @@ impl Converter<'_> {
             RelType::Zip(_) => return refuse("DataFrame.zip"),
             RelType::AsOfJoin(_) | RelType::NearestByJoin(_) => return refuse("as-of and nearest-by joins"),
             RelType::CollectMetrics(_) => return refuse("observe"),
-            RelType::Parse(_) => return refuse("reading CSV, JSON or XML from a DataFrame"),
+            RelType::Parse(parse) => {
+                let proto::Parse { input, format, schema, options: entries } = &**parse;
+                let format = enumeration::<ParseFormat>(*format)?.as_str_name().replace("PARSE_FORMAT_", "");
+                let schema = match schema.as_ref().map(data_type).transpose()? {
+                    Some(DataType::Struct(fields)) => Some(fields),
+                    Some(_) => return Err(invalid_plan("a schema that is not a struct")),
+                    None => None,
+                };
+                Kind::DataSource(DataSource {
+                    format: Some(format.to_lowercase()),
+                    paths: Vec::new(),
+                    strings: Some(firesteel_plan::Strings(self.input(input)?)),
+                    options: options(entries),
+                    schema,
+                })
+            }
             RelType::MapPartitions(_) => return refuse("mapInPandas and mapInArrow"),
             RelType::GroupMap(_) | RelType::CoGroupMap(_) => return refuse("applyInPandas and applyInArrow"),
             RelType::WithWatermark(_) | RelType::ApplyInPandasWithState(_) => return refuse("streaming"),
@@ -297,6 +313,7 @@ fn read(proto::Read { is_streaming, read_type }: &proto::Read) -> Result<Relatio
             RelationKind::DataSource(DataSource {
                 format: format.clone().filter(|format| !format.is_empty()),
                 paths: paths.clone(),
+                strings: None,
                 options: options(entries),
                 schema: schema.as_deref().filter(|text| !text.is_empty()).map(parse_schema).transpose()?,
             })

@@ -3,21 +3,19 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, NullArray, NullBufferBuilder, PrimitiveArray, StringViewArray,
-    StringViewBuilder,
+    ArrayRef, ArrowPrimitiveType, BooleanArray, NullArray, NullBufferBuilder, PrimitiveArray, StringViewBuilder,
 };
-use arrow::compute::filter;
 use arrow::datatypes::*;
 use firesteel_functions::types::to_arrow;
 use firesteel_plan::{DataType, StructField};
-use firesteel_runtime::{Error, Result};
+use firesteel_runtime::Result;
 
-use super::input::Chunk;
-use super::read::{CsvDecoder, Mode, NOT_TEXT};
+use super::chunks::Chunk;
+use super::read::CsvDecoder;
 use super::syntax::Row;
+use crate::input::{NOT_TEXT, excerpt};
+use crate::mode::{Mode, PERMISSIVE};
 use crate::scan::Columns;
-
-const PERMISSIVE: &str = r#"option("mode", "PERMISSIVE")"#;
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -35,45 +33,25 @@ impl CsvDecoder {
         let mut faults: Vec<_> =
             shapes.filter_map(|(at, row)| Some((at, self.shape_fault(chunk, row, width)?))).collect();
 
-        // Whether a row is dropped, or counts as corrupt, must not depend on which columns a query uses.
-        let parse_all = self.mode == Mode::DropMalformed || self.corrupt_column.is_some_and(|at| columns.contains(&at));
-        let mut arrays: Vec<Option<ArrayRef>> = vec![None; self.schema.fields.len()];
-        let all: Vec<usize> = (0..if parse_all { arrays.len() } else { 0 }).collect();
-        for &column in if parse_all { &all } else { columns } {
-            if Some(column) != self.corrupt_column {
-                let position = column - usize::from(self.corrupt_column.is_some_and(|corrupt| corrupt < column));
-                let parser = Parser { csv: self, chunk, position, faults: &mut faults };
-                arrays[column] = Some(parser.parse(&self.schema.fields[column].data_type));
-            }
+        let mut parsed = Vec::new();
+        for column in self.policy.columns_to_parse(columns, self.schema.fields.len()) {
+            let position = column - usize::from(self.policy.corrupt_column.is_some_and(|corrupt| corrupt < column));
+            let parser = Parser { csv: self, chunk, position, faults: &mut faults };
+            parsed.push((column, parser.parse(&self.schema.fields[column].data_type)));
         }
-
-        if let Mode::Careful | Mode::FailFast = self.mode
-            && let Some(&(at, fault)) = faults.iter().min_by_key(|(at, _)| *at)
-        {
+        if let Some(&(at, fault)) = faults.iter().min_by_key(|(at, _)| *at).filter(|_| self.policy.stops()) {
             let row = &chunk.rows[at];
             return Err(chunk.file.malformed(chunk.span(row).start, &self.explain(fault, chunk, row)));
         }
         let mut sound = vec![true; chunk.rows.len()];
         faults.iter().for_each(|&(at, _)| sound[at] = false);
-        let corrupt = || -> ArrayRef {
-            let texts =
-                chunk.rows.iter().zip(&sound).map(|(row, sound)| (!sound).then(|| chunk.slice(row.bytes.clone())));
-            Arc::new(texts.collect::<StringViewArray>())
-        };
-        let arrays: Vec<ArrayRef> =
-            columns.iter().map(|&column| arrays[column].clone().unwrap_or_else(corrupt)).collect();
-        if self.mode != Mode::DropMalformed {
-            return Ok((chunk.rows.len(), arrays));
-        }
-        let sound = BooleanArray::from(sound);
-        let kept = arrays.iter().map(|array| filter(array, &sound).map_err(|error| Error::Internal(error.to_string())));
-        Ok((sound.true_count(), kept.collect::<Result<_>>()?))
+        self.policy.apply(columns, &parsed, sound, |row| chunk.slice(chunk.rows[row].bytes.clone()))
     }
 
     #[inline]
     fn shape_fault(&self, chunk: &Chunk, row: &Row, width: usize) -> Option<Fault> {
         let fields = chunk.fields(row);
-        match self.mode {
+        match self.policy.mode {
             Mode::Careful | Mode::FailFast if chunk.is_invalid(row) => Some(Fault::InvalidText),
             Mode::Careful | Mode::FailFast if row.unclosed => Some(Fault::Unclosed),
             _ if fields.len() == width => None,
@@ -103,8 +81,7 @@ impl CsvDecoder {
                  null, set {PERMISSIVE}."
             ),
             Fault::Value(position) => {
-                let text = self.cell(chunk, row, position).unwrap_or_default();
-                let text: String = text.chars().take(200).collect();
+                let text = excerpt(&self.cell(chunk, row, position).unwrap_or_default());
                 self.stored_fields().nth(position).map(|field| explain_value(&text, field)).unwrap_or_default()
             }
         }
@@ -146,7 +123,7 @@ impl Parser<'_> {
             DataType::Double => self.primitive::<Float64Type>(data_type, |text| notation.float(text)),
             DataType::Decimal { precision, scale } => {
                 // Spark drops every comma, which turns 1,5 into 15. That takes a mode of Spark's.
-                let drop_commas = self.csv.mode != Mode::Careful;
+                let drop_commas = self.csv.policy.mode != Mode::Careful;
                 let parse = |text: &str| notation.decimal(text, precision, scale);
                 self.primitive::<Decimal128Type>(data_type, |text| {
                     parse(text).or_else(|| drop_commas.then(|| parse(&text.replace(',', "")))?)

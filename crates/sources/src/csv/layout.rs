@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use firesteel_runtime::Result;
 
-use super::input::{Chunks, Text};
+use super::chunks::Chunks;
 use super::syntax::Dialect;
+use crate::input::Text;
 use crate::values::has_decimal_comma;
 
 /// How many rows are looked at to find the header.

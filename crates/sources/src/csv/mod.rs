@@ -1,13 +1,13 @@
 //! CSV files, decoded straight into Arrow.
 //!
-//! [`syntax`] finds the fields in a chunk of bytes, [`input`] feeds it chunks from any offset of a file, and [`convert`]
+//! [`syntax`] finds the fields in a chunk of bytes, [`chunks`] feeds it chunks from any offset of a file, and [`convert`]
 //! parses only the columns that a query uses. [`layout`] finds the separator and the header, and [`infer`] the types.
 //! An option that the user sets means what it means in Spark. One that is left unset takes the value that reads the file
 //! right, and what cannot be read right is an error.
 
+mod chunks;
 mod convert;
 mod infer;
-mod input;
 mod layout;
 mod read;
 mod syntax;
@@ -18,6 +18,7 @@ pub use write::write;
 
 use firesteel_plan::{DataType, Result, StructType};
 
+use crate::input::is_line_end;
 use crate::options::{Options, invalid};
 use crate::unsupported_type;
 
@@ -50,8 +51,4 @@ fn character(options: &mut Options, name: &'static str) -> Result<Option<Option<
         _ => Err(invalid(name, &text, "one ASCII character")),
     };
     options.text(name).map(parse).transpose()
-}
-
-fn is_line_end(byte: u8) -> bool {
-    byte == b'\n' || byte == b'\r'
 }

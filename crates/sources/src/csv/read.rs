@@ -2,20 +2,20 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::Encoding;
 use firesteel_physical::{from_runtime, to_runtime};
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructField, StructType};
-use firesteel_runtime::storage::Split;
 use firesteel_runtime::{self as runtime, Batches};
 use serde::{Deserialize, Serialize};
 
-use super::input::{Chunk, Chunks, MAX_ROW_SIZE, Text};
+use super::chunks::{Chunk, Chunks};
 use super::layout::{self, Record};
 use super::syntax::{Dialect, Escape, Quoting, Row};
 use super::{character, check_types, infer, separator};
 use crate::index::FileIndex;
-use crate::options::{Options, invalid};
-use crate::scan::{Columns, Decoder};
+use crate::input::{MAX_ROW_SIZE, NOT_TEXT, Text, encoding};
+use crate::mode::{Mode, Policy};
+use crate::options::Options;
+use crate::scan::{self, Columns, Decoder, Part};
 use crate::table::Reader;
 use crate::values::Notation;
 use crate::{Context, same_name};
@@ -23,31 +23,18 @@ use crate::{Context, same_name};
 /// Without `multiLine`, the size of the largest quoted value with line ends. A task reads this far to find its first row.
 const MAX_MULTI_LINE: usize = 4 << 20;
 
-pub const NOT_TEXT: &str = ": the text is not valid in its encoding, which is UTF-8 by default. \
-    Name the right one, as in option(\"encoding\", \"windows-1252\") or option(\"encoding\", \"UTF-16LE\").";
-
-/// What becomes of a malformed row.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Mode {
-    /// The default: an error, unless the row only lacks fields at its end.
-    Careful,
-    Permissive,
-    DropMalformed,
-    FailFast,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CsvDecoder {
     pub schema: StructType,
-    /// The column that takes the text of malformed rows. It has no field in the files.
-    pub corrupt_column: Option<usize>,
-    pub mode: Mode,
+    pub policy: Policy,
     pub notation: Notation,
     dialect: Dialect,
     encoding: String,
     has_header: bool,
     /// Every file's header must be this one.
     expected_header: Option<Vec<String>>,
+    /// Among strings, which have no files to tell apart, every one that equals this is a header.
+    header_line: Option<String>,
     case_sensitive: bool,
     null_value: Option<String>,
     empty_value: String,
@@ -68,23 +55,31 @@ pub fn open(
     if given.is_none() {
         index.require_files("CSV")?;
     }
-    let mut tops =
-        index.files.iter().map(|file| Ok(csv.examine(&file.path, separator.is_none())?.zip(Some(&*file.path))));
+    let line = scan::first_string(index, csv.dialect.comment, context)?;
+    csv.header_line = line.clone().filter(|_| csv.has_header);
+    let encoding = csv.encoding.clone();
+    let files = index.files.iter().map(|file| Text::open(&file.path, &encoding));
+    let mut tops = files.chain(line.map(|line| Ok(Text::of_lines([line].iter())))).map(|text| {
+        let text = text?;
+        Ok(csv.examine(&text, separator.is_none())?.zip(Some(text.path)))
+    });
     let (top, path) = tops.find_map(runtime::Result::transpose).transpose().map_err(from_runtime)?.unwrap_or_default();
-    let careful =
-        enforce_schema.is_none() && matches!(csv.mode, Mode::Careful | Mode::FailFast) && !csv.notation.spark_defaults;
+    let careful = enforce_schema.is_none() && csv.policy.stops() && !csv.notation.spark_defaults;
     if csv.has_header && given.is_some() && enforce_schema == Some(false) {
         csv.expected_header = Some(csv.stored_fields().map(|field| field.name.clone()).collect());
     } else if csv.has_header && (careful || enforce_schema == Some(false)) {
-        csv.check_order(&top, path)?;
+        csv.check_order(&top, &path)?;
         csv.expected_header = Some(top.clone());
+    }
+    if csv.header_line.is_some() {
+        csv.check_header(&top, &path).map_err(from_runtime)?;
     }
     if given.is_none() {
         let names = if csv.has_header { top } else { vec![String::new(); top.len()] };
         let names = layout::column_names(&names, csv.null_value.as_deref(), csv.case_sensitive);
         csv.schema = names.into_iter().map(|name| StructField::new(name, DataType::String, true)).collect();
         if infer_types {
-            csv.schema = infer::schema(&csv, &index.files, context)?;
+            csv.schema = infer::schema(&csv, index, context)?;
         }
     }
     Ok(Box::new(csv))
@@ -117,16 +112,6 @@ fn dialect(separator: &str, spark_defaults: bool, options: &mut Options) -> Resu
     })
 }
 
-fn encoding(options: &mut Options) -> Result<String> {
-    let name = options.either("encoding", "charset").unwrap_or_else(|| "UTF-8".into());
-    // Java takes UTF-16 without a byte-order mark as big-endian.
-    let label = if name.eq_ignore_ascii_case("UTF-16") { "UTF-16BE" } else { &name };
-    match Encoding::for_label_no_replacement(label.as_bytes()) {
-        Some(encoding) => Ok(encoding.name().into()),
-        None => Err(SparkError::unsupported(format!("the encoding `{name}`"))),
-    }
-}
-
 impl CsvDecoder {
     fn new(
         separator: Option<&str>,
@@ -136,16 +121,6 @@ impl CsvDecoder {
     ) -> Result<Self> {
         let schema = given.cloned().unwrap_or_default();
         check_types(&schema)?;
-        let corrupt_name = options.text("columnNameOfCorruptRecord");
-        let corrupt_name = corrupt_name.as_deref().or(context.conf.get("spark.sql.columnNameOfCorruptRecord"));
-        let corrupt_column = schema.fields.iter().position(|field| Some(field.name.as_str()) == corrupt_name);
-        if let Some(field) =
-            corrupt_column.map(|at| &schema.fields[at]).filter(|field| field.data_type != DataType::String)
-        {
-            let message = format!("`{}` takes the text of malformed rows, so it must be a STRING.", field.name);
-            return Err(SparkError::analysis("INVALID_CORRUPT_RECORD_TYPE", message));
-        }
-
         let mut notation = Notation::new(options, context)?;
         for (name, special) in ["nanValue", "positiveInf", "negativeInf"].into_iter().zip(&mut notation.special_numbers)
         {
@@ -155,13 +130,6 @@ impl CsvDecoder {
         // A sample would only save time, at the risk of a wrong type.
         options.parsed::<f64>("samplingRatio", "a number")?;
 
-        let mode = match options.text("mode").map(|mode| mode.to_ascii_uppercase()).as_deref() {
-            None if corrupt_column.is_none() && !notation.spark_defaults => Mode::Careful,
-            None | Some("PERMISSIVE") => Mode::Permissive,
-            Some("DROPMALFORMED") => Mode::DropMalformed,
-            Some("FAILFAST") => Mode::FailFast,
-            Some(other) => return Err(invalid("mode", other, "PERMISSIVE, DROPMALFORMED or FAILFAST")),
-        };
         Ok(Self {
             dialect: dialect(separator.unwrap_or(","), notation.spark_defaults, options)?,
             encoding: encoding(options)?,
@@ -170,9 +138,9 @@ impl CsvDecoder {
             case_sensitive: context.conf.case_sensitive(),
             null_value: options.text("nullValue").or(notation.spark_defaults.then(String::new)),
             empty_value: options.text("emptyValue").unwrap_or_default(),
+            policy: Policy::new(&schema, options, context)?,
+            header_line: None,
             schema,
-            corrupt_column,
-            mode,
             notation,
         })
     }
@@ -180,23 +148,22 @@ impl CsvDecoder {
     /// The columns that have a field in the files, in order.
     pub fn stored_fields(&self) -> impl Iterator<Item = &StructField> {
         let fields = self.schema.fields.iter().enumerate();
-        fields.filter(|(column, _)| Some(*column) != self.corrupt_column).map(|(_, field)| field)
+        fields.filter(|(column, _)| Some(*column) != self.policy.corrupt_column).map(|(_, field)| field)
     }
 
     /// Settles the separator and the decimal mark from a file, and returns its header or else its first row.
-    fn examine(&mut self, path: &str, find_separator: bool) -> runtime::Result<Option<Vec<String>>> {
-        let text = Text::open(path, &self.encoding)?;
+    fn examine(&mut self, text: &Text, find_separator: bool) -> runtime::Result<Option<Vec<String>>> {
         if !self.notation.spark_defaults {
             let width = Some(self.stored_fields().count()).filter(|_| !self.has_header);
             if find_separator {
-                self.dialect.separator = match layout::separator_line(&text, &self.dialect)? {
+                self.dialect.separator = match layout::separator_line(text, &self.dialect)? {
                     Some((separator, _)) => separator,
-                    None => layout::find_separator(&text, &self.dialect, width)?,
+                    None => layout::find_separator(text, &self.dialect, width)?,
                 };
             }
-            self.notation.decimal_comma = layout::has_decimal_commas(&text, &self.dialect)?;
+            self.notation.decimal_comma = layout::has_decimal_commas(text, &self.dialect)?;
         }
-        Ok(self.top(&text)?.map(|record| record.cells))
+        Ok(self.top(text)?.map(|record| record.cells))
     }
 
     /// A file's header, or its first row if it has none.
@@ -212,7 +179,7 @@ impl CsvDecoder {
         let is_wide =
             |cell: &String| cell.len() > 1 && cell.bytes().filter(|&byte| byte == 0).count() >= cell.len() / 2;
         match top {
-            Some(top) if self.mode == Mode::Careful && (top.invalid || top.cells.iter().all(is_wide)) => {
+            Some(top) if self.policy.mode == Mode::Careful && (top.invalid || top.cells.iter().all(is_wide)) => {
                 Err(text.malformed(top.span.start, NOT_TEXT))
             }
             top => Ok(top),
@@ -250,15 +217,17 @@ impl CsvDecoder {
         }
     }
 
-    /// The rows of a split, if it can have any.
-    pub fn chunks(&self, split: &Split) -> runtime::Result<Option<Chunks>> {
-        let text = Text::open(&split.path, &self.encoding)?;
-        // Only a byte-order mark shows that a file cannot be split after all. Its first split then reads the whole.
-        let range = match (text.is_plain(), split.start) {
-            (true, start) => start..split.end,
-            (false, 0) => 0..u64::MAX,
-            (false, _) => return Ok(None),
+    /// The rows of a part, if it can have any.
+    pub fn chunks(&self, part: &Part) -> runtime::Result<Option<Chunks>> {
+        let split = match part {
+            Part::Split(split) => split,
+            Part::Strings(strings) => {
+                let lines = strings.iter().flatten().filter(|&line| Some(line) != self.header_line.as_deref());
+                return Chunks::new(Text::of_lines(lines), &self.dialect, 0, 0..u64::MAX).map(Some);
+            }
         };
+        let text = Text::open(&split.path, &self.encoding)?;
+        let Some(range) = text.range(split, false) else { return Ok(None) };
         let Some(top) = self.top(&text)? else { return Ok(None) };
         self.check_header(&top.cells, &split.path)?;
         let first_row = if self.has_header { top.span.end } else { top.span.start };
@@ -292,8 +261,8 @@ impl Decoder for CsvDecoder {
         self.encoding == "UTF-8" && self.dialect.max_multi_line <= MAX_MULTI_LINE
     }
 
-    fn decode(&self, split: &Split, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
-        let (csv, columns, mut chunks) = (self.clone(), columns.to_vec(), self.chunks(split)?);
+    fn decode(&self, part: &Part, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
+        let (csv, columns, mut chunks) = (self.clone(), columns.to_vec(), self.chunks(part)?);
         Ok(Box::new(std::iter::from_fn(move || {
             let chunk = chunks.as_mut()?.next_chunk().transpose()?;
             Some(chunk.and_then(|chunk| csv.convert(&chunk, &columns)))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
-use super::is_line_end;
+use crate::input::is_line_end;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dialect {

@@ -2,18 +2,15 @@
 
 use std::io::Write;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, StringViewBuilder};
-use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
-use firesteel_functions::Zone;
-use firesteel_functions::pattern::Pattern;
-use firesteel_functions::text::{Style, to_strings};
-use firesteel_physical::{from_runtime, to_runtime};
-use firesteel_plan::{DataType, Result, StructType};
+use arrow::array::{RecordBatch, StringViewArray};
+use firesteel_physical::to_runtime;
+use firesteel_plan::{Result, StructType};
 use firesteel_runtime as runtime;
-use firesteel_runtime::storage::{Compression, OutputFile};
+use firesteel_runtime::storage::OutputFile;
 use serde::{Deserialize, Serialize};
 
-use super::{character, check_types, is_line_end, separator};
+use super::{character, check_types, separator};
+use crate::input::is_line_end;
 use crate::values::Notation;
 use crate::writer::{Encoder, WriteJob, writing};
 
@@ -65,9 +62,8 @@ pub fn write(mut job: WriteJob) -> Result<()> {
         quote,
         notation,
     };
-    let compression =
-        options.either("compression", "codec").map_or(Ok(Compression::None), |name| Compression::named(&name));
-    job.run(".csv", compression.map_err(from_runtime)?, encoder)
+    let compression = job.compression()?;
+    job.run(".csv", compression, encoder)
 }
 
 impl Encoder for CsvEncoder {
@@ -78,7 +74,7 @@ impl Encoder for CsvEncoder {
         }
         for batch in batches {
             let columns = batch.columns().iter().zip(&self.schema.fields);
-            let columns = columns.map(|(values, field)| self.strings(values, &field.data_type));
+            let columns = columns.map(|(values, field)| self.notation.strings(values, &field.data_type));
             let columns = columns.collect::<Result<Vec<_>>>().map_err(to_runtime)?;
             let mut columns: Vec<_> = columns.iter().map(StringViewArray::iter).collect();
             for _ in 0..batch.num_rows() {
@@ -92,26 +88,6 @@ impl Encoder for CsvEncoder {
 }
 
 impl CsvEncoder {
-    fn strings(&self, values: &ArrayRef, data_type: &DataType) -> Result<StringViewArray> {
-        let Notation { zone, date, timestamp, timestamp_ntz, spark_defaults, .. } = &self.notation;
-        let micros = || values.as_primitive::<TimestampMicrosecondType>().iter();
-        let (custom, zone, suffix) = match (data_type, date) {
-            (DataType::Date, Some(pattern)) => {
-                let days = values.as_primitive::<Date32Type>().iter();
-                let micros = days.map(|days| days.map(|days| i64::from(days).saturating_mul(86_400_000_000)));
-                return Ok(formatted(micros, Zone::UTC, |_| pattern));
-            }
-            (DataType::Timestamp, _) => (timestamp, *zone, "XXX"),
-            (DataType::TimestampNtz, _) => (timestamp_ntz, Zone::UTC, ""),
-            _ => return to_strings(values, data_type, *zone, Style::Cast),
-        };
-        // Spark always writes milliseconds, and so loses the microseconds.
-        let short = Pattern::new(&format!("yyyy-MM-dd'T'HH:mm:ss.SSS{suffix}"))?;
-        let long = Pattern::new(&format!("yyyy-MM-dd'T'HH:mm:ss.SSSSSS{suffix}"))?;
-        let default = |micros: i64| if micros % 1000 == 0 || *spark_defaults { &short } else { &long };
-        Ok(formatted(micros(), zone, |micros| custom.as_ref().unwrap_or(default(micros))))
-    }
-
     fn row<'a>(&self, values: impl Iterator<Item = Option<&'a str>>, out: &mut Vec<u8>) {
         let start = out.len();
         for (position, value) in values.enumerate() {
@@ -147,18 +123,4 @@ impl CsvEncoder {
         }
         out.push(quote);
     }
-}
-
-fn formatted<'a>(
-    values: impl Iterator<Item = Option<i64>>,
-    zone: Zone,
-    pattern: impl Fn(i64) -> &'a Pattern,
-) -> StringViewArray {
-    let (mut strings, mut text) = (StringViewBuilder::new(), String::new());
-    for value in values {
-        text.clear();
-        value.inspect(|&micros| pattern(micros).write(&mut text, micros, zone));
-        strings.append_option(value.map(|_| &text));
-    }
-    strings.finish()
 }

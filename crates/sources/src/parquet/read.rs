@@ -188,7 +188,11 @@ impl Reader for ParquetReader {
         statistics.column_statistics.extend(Statistics::unknown_column(partition_schema));
         let config = FileScanConfigBuilder::new(url, Arc::new(source))
             .with_file_groups(groups.collect::<PlanResult<_>>()?)
-            .with_statistics(if scan.chosen.len() == scan.files.len() { statistics } else { statistics.to_inexact() })
+            .with_statistics(if scan.chosen.len() == scan.index.files.len() {
+                statistics
+            } else {
+                statistics.to_inexact()
+            })
             .with_projection_indices(Some(scan.columns.clone()))?
             .with_limit(scan.limit);
         renamed(DataSourceExec::from_data_source(config.build()), &scan.schema)
@@ -196,7 +200,7 @@ impl Reader for ParquetReader {
 }
 
 fn partitioned_file(piece: &Piece, scan: &Scan) -> PlanResult<PartitionedFile> {
-    let FileStatus { path, size, modified } = &scan.files[piece.file];
+    let FileStatus { path, size, modified } = &scan.index.files[piece.file];
     let location = object_store::path::Path::from_filesystem_path(path)?;
     let meta = ObjectMeta { location, last_modified: (*modified).into(), size: *size, e_tag: None, version: None };
     let values = scan.partitions.columns().iter().map(|column| ScalarValue::try_from_array(column, piece.file));

@@ -1,0 +1,86 @@
+//! The option `mode`: what becomes of malformed rows.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, StringViewArray};
+use arrow::compute::filter;
+use firesteel_plan::{DataType, Result, SparkError, StructType};
+use firesteel_runtime as runtime;
+use serde::{Deserialize, Serialize};
+
+use crate::Context;
+use crate::options::{Options, invalid};
+use crate::scan::Columns;
+
+pub const PERMISSIVE: &str = r#"option("mode", "PERMISSIVE")"#;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    /// The default: an error, unless the row can be read without losing anything.
+    Careful,
+    Permissive,
+    DropMalformed,
+    FailFast,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub mode: Mode,
+    pub corrupt_name: String,
+    /// The column that takes the text of malformed rows. It is not in the files.
+    pub corrupt_column: Option<usize>,
+}
+
+impl Policy {
+    pub fn new(schema: &StructType, options: &mut Options, context: &Context) -> Result<Self> {
+        let default_name = || context.conf.get("spark.sql.columnNameOfCorruptRecord").unwrap_or_default().to_owned();
+        let corrupt_name = options.text("columnNameOfCorruptRecord").unwrap_or_else(default_name);
+        let corrupt_column = schema.fields.iter().position(|field| field.name == corrupt_name);
+        if corrupt_column.is_some_and(|at| schema.fields[at].data_type != DataType::String) {
+            let message = format!("`{corrupt_name}` takes the text of malformed rows, so it must be a STRING.");
+            return Err(SparkError::analysis("INVALID_CORRUPT_RECORD_TYPE", message));
+        }
+        let mode = match options.text("mode").map(|mode| mode.to_ascii_uppercase()).as_deref() {
+            None if corrupt_column.is_none() && !context.spark_defaults() => Mode::Careful,
+            None | Some("PERMISSIVE") => Mode::Permissive,
+            Some("DROPMALFORMED") => Mode::DropMalformed,
+            Some("FAILFAST") => Mode::FailFast,
+            Some(other) => return Err(invalid("mode", other, "PERMISSIVE, DROPMALFORMED or FAILFAST")),
+        };
+        Ok(Self { mode, corrupt_name, corrupt_column })
+    }
+
+    pub fn stops(&self) -> bool {
+        matches!(self.mode, Mode::Careful | Mode::FailFast)
+    }
+
+    /// Which of `width` columns to parse. Whether a row is dropped or marked must not depend on those that are `wanted`.
+    pub fn columns_to_parse(&self, wanted: &[usize], width: usize) -> Vec<usize> {
+        let all = self.mode == Mode::DropMalformed || self.corrupt_column.is_some_and(|at| wanted.contains(&at));
+        (0..width).filter(|column| Some(*column) != self.corrupt_column && (all || wanted.contains(column))).collect()
+    }
+
+    /// The `wanted` columns out of those that were parsed, with the rows that are not `sound` dropped or marked.
+    pub fn apply<'a>(
+        &self,
+        wanted: &[usize],
+        parsed: &[(usize, ArrayRef)],
+        sound: Vec<bool>,
+        text: impl Fn(usize) -> Cow<'a, str>,
+    ) -> runtime::Result<Columns> {
+        let column = |wanted: &usize| match parsed.binary_search_by_key(wanted, |(column, _)| *column) {
+            Ok(at) => parsed[at].1.clone(),
+            Err(_) => {
+                Arc::new((0..sound.len()).map(|row| (!sound[row]).then(|| text(row))).collect::<StringViewArray>())
+            }
+        };
+        let arrays: Vec<ArrayRef> = wanted.iter().map(column).collect();
+        if self.mode != Mode::DropMalformed {
+            return Ok((sound.len(), arrays));
+        }
+        let sound = BooleanArray::from(sound);
+        let kept = arrays.iter().map(|array| filter(array, &sound).map_err(crate::internal));
+        Ok((sound.true_count(), kept.collect::<runtime::Result<_>>()?))
+    }
+}
