@@ -15,7 +15,7 @@ from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
 from firesteel._native import ConnectServer, Context
 
 # The client builds a plan by recursion, and protobuf stops at 100 levels. The server sets the real limit.
-sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 4_500))
 api_implementation._c_module.SetAllowOversizeProtos(True)
 # The server reports no call sites, and the client tries to import IPython for each one that it records.
 pyspark.errors.utils._enable_debugging_cache = False  # type: ignore[assignment]
