@@ -59,13 +59,11 @@ fn regression(sc: &SparkContext, data: &str) -> Result<String> {
     let points = rows.map(|row| (row[0], row[1..].to_vec())).cache();
     let (count, mut weights) = (points.count()? as f64, vec![0.0; 10]);
     for _ in 0..10 {
-        let gradients = points.map(capture!(
-            [weights] | (label, features) | {
-                let dot: f64 = weights.iter().zip(&features).map(|(weight, x)| weight * x).sum();
-                let scale = -label / (1.0 + (label * dot).exp());
-                features.into_iter().map(|x| x * scale).collect::<Vec<_>>()
-            }
-        ));
+        let gradients = points.map(capture!([weights], |(label, features)| {
+            let dot: f64 = weights.iter().zip(&features).map(|(weight, x)| weight * x).sum();
+            let scale = -label / (1.0 + (label * dot).exp());
+            features.into_iter().map(|x| x * scale).collect::<Vec<_>>()
+        }));
         let total = gradients.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect())?.unwrap_or_default();
         weights = weights.iter().zip(total).map(|(weight, gradient)| weight - gradient / count).collect();
     }
@@ -74,7 +72,7 @@ fn regression(sc: &SparkContext, data: &str) -> Result<String> {
 
 fn small_jobs(sc: &SparkContext, _: &str) -> Result<String> {
     let numbers = sc.parallelize(0..1000u64, PARTITIONS);
-    Ok((0..100u64).map(|i| numbers.map(capture!([i] | n | n + i)).sum()).sum::<Result<u64>>()?.to_string())
+    Ok((0..100u64).map(|i| numbers.map(capture!([i], |n| n + i)).sum()).sum::<Result<u64>>()?.to_string())
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

@@ -11,7 +11,7 @@ fn main() -> firesteel::Result<()> {
         let counts = sc
             .text_file(&files)
             .flat_map(|line| line.split_whitespace().map(str::to_lowercase).collect::<Vec<_>>())
-            .filter(capture!([shortest] | word | word.len() >= *shortest))
+            .filter(capture!([shortest], |word| word.len() >= *shortest))
             .map(|word| (word, 1u64))
             .reduce_by_key(|a, b| a + b);
         for (word, count) in counts.take_ordered_by(10, |a, b| (b.1, &a.0).cmp(&(a.1, &b.0)))? {

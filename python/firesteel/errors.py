@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import takewhile
 
 _OURS = (os.path.dirname(__file__) + os.sep, "<firesteel")
 
@@ -40,7 +41,9 @@ def report(error: BaseException) -> None:
         sys.excepthook(type(error), error, error.__traceback__)
     elif errors and isinstance(error, errors.PythonException):
         library = os.path.dirname(errors.__path__[0]) + os.sep
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((*_OURS, library))]
+        # PySpark appends the task's frames to those of the call into it.
+        own = takewhile(lambda frame: not frame.filename.startswith(library), traceback.extract_tb(error.__traceback__))
+        frames = [frame for frame in own if not frame.filename.startswith(_OURS)]
         started = "".join(traceback.format_list(frames))
         print(f"{str(error).strip()}\nThe job was started here:\n{started}", end="", file=sys.stderr)
     else:

@@ -24,7 +24,7 @@ impl<T: Data> Rdd<T> {
         f: impl Fn(Records<T>) -> U + Function,
     ) -> Result<Job<Vec<U>>> {
         let f = Closure::new(f);
-        self.map_partitions(capture!([f] | records | [f(records)])).submit(partitions)
+        self.map_partitions(capture!([f], |records| [f(records)])).submit(partitions)
     }
 
     fn submit(&self, partitions: impl IntoIterator<Item = usize>) -> Result<Job<Vec<T>>> {
@@ -76,7 +76,7 @@ impl<T: Data> Rdd<T> {
         while taken.len() < count && scanned < partitions {
             let (wanted, end) = (count - taken.len(), (scanned * 4).clamp(1, partitions));
             let found =
-                self.run_job(scanned..end, capture!([wanted] | records | records.take(*wanted).collect::<Vec<_>>()))?;
+                self.run_job(scanned..end, capture!([wanted], |records| records.take(*wanted).collect::<Vec<_>>()))?;
             taken.extend(found.into_iter().flatten().take(wanted));
             scanned = end;
         }
@@ -94,7 +94,7 @@ impl<T: Data> Rdd<T> {
     /// Returns `None` if there are no records. `f` must be associative.
     pub fn reduce(&self, f: impl Fn(T, T) -> T + Function) -> Result<Option<T>> {
         let f = Closure::new(f);
-        Ok(self.run_all(capture!([f] | records | records.reduce(&**f)))?.flatten().reduce(&*f))
+        Ok(self.run_all(capture!([f], |records| records.reduce(&**f)))?.flatten().reduce(&*f))
     }
 
     /// Folds each partition from `zero` with `add`, and then the partitions' results from `zero` with `merge`.
@@ -105,12 +105,12 @@ impl<T: Data> Rdd<T> {
         merge: impl Fn(U, U) -> U,
     ) -> Result<U> {
         let add = Closure::new(add);
-        Ok(self.run_all(capture!([zero, add] | records | records.fold(zero.clone(), &**add)))?.fold(zero, merge))
+        Ok(self.run_all(capture!([zero, add], |records| records.fold(zero.clone(), &**add)))?.fold(zero, merge))
     }
 
     pub fn fold(&self, zero: T, f: impl Fn(T, T) -> T + Function) -> Result<T> {
         let f = Closure::new(f);
-        self.aggregate(zero, capture!([f] | a, b | f(a, b)), &*f)
+        self.aggregate(zero, capture!([f], |a, b| f(a, b)), &*f)
     }
 
     pub fn sum(&self) -> Result<T>
@@ -122,7 +122,7 @@ impl<T: Data> Rdd<T> {
 
     pub fn foreach(&self, f: impl Fn(T) + Function) -> Result<()> {
         let f = Closure::new(f);
-        self.foreach_partition(capture!([f] | records | records.for_each(&**f)))
+        self.foreach_partition(capture!([f], |records| records.for_each(&**f)))
     }
 
     pub fn foreach_partition_async(&self, f: impl Fn(Records<T>) + Function) -> Result<Job<()>> {
@@ -137,14 +137,14 @@ impl<T: Data> Rdd<T> {
     pub fn tree_reduce(&self, f: impl Fn(T, T) -> T + Function, depth: u32) -> Result<Option<T>> {
         let (f, mut width) = (Closure::new(f), self.num_partitions());
         let fan_in = ((width as f64).powf(1.0 / f64::from(depth.max(1))).ceil() as usize).max(2);
-        let mut level = self.map_partitions(capture!([f] | records | records.reduce(&**f)));
+        let mut level = self.map_partitions(capture!([f], |records| records.reduce(&**f)));
         while width > fan_in + width.div_ceil(fan_in) {
             width /= fan_in;
-            let keyed = level.map_partitions_with_index(capture!(
-                [width] | index,
-                records | std::iter::repeat(index % width).zip(records)
-            ));
-            level = keyed.shuffle_partitions(width).reduce_by_key(capture!([f] | a, b | f(a, b))).values();
+            let keyed = level
+                .map_partitions_with_index(
+                    capture!([width], |index, records| std::iter::repeat(index % width).zip(records))
+                );
+            level = keyed.shuffle_partitions(width).reduce_by_key(capture!([f], |a, b| f(a, b))).values();
         }
         Ok(level.collect()?.into_iter().reduce(&*f))
     }
@@ -158,7 +158,7 @@ impl<T: Data> Rdd<T> {
         depth: u32,
     ) -> Result<U> {
         let add = Closure::new(add);
-        let partials = self.map_partitions(capture!([zero, add] | records | [records.fold(zero.clone(), &**add)]));
+        let partials = self.map_partitions(capture!([zero, add], |records| [records.fold(zero.clone(), &**add)]));
         Ok(partials.tree_reduce(merge, depth)?.unwrap_or(zero))
     }
 }
@@ -190,6 +190,6 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
     }
 
     pub fn lookup(&self, key: &K) -> Result<Vec<V>> {
-        self.filter(capture!([key] | (other, _) | other == key)).values().collect()
+        self.filter(capture!([key], |(other, _)| other == key)).values().collect()
     }
 }

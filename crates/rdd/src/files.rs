@@ -28,14 +28,10 @@ fn convert<A: Batch, B: Batch>(input: &RddHandle<A>, f: impl Fn(A) -> Result<B> 
     derive(
         input,
         "",
-        capture!(
-            [f] | batches,
-            _,
-            _ | {
-                let f = f.clone();
-                Ok(Box::new(batches.map(move |batch| f(batch?))))
-            }
-        ),
+        capture!([f], |batches, _, _| {
+            let f = f.clone();
+            Ok(Box::new(batches.map(move |batch| f(batch?))))
+        }),
     )
 }
 
@@ -76,7 +72,7 @@ impl SparkContext {
     /// The records of files in which each has `length` bytes.
     pub fn binary_records(&self, patterns: &str, length: usize) -> Rdd<Vec<u8>> {
         let blocks = batches::binary_records(self.driver(), patterns, length);
-        self.read(blocks, capture!([length] | block | Ok(block.bytes.chunks(*length).map(Vec::from).collect())))
+        self.read(blocks, capture!([length], |block| Ok(block.bytes.chunks(*length).map(Vec::from).collect())))
     }
 
     /// What [`Rdd::save_as_object_file`] wrote. The files do not say what type that was, so `T` must be the same.

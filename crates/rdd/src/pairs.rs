@@ -20,7 +20,7 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
     /// Unlike `map`, this keeps the partitioning, which can save a later shuffle.
     pub fn map_values<U: Data>(&self, f: impl Fn(V) -> U + Function) -> Rdd<(K, U)> {
         let f = Closure::new(f);
-        self.map(capture!([f] | (key, value) | (key, f(value)))).partitioned(self.partitioner)
+        self.map(capture!([f], |(key, value)| (key, f(value)))).partitioned(self.partitioner)
     }
 
     pub fn flat_map_values<I: IntoIterator<Item: Data, IntoIter: Send + 'static> + 'static>(
@@ -28,7 +28,7 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
         f: impl Fn(V) -> I + Function,
     ) -> Rdd<(K, I::Item)> {
         let f = Closure::new(f);
-        self.flat_map(capture!([f] | (key, value) | f(value).into_iter().map(move |item| (key.clone(), item))))
+        self.flat_map(capture!([f], |(key, value)| f(value).into_iter().map(move |item| (key.clone(), item))))
             .partitioned(self.partitioner)
     }
 
@@ -37,16 +37,14 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
         let partition_of = Closure::new(partition_of);
         self.shuffle(
             partitions,
-            capture!(
-                [partition_of, partitions] | key | {
-                    match partition_of(key) {
-                        given if given < *partitions => Ok(given),
-                        given => {
-                            Err(Error::Invalid(format!("A partitioner gave {given}, which is not below {partitions}.")))
-                        }
+            capture!([partition_of, partitions], |key| {
+                match partition_of(key) {
+                    given if given < *partitions => Ok(given),
+                    given => {
+                        Err(Error::Invalid(format!("A partitioner gave {given}, which is not below {partitions}.")))
                     }
                 }
-            ),
+            }),
         )
     }
 
@@ -56,14 +54,10 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
             let buckets = derive(
                 self.handle()?,
                 "partitionBy",
-                capture!(
-                    [partition_of, partitions] | pairs,
-                    _,
-                    _ | {
-                        let partition_of = partition_of.clone();
-                        Ok(collections::partition(pairs, *partitions, move |key| partition_of(key)))
-                    }
-                ),
+                capture!([partition_of, partitions], |pairs, _, _| {
+                    let partition_of = partition_of.clone();
+                    Ok(collections::partition(pairs, *partitions, move |key| partition_of(key)))
+                }),
             );
             let blocks = batches::shuffle(&buckets, batches::check_partitions(partitions)?);
             Ok(derive(&blocks, "", |blocks, _, _| Ok(Box::new(blocks.map(|block| decode_pairs(&block?))))))
@@ -86,7 +80,7 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
         if self.partitioner == partitioner {
             return Self { shuffle_partitions: None, ..self.clone() };
         }
-        self.shuffle(partitions, capture!([partitions] | key | Ok(key.portable_hash()? as usize % partitions)))
+        self.shuffle(partitions, capture!([partitions], |key| Ok(key.portable_hash()? as usize % partitions)))
             .partitioned(partitioner)
     }
 
@@ -109,19 +103,15 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
         }
         let partial = self.pipe_chunks(
             "combine",
-            capture!(
-                [create, merge_value] | pairs,
-                _,
-                task | {
-                    let (create, merge) = (create.clone(), merge_value.clone());
-                    Ok(collections::combine_partially(
-                        pairs,
-                        move |value| Ok(create(value)),
-                        move |so_far, value| Ok(merge(so_far, value)),
-                        task,
-                    ))
-                }
-            ),
+            capture!([create, merge_value], |pairs, _, task| {
+                let (create, merge) = (create.clone(), merge_value.clone());
+                Ok(collections::combine_partially(
+                    pairs,
+                    move |value| Ok(create(value)),
+                    move |so_far, value| Ok(merge(so_far, value)),
+                    task,
+                ))
+            }),
         );
         partial.partition_by(self.reducers(0)).combine_in_place(Closure::new(|combiner| combiner), merge.clone(), merge)
     }
@@ -134,14 +124,13 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
     ) -> Rdd<(K, C)> {
         self.pipe_chunks(
             "combine",
-            capture!(
-                [create, merge_value, merge] | pairs,
-                _,
-                task | {
-                    let merge = merge.clone();
-                    combine(pairs, &**create, &**merge_value, move |a, b| merge(a, b), task)
-                }
-            ),
+            capture!([create, merge_value, merge], |pairs, _, task| combine(
+                pairs,
+                &**create,
+                &**merge_value,
+                merge.owned_binary(),
+                task
+            )),
         )
         .partitioned(self.partitioner)
     }
@@ -149,7 +138,7 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
     /// `f` must be associative.
     pub fn reduce_by_key(&self, f: impl Fn(V, V) -> V + Function) -> Self {
         let f = Closure::new(f);
-        self.combine_by_key(|value| value, capture!([f] | a, b | f(a, b)), capture!([f] | a, b | f(a, b)))
+        self.combine_by_key(|value| value, capture!([f], |a, b| f(a, b)), capture!([f], |a, b| f(a, b)))
     }
 
     /// Each key starts from `zero` in each partition.
@@ -161,15 +150,15 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
     ) -> Rdd<(K, C)> {
         let add = Closure::new(add);
         self.combine_by_key(
-            capture!([zero, add] | value | add(zero.clone(), value)),
-            capture!([add] | c, value | add(c, value)),
+            capture!([zero, add], |value| add(zero.clone(), value)),
+            capture!([add], |c, value| add(c, value)),
             merge,
         )
     }
 
     pub fn fold_by_key(&self, zero: V, f: impl Fn(V, V) -> V + Function) -> Self {
         let f = Closure::new(f);
-        self.aggregate_by_key(zero, capture!([f] | a, b | f(a, b)), capture!([f] | a, b | f(a, b)))
+        self.aggregate_by_key(zero, capture!([f], |a, b| f(a, b)), capture!([f], |a, b| f(a, b)))
     }
 
     /// All of one key's values must fit in memory. To sum or count them, `reduce_by_key` moves far less data.

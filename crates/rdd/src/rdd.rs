@@ -134,7 +134,7 @@ pub(crate) fn derive<A: Batch, C: Batch>(
         parent,
         None,
         name,
-        capture!([function] | input, _, partition, task | function(input, partition, task)),
+        capture!([function], |input, _, partition, task| function(input, partition, task)),
     )
 }
 
@@ -163,14 +163,10 @@ impl<T: Data> Rdd<T> {
         let function = Closure::new(function);
         self.pipe_chunks(
             name,
-            capture!(
-                [function] | input,
-                _,
-                _ | {
-                    let function = function.clone();
-                    Ok(Box::new(input.map(move |chunk| chunk.map(&*function))))
-                }
-            ),
+            capture!([function], |input, _, _| {
+                let function = function.clone();
+                Ok(Box::new(input.map(move |chunk| chunk.map(&*function))))
+            }),
         )
     }
 

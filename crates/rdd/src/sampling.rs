@@ -31,23 +31,23 @@ impl<T: Data> Rdd<T> {
         copies: impl Fn(&T, &mut Rng) -> usize + Function,
     ) -> Self {
         let copies = Closure::new(copies);
-        let sampled = self.map_partitions_with_index(capture!(
-            [seed, copies] | index,
-            records | {
-                let (mut random, copies) =
-                    (Rng::with_seed(Rng::with_seed(*seed).u64(..) ^ index as u64), copies.clone());
-                records.flat_map(move |record| {
-                    let count = copies(&record, &mut random);
-                    std::iter::repeat_n(record, count)
-                })
-            }
-        ));
+        let sampled = self.map_partitions_with_index(capture!([seed, copies], |index, records| {
+            let (mut random, copies) = (Rng::with_seed(Rng::with_seed(*seed).u64(..) ^ index as u64), copies.clone());
+            records.flat_map(move |record| {
+                let count = copies(&record, &mut random);
+                std::iter::repeat_n(record, count)
+            })
+        }));
         Self::build(&self.driver, || checked.and(sampled.handle)).partitioned(self.partitioner)
     }
 
     /// Takes each record with probability `fraction` or, with replacement, that many times on average.
     pub fn sample(&self, with_replacement: bool, fraction: f64, seed: u64) -> Self {
-        let draw = capture!([with_replacement, fraction] |_: &T, random: &mut Rng| copies(random, *with_replacement, *fraction));
+        let draw = capture!([with_replacement, fraction], |_: &T, random: &mut Rng| copies(
+            random,
+            *with_replacement,
+            *fraction
+        ));
         self.repeat_randomly(check([fraction].into_iter()), seed, draw)
     }
 
@@ -56,7 +56,7 @@ impl<T: Data> Rdd<T> {
         let share = |count: usize| weights[..count].iter().sum::<f64>() / weights.iter().sum::<f64>();
         let split = |index: usize| {
             let range = share(index)..share(index + 1);
-            let draw = capture!([range] |_: &T, random: &mut Rng| usize::from(range.contains(&random.f64())));
+            let draw = capture!([range], |_: &T, random: &mut Rng| usize::from(range.contains(&random.f64())));
             self.repeat_randomly(check(weights.iter().copied().chain([range.end])), seed, draw)
         };
         (0..weights.len()).map(split).collect()
@@ -85,10 +85,9 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
         self.repeat_randomly(
             check(fractions.values().copied()),
             seed,
-            capture!(
-                [with_replacement, fractions] | (key, _),
-                random | { copies(random, *with_replacement, fractions.get(key).copied().unwrap_or(0.0)) }
-            ),
+            capture!([with_replacement, fractions], |(key, _), random| {
+                copies(random, *with_replacement, fractions.get(key).copied().unwrap_or(0.0))
+            }),
         )
     }
 }

@@ -83,7 +83,7 @@ impl SparkContext {
     /// # use firesteel_rdd::capture;
     /// # firesteel_rdd::run(|sc| {
     /// let names = sc.broadcast(vec!["zero".to_owned(), "one".to_owned()]);
-    /// let named = sc.parallelize([1, 0], 2).map(capture!([names] |n: usize| names[n].clone()));
+    /// let named = sc.parallelize([1, 0], 2).map(capture!([names], |n: usize| names[n].clone()));
     /// assert_eq!(named.collect()?, ["one", "zero"]);
     /// # Ok(()) }).unwrap();
     /// ```
@@ -97,7 +97,7 @@ impl SparkContext {
     /// # use firesteel_rdd::capture;
     /// # firesteel_rdd::run(|sc| {
     /// let total = sc.accumulator(0);
-    /// sc.parallelize(1..=4, 2).foreach(capture!([total] |n| total.add(n)))?;
+    /// sc.parallelize(1..=4, 2).foreach(capture!([total], |n| total.add(n)))?;
     /// assert_eq!(total.value()?, 10);
     /// # Ok(()) }).unwrap();
     /// ```

@@ -13,19 +13,15 @@ impl<K: Data + Ord, V: Data> Rdd<(K, V)> {
         Self::build(&self.driver, || {
             let samples = self.keys().pipe_chunks(
                 "sample",
-                capture!(
-                    [partitions, reducers] | keys,
-                    partition,
-                    _ | {
-                        let sample = sample_keys(keys, partition, *partitions, *reducers)?;
-                        Ok(Box::new(std::iter::once(Ok(vec![sample]))))
-                    }
-                ),
+                capture!([partitions, reducers], |keys, partition, _| {
+                    let sample = sample_keys(keys, partition, *partitions, *reducers)?;
+                    Ok(Box::new(std::iter::once(Ok(vec![sample]))))
+                }),
             );
             let bounds = if reducers > 1 { range_bounds(samples.collect()?, reducers)? } else { Vec::new() };
             let ranges = self.shuffle(
                 reducers,
-                capture!([bounds, reducers, ascending] | key | range_of(key, bounds, *reducers, *ascending)),
+                capture!([bounds, reducers, ascending], |key| range_of(key, bounds, *reducers, *ascending)),
             );
             ranges.sort_within_partitions(ascending).handle
         })
@@ -33,7 +29,7 @@ impl<K: Data + Ord, V: Data> Rdd<(K, V)> {
 
     /// Sorts each partition by key, with no shuffle.
     pub fn sort_within_partitions(&self, ascending: bool) -> Self {
-        self.pipe_chunks("sort", capture!([ascending] | pairs, _, task | collections::sort(pairs, *ascending, task)))
+        self.pipe_chunks("sort", capture!([ascending], |pairs, _, task| collections::sort(pairs, *ascending, task)))
             .partitioned(self.partitioner)
     }
 }
@@ -53,7 +49,7 @@ impl<T: Data> Rdd<T> {
         let compare = Closure::new(compare);
         let firsts = self.run_job(
             0..self.num_partitions(),
-            capture!([count, compare] | records | least(records, *count, &**compare)),
+            capture!([count, compare], |records| least(records, *count, &**compare)),
         )?;
         Ok(least(firsts.into_iter().flatten(), count, &*compare))
     }

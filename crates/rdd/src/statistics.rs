@@ -67,7 +67,7 @@ impl Rdd<f64> {
         if edges.len() < 2 || !edges.is_sorted_by(|a, b| a < b) {
             return Err(Error::Invalid(format!("A histogram needs two or more increasing edges, not {edges:?}.")));
         }
-        let add = capture!([edges] |mut counts, value| {
+        let add = capture!([edges], |mut counts, value| {
             let (last, counts_so_far): (usize, &mut Vec<u64>) = (edges.len() - 1, &mut counts);
             if (edges[0]..=edges[last]).contains(&value) {
                 counts_so_far[edges[1..last].partition_point(|&edge| edge <= value)] += 1;
@@ -84,11 +84,9 @@ impl<T: Key> Rdd<T> {
         let precision = sketch_precision(relative_sd)?;
         let sketches = self.pipe_chunks(
             "sketch",
-            capture!(
-                [precision] | input,
-                _,
-                _ | { Ok(Box::new(std::iter::once(Ok(vec![sketch(input, *precision)?])))) }
-            ),
+            capture!([precision], |input, _, _| {
+                Ok(Box::new(std::iter::once(Ok(vec![sketch(input, *precision)?]))))
+            }),
         );
         Ok(estimate_distinct(&sketches.collect()?))
     }

@@ -8,12 +8,12 @@ use crate::{Data, Error, Function, Key, Rdd, Records, batches, capture};
 impl<T: Data> Rdd<T> {
     pub fn map<U: Data>(&self, f: impl Fn(T) -> U + Function) -> Rdd<U> {
         let f = Closure::new(f);
-        self.map_chunks("map", capture!([f] | chunk | chunk.into_iter().map(&**f).collect()))
+        self.map_chunks("map", capture!([f], |chunk| chunk.into_iter().map(&**f).collect()))
     }
 
     pub fn filter(&self, keep: impl Fn(&T) -> bool + Function) -> Self {
         let keep = Closure::new(keep);
-        self.map_chunks("filter", capture!([keep] | chunk | chunk.into_iter().filter(&**keep).collect()))
+        self.map_chunks("filter", capture!([keep], |chunk| chunk.into_iter().filter(&**keep).collect()))
             .partitioned(self.partitioner)
     }
 
@@ -22,12 +22,7 @@ impl<T: Data> Rdd<T> {
         f: impl Fn(T) -> I + Function,
     ) -> Rdd<I::Item> {
         let f = Closure::new(f);
-        self.map_partitions(capture!(
-            [f] | records | {
-                let f = f.clone();
-                records.flat_map(move |record| f(record))
-            }
-        ))
+        self.map_partitions(capture!([f], |records| records.flat_map(f.owned())))
     }
 
     pub fn map_partitions<I: IntoIterator<Item: Data, IntoIter: Send + 'static>>(
@@ -35,7 +30,7 @@ impl<T: Data> Rdd<T> {
         f: impl Fn(Records<T>) -> I + Function,
     ) -> Rdd<I::Item> {
         let f = Closure::new(f);
-        self.map_partitions_with_index(capture!([f] | _, records | f(records)))
+        self.map_partitions_with_index(capture!([f], |_, records| f(records)))
     }
 
     pub fn map_partitions_with_index<I: IntoIterator<Item: Data, IntoIter: Send + 'static>>(
@@ -45,7 +40,7 @@ impl<T: Data> Rdd<T> {
         let f = Closure::new(f);
         self.pipe_chunks(
             "mapPartitions",
-            capture!([f] | input, index, _ | Ok(chunked(f(index, Records::new(input)).into_iter()))),
+            capture!([f], |input, index, _| Ok(chunked(f(index, Records::new(input)).into_iter()))),
         )
     }
 
@@ -67,7 +62,7 @@ impl<T: Data> Rdd<T> {
 
     pub fn key_by<K: Data>(&self, key: impl Fn(&T) -> K + Function) -> Rdd<(K, T)> {
         let key = Closure::new(key);
-        self.map(capture!([key] | record | (key(&record), record)))
+        self.map(capture!([key], |record| (key(&record), record)))
     }
 
     pub fn group_by<K: Key>(&self, key: impl Fn(&T) -> K + Function) -> Rdd<(K, Vec<T>)> {
@@ -87,7 +82,7 @@ impl<T: Data> Rdd<T> {
     /// Deals the records out evenly to `partitions` partitions.
     pub fn repartition(&self, partitions: usize) -> Self {
         let numbered = self.map_partitions_with_index(|index, records| (index..).zip(records));
-        numbered.partition_with(partitions, capture!([partitions] | number | number % partitions)).values()
+        numbered.partition_with(partitions, capture!([partitions], |number| number % partitions)).values()
     }
 
     /// Applies `f` to each pair of partitions with the same index.
@@ -103,12 +98,9 @@ impl<T: Data> Rdd<T> {
                 left,
                 Some(right),
                 "zipPartitions",
-                capture!(
-                    [f] | left,
-                    right,
-                    _,
-                    _ | { Ok(chunked(f(Records::new(left), Records::new(right)).into_iter())) }
-                ),
+                capture!([f], |left, right, _, _| {
+                    Ok(chunked(f(Records::new(left), Records::new(right)).into_iter()))
+                }),
             ))
         })
     }
@@ -132,14 +124,14 @@ impl<T: Data> Rdd<T> {
             let counts = self.counts(self.num_partitions().saturating_sub(1))?.wait()?;
             let mut starts = vec![0];
             counts.iter().enumerate().for_each(|(index, count)| starts.push(starts[index] + count));
-            self.map_partitions_with_index(capture!([starts] | index, records | records.zip(starts[index]..))).handle
+            self.map_partitions_with_index(capture!([starts], |index, records| records.zip(starts[index]..))).handle
         })
     }
 
     /// Gives each record a distinct number, with gaps, and runs no job.
     pub fn zip_with_unique_id(&self) -> Rdd<(T, u64)> {
         let step = self.num_partitions();
-        self.map_partitions_with_index(capture!([step] | index, records | records.zip((index as u64..).step_by(*step))))
+        self.map_partitions_with_index(capture!([step], |index, records| records.zip((index as u64..).step_by(*step))))
     }
 
     /// Every pair of a record of this RDD and one of `other`.

@@ -90,13 +90,14 @@ impl<C: Serialize + DeserializeOwned + Send + Sync + 'static> Captures<C> {
 
 /// Makes a closure that can take values to the executors: `capture!([limit] |word| word.len() >= *limit)`.
 ///
-/// Each listed variable is cloned, must implement serde's traits, and is a reference inside the closure.
+/// Each listed variable is cloned, must implement serde's traits, and is a reference inside the closure. With a comma after
+/// the list, which is optional, rustfmt lays the closure out properly.
 #[macro_export]
 macro_rules! capture {
-    ([$($name:ident),* $(,)?] |$($argument:pat_param),*| $body:expr) => {
+    ([$($name:ident),* $(,)?] $(,)? |$($argument:pat_param),*| $body:expr $(,)?) => {
         $crate::capture!(@closure [$($name),*] [$($argument),*] $body)
     };
-    ([$($name:ident),* $(,)?] |$($argument:tt $(: $type:ty)?),*| $body:expr) => {
+    ([$($name:ident),* $(,)?] $(,)? |$($argument:tt $(: $type:ty)?),*| $body:expr $(,)?) => {
         $crate::capture!(@closure [$($name),*] [$($argument $(: $type)?),*] $body)
     };
     (@closure [$($name:ident),*] [$($arguments:tt)*] $body:expr) => {{

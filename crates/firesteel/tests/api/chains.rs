@@ -27,7 +27,7 @@ fn step((rdd, model): Both, (other, others): Both, rng: &mut Rng) -> Both {
     let each = model.iter().copied();
     match rng.u8(..15) {
         0 => (
-            rdd.map(capture!([n] | (k, v) | ((v as usize % n) as u8, k.into()))),
+            rdd.map(capture!([n], |(k, v)| ((v as usize % n) as u8, k.into()))),
             each.map(|(k, v)| ((v as usize % n) as u8, k.into())).collect(),
         ),
         1 => (rdd.filter(|(_, v)| v % 3 > 0), each.filter(|(_, v)| v % 3 > 0).collect()),

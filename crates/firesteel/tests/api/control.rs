@@ -40,7 +40,7 @@ fn jobs_are_cancelled_by_handle_stage_group_or_tag() {
 fn checkpoints_replace_the_lineage() {
     on_both_masters(|sc| {
         let (folder, seen) = (tempfile::tempdir().unwrap(), sc.accumulator(0));
-        let make = || sc.parallelize(0..6, 3).repartition(2).map(capture!([seen] | n | (seen.add(1), n).1));
+        let make = || sc.parallelize(0..6, 3).repartition(2).map(capture!([seen], |n| (seen.add(1), n).1));
         let (reliable, local) = (make(), make().local_checkpoint());
         assert!(reliable.checkpoint().unwrap_err().to_string().contains("checkpoint directory has not been set"));
         sc.set_checkpoint_dir(folder.path().to_str().unwrap()).unwrap();

@@ -9,21 +9,17 @@ fn killing_an_executor_in_mid_job_changes_nothing() {
     let (marker, seen) = (folder.path().join("killed"), sc.accumulator(0u64));
     let numbers = sc
         .parallelize(0..1000u64, 8)
-        .map(capture!(
-            [seen] | n | {
-                seen.add(1);
-                n
-            }
-        ))
+        .map(capture!([seen], |n| {
+            seen.add(1);
+            n
+        }))
         .cache();
-    let sums = numbers.map(|n| (n % 10, n)).reduce_by_key(|a, b| a + b).map(capture!(
-        [marker] | pair | {
-            if std::fs::File::create_new(marker).is_ok() {
-                std::process::Command::new("kill").args(["-9", &std::process::id().to_string()]).status().unwrap();
-            }
-            pair
+    let sums = numbers.map(|n| (n % 10, n)).reduce_by_key(|a, b| a + b).map(capture!([marker], |pair| {
+        if std::fs::File::create_new(marker).is_ok() {
+            std::process::Command::new("kill").args(["-9", &std::process::id().to_string()]).status().unwrap();
         }
-    ));
+        pair
+    }));
     assert_eq!(sorted(sums.collect().unwrap()), (0..10).map(|key| (key, 49_500 + 100 * key)).collect::<Vec<_>>());
     assert!(marker.exists());
     assert_eq!((numbers.count().unwrap(), seen.value().unwrap()), (1000, 1000));
@@ -34,13 +30,11 @@ fn a_failed_task_is_retried_and_counted_once() {
     for master in ["local[2,3]", CLUSTER] {
         let sc = context(master);
         let seen = sc.accumulator(0);
-        let flaky = sc.parallelize(0..4, 2).map(capture!(
-            [seen] | n | {
-                seen.add(1);
-                assert!(TaskContext::current().unwrap().attempt() == 2, "not yet");
-                n
-            }
-        ));
+        let flaky = sc.parallelize(0..4, 2).map(capture!([seen], |n| {
+            seen.add(1);
+            assert!(TaskContext::current().unwrap().attempt() == 2, "not yet");
+            n
+        }));
         assert_eq!((flaky.collect().unwrap(), seen.value().unwrap()), (vec![0, 1, 2, 3], 4));
     }
 }

@@ -23,7 +23,7 @@ fn cached_blocks_and_finished_shuffles_are_reused() {
 fn broadcasts_and_captures_reach_the_tasks() {
     on_both_masters(|sc| {
         let (names, suffix) = (sc.broadcast(vec!["zero".to_owned(), "one".to_owned()]), "!");
-        let named = sc.parallelize([1usize, 0], 2).map(capture!([names, suffix] | n | format!("{}{suffix}", names[n])));
+        let named = sc.parallelize([1usize, 0], 2).map(capture!([names, suffix], |n| format!("{}{suffix}", names[n])));
         drop(names);
         assert_eq!(named.collect().unwrap(), ["one!", "zero!"]);
     });

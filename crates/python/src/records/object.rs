@@ -5,7 +5,7 @@
 use std::ptr::null_mut;
 
 use bytes::Bytes;
-use firesteel_rdd::collections::{HashKey, Record, SortKey};
+use firesteel_rdd::collections::{HashKey, Record, SortKey, reorder};
 use firesteel_runtime::Result;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -90,6 +90,10 @@ impl HashKey for Object {
     fn equals(&self, other: &Self) -> Result<bool> {
         self.compare(other, ffi::Py_EQ)
     }
+
+    fn prefetch(&self) {
+        std::hint::black_box(references(&self.0));
+    }
 }
 
 impl SortKey for Object {
@@ -100,8 +104,7 @@ impl SortKey for Object {
     fn sort_pairs<V>(pairs: &mut Vec<(Self, V)>, ascending: bool) -> Result<()> {
         let order = order::sorted_positions(&pairs.iter().map(|(key, _)| &key.0).collect::<Vec<_>>(), ascending)
             .map_err(from_py)?;
-        let mut unsorted: Vec<_> = std::mem::take(pairs).into_iter().map(Some).collect();
-        *pairs = order.into_iter().filter_map(|position| unsorted[position].take()).collect();
+        reorder(pairs, order);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! string with the same order, and those are sorted with no call into Python. Any other keys go to Python's own sort,
 //! which also raises the errors.
 
+use firesteel_rdd::collections::order_of_bytes;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple};
 
@@ -27,22 +28,7 @@ fn sort_natively(keys: &[&Any], ascending: bool) -> Option<Vec<usize>> {
         shape.normalise(key, &mut bytes, 0)?;
         starts.push(bytes.len());
     }
-    // No key is the start of another, so inverting the bytes reverses the order.
-    if !ascending {
-        bytes.iter_mut().for_each(|byte| *byte = !*byte);
-    }
-    let key = |position: usize| &bytes[starts[position]..starts[position + 1]];
-    let prefix = |position| {
-        let (mut prefix, key) = ([0; 16], key(position));
-        prefix[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
-        u128::from_be_bytes(prefix)
-    };
-    let mut entries: Vec<_> = (0..keys.len()).map(|position| (prefix(position), position)).collect();
-    entries.sort_unstable();
-    for tied in entries.chunk_by_mut(|a, b| a.0 == b.0).filter(|tied| tied.len() > 1 && key(tied[0].1).len() > 16) {
-        tied.sort_by_key(|&(_, position)| key(position));
-    }
-    Some(entries.into_iter().map(|(_, position)| position).collect())
+    Some(order_of_bytes(keys.len(), |position| &bytes[starts[position]..starts[position + 1]], ascending))
 }
 
 /// What the keys so far have had in one position.

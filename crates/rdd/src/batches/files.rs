@@ -22,14 +22,10 @@ pub(super) fn read_each<P: Data>(
     derive(
         &parallelize_as(driver, "", groups),
         name,
-        capture!(
-            [read] | group,
-            _,
-            _ | {
-                let parts = group.collect::<Result<Vec<_>>>()?;
-                Ok(flatten(parts.into_iter().flatten().map(read.owned())))
-            }
-        ),
+        capture!([read], |group, _, _| {
+            let parts = group.collect::<Result<Vec<_>>>()?;
+            Ok(flatten(parts.into_iter().flatten().map(read.owned())))
+        }),
     )
 }
 
@@ -66,21 +62,19 @@ pub fn whole_files(
         driver,
         patterns,
         groups,
-        capture!(
-            [is_text] | path | {
-                let content = match is_text {
-                    true => storage::read(&path)?,
-                    false => std::fs::read(storage::local_path(&path)?).map_err(reading(&path))?.into(),
-                };
-                if *is_text && let Err(error) = str::from_utf8(&content) {
-                    return Err(Error::Invalid(format!(
-                        "{path} is not UTF-8 text: {error}. Read it with binaryFiles, and decode it."
-                    )));
-                }
-                let bytes = [b"file:", path.as_bytes(), b"\0", &content].concat().into();
-                Ok(Box::new(std::iter::once(Ok(Encoded { records: 1, bytes }))))
+        capture!([is_text], |path| {
+            let content = match is_text {
+                true => storage::read(&path)?,
+                false => std::fs::read(storage::local_path(&path)?).map_err(reading(&path))?.into(),
+            };
+            if *is_text && let Err(error) = str::from_utf8(&content) {
+                return Err(Error::Invalid(format!(
+                    "{path} is not UTF-8 text: {error}. Read it with binaryFiles, and decode it."
+                )));
             }
-        ),
+            let bytes = [b"file:", path.as_bytes(), b"\0", &content].concat().into();
+            Ok(Box::new(std::iter::once(Ok(Encoded { records: 1, bytes }))))
+        }),
     ))
 }
 
@@ -104,17 +98,15 @@ pub fn binary_records(driver: &Driver, patterns: &str, length: usize) -> Result<
         driver,
         patterns,
         groups,
-        capture!(
-            [length, step] | (path, range) | {
-                let (file, length, step) =
-                    (File::open(storage::local_path(&path)?).map_err(reading(&path))?, *length, *step);
-                Ok(Box::new(range.clone().step_by(step).map(move |start| {
-                    let mut bytes = vec![0; step.min(range.end - start)];
-                    file.read_exact_at(&mut bytes, start as u64).map_err(reading(&path))?;
-                    Ok(Encoded { records: bytes.len() / length, bytes: bytes.into() })
-                })))
-            }
-        ),
+        capture!([length, step], |(path, range)| {
+            let (file, length, step) =
+                (File::open(storage::local_path(&path)?).map_err(reading(&path))?, *length, *step);
+            Ok(Box::new(range.clone().step_by(step).map(move |start| {
+                let mut bytes = vec![0; step.min(range.end - start)];
+                file.read_exact_at(&mut bytes, start as u64).map_err(reading(&path))?;
+                Ok(Encoded { records: bytes.len() / length, bytes: bytes.into() })
+            })))
+        }),
     ))
 }
 
@@ -130,18 +122,14 @@ pub fn save(
     let files = derive(
         bytes,
         "save",
-        capture!(
-            [output, compression] | batches,
-            partition,
-            _ | {
-                let name = format!("part-{partition:05}");
-                let mut file = output.create(&name, *compression)?;
-                for batch in batches {
-                    file.write_all(&batch?.bytes).map_err(|error| Error::io(format_args!("writing {name}"), error))?;
-                }
-                Ok(Box::new(std::iter::once(file.finish())))
+        capture!([output, compression], |batches, partition, _| {
+            let name = format!("part-{partition:05}");
+            let mut file = output.create(&name, *compression)?;
+            for batch in batches {
+                file.write_all(&batch?.bytes).map_err(|error| Error::io(format_args!("writing {name}"), error))?;
             }
-        ),
+            Ok(Box::new(std::iter::once(file.finish())))
+        }),
     );
     commit.commit(wait(files.run((0..files.partitions()).collect()))?.into_iter().flatten().collect())
 }

@@ -29,28 +29,24 @@ pub fn to_object_files(payloads: &RddHandle<Encoded>) -> RddHandle<Encoded> {
     derive(
         payloads,
         "",
-        capture!(
-            [marker] | payloads,
-            _,
-            _ | {
-                let (marker, header) = (*marker, Encoded { records: 0, bytes: [HEADER, marker].concat().into() });
-                let record = move |payload: Encoded| {
-                    let value = OUTER_ARRAY.len() + FIRST_ARRAY.len() + 8 + payload.bytes.len();
-                    let too_large = |_| Error::Invalid("An object file cannot hold a batch of more than 2 GB.".into());
-                    let (length, mut bytes) = (i32::try_from(value + 4).map_err(too_large)?, Vec::new());
-                    bytes.put_i32(SYNC);
-                    bytes.put_slice(&marker);
-                    [length, 0, length - 4].into_iter().for_each(|number| bytes.put_i32(number));
-                    bytes.put_slice(OUTER_ARRAY);
-                    bytes.put_i32(1);
-                    bytes.put_slice(FIRST_ARRAY);
-                    bytes.put_i32(payload.bytes.len() as i32);
-                    bytes.put_slice(&payload.bytes);
-                    Ok(Encoded { records: payload.records, bytes: bytes.into() })
-                };
-                Ok(Box::new(std::iter::once(Ok(header)).chain(payloads.map(move |payload| record(payload?)))))
-            }
-        ),
+        capture!([marker], |payloads, _, _| {
+            let (marker, header) = (*marker, Encoded { records: 0, bytes: [HEADER, marker].concat().into() });
+            let record = move |payload: Encoded| {
+                let value = OUTER_ARRAY.len() + FIRST_ARRAY.len() + 8 + payload.bytes.len();
+                let too_large = |_| Error::Invalid("An object file cannot hold a batch of more than 2 GB.".into());
+                let (length, mut bytes) = (i32::try_from(value + 4).map_err(too_large)?, Vec::new());
+                bytes.put_i32(SYNC);
+                bytes.put_slice(&marker);
+                [length, 0, length - 4].into_iter().for_each(|number| bytes.put_i32(number));
+                bytes.put_slice(OUTER_ARRAY);
+                bytes.put_i32(1);
+                bytes.put_slice(FIRST_ARRAY);
+                bytes.put_i32(payload.bytes.len() as i32);
+                bytes.put_slice(&payload.bytes);
+                Ok(Encoded { records: payload.records, bytes: bytes.into() })
+            };
+            Ok(Box::new(std::iter::once(Ok(header)).chain(payloads.map(move |payload| record(payload?)))))
+        }),
     )
 }
 

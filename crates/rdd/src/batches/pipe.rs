@@ -21,17 +21,13 @@ pub fn pipe(
     derive(
         lines,
         "pipe",
-        capture!(
-            [command, env, check_code] | input,
-            _,
-            task | {
-                let name = command.join(" ");
-                let started = Pipe::start(command, env, input, *check_code, task);
-                let mut pipe = started
-                    .map_err(|error| Error::Invalid(format!("The command `{name}` could not be started: {error}")))?;
-                Ok(Box::new(std::iter::from_fn(move || pipe.next_output(&name).transpose())))
-            }
-        ),
+        capture!([command, env, check_code], |input, _, task| {
+            let name = command.join(" ");
+            let started = Pipe::start(command, env, input, *check_code, task);
+            let mut pipe = started
+                .map_err(|error| Error::Invalid(format!("The command `{name}` could not be started: {error}")))?;
+            Ok(Box::new(std::iter::from_fn(move || pipe.next_output(&name).transpose())))
+        }),
     )
 }
 

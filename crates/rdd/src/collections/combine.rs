@@ -25,14 +25,31 @@ const FAN_OUT_BITS: u32 = 5;
 const MAX_DEPTH: u32 = 3;
 
 struct Entry<K, C> {
-    hash: u64,
     key: K,
     /// Empty only while the user's function has it.
     combiner: Option<C>,
 }
 
+/// With the hash beside the position, neither a miss nor growing the table touches an entry.
+#[derive(Clone, Copy)]
+struct Slot {
+    hash: u32,
+    position: u32,
+}
+
+/// Python's integers are their own hashes, and a reducer's keys all agree in some bits.
+fn mix(key: &impl HashKey) -> Result<u64> {
+    let product = u128::from(key.portable_hash()?) * 0x9E37_79B9_7F4A_7C15;
+    Ok((product >> 64) as u64 ^ product as u64)
+}
+
+/// The table takes its bucket from the low bits and its tag from the high ones.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 struct Table<K, C> {
-    positions: HashTable<u32>,
+    slots: HashTable<Slot>,
     entries: Vec<Entry<K, C>>,
     gauge: Gauge,
     inserted: usize,
@@ -43,7 +60,7 @@ struct Table<K, C> {
 impl<K: HashKey, C: Record> Table<K, C> {
     fn new(workspace: &dyn Workspace) -> Self {
         let gauge = Gauge::new(workspace);
-        Self { positions: HashTable::new(), entries: Vec::new(), gauge, inserted: 0, next_check: 0, last_touched: 0 }
+        Self { slots: HashTable::new(), entries: Vec::new(), gauge, inserted: 0, next_check: 0, last_touched: 0 }
     }
 
     fn insert_all<V>(
@@ -53,25 +70,39 @@ impl<K: HashKey, C: Record> Table<K, C> {
         merge: impl Fn(C, V) -> Result<C>,
     ) -> Result<()> {
         self.inserted += pairs.len();
-        for (key, value) in pairs {
-            // Python's integers are their own hashes, and a reducer's keys all agree in some bits.
-            let mixed = u128::from(key.portable_hash()?) * 0x9E37_79B9_7F4A_7C15;
-            let (hash, mut failure) = ((mixed >> 64) as u64 ^ mixed as u64, None);
-            let found = self.positions.find(hash, |&position| {
-                let entry = &self.entries[position as usize];
-                entry.hash == hash && entry.key.equals(&key).map_err(|error| failure = Some(error)).unwrap_or(true)
-            });
-            failure.map_or(Ok(()), Err)?;
-            if let Some(&position) = found {
+        // Short loops over the chunk let the processor wait for many cache misses at once.
+        let hashes = pairs.iter().map(|(key, _)| Ok(mix(key)? as u32)).collect::<Result<Vec<_>>>()?;
+        let guess = |&hash: &u32| self.slots.find(widen(hash), |slot| slot.hash == hash).map(|slot| slot.position);
+        let guesses: Vec<_> = hashes.iter().map(guess).collect();
+        let entries = guesses.iter().flatten().map(|&position| &self.entries[position as usize]);
+        std::hint::black_box(entries.clone().filter(|entry| entry.combiner.is_some()).count());
+        entries.for_each(|entry| entry.key.prefetch());
+
+        for (((key, value), hash), guess) in pairs.into_iter().zip(hashes).zip(guesses) {
+            let found = match guess {
+                Some(position) if self.entries[position as usize].key.equals(&key)? => guess,
+                _ => self.find(&key, hash)?,
+            };
+            if let Some(position) = found {
                 self.last_touched = position as usize;
-                let slot = &mut self.entries[self.last_touched].combiner;
-                *slot = slot.take().map(|combiner| merge(combiner, value)).transpose()?;
+                let combiner = &mut self.entries[self.last_touched].combiner;
+                *combiner = combiner.take().map(|combiner| merge(combiner, value)).transpose()?;
             } else {
-                self.entries.push(Entry { hash, key, combiner: Some(create(value)?) });
-                self.positions.insert_unique(hash, self.entries.len() as u32 - 1, |&at| self.entries[at as usize].hash);
+                let slot = Slot { hash, position: self.entries.len() as u32 };
+                self.entries.push(Entry { key, combiner: Some(create(value)?) });
+                self.slots.insert_unique(widen(hash), slot, |slot| widen(slot.hash));
             }
         }
         Ok(())
+    }
+
+    fn find(&self, key: &K, hash: u32) -> Result<Option<u32>> {
+        for slot in self.slots.iter_hash(widen(hash)).filter(|slot| slot.hash == hash) {
+            if self.entries[slot.position as usize].key.equals(key)? {
+                return Ok(Some(slot.position));
+            }
+        }
+        Ok(None)
     }
 
     /// Measuring is not free, so it is done each time the input has grown by an eighth.
@@ -87,23 +118,21 @@ impl<K: HashKey, C: Record> Table<K, C> {
         Ok(self.entries.len() > (u32::MAX / 2) as usize || !self.gauge.fits(bytes)?)
     }
 
-    fn take_entries(&mut self) -> impl Iterator<Item = (u64, (K, C))> + use<K, C> {
-        self.positions.clear();
+    fn take_entries(&mut self) -> impl Iterator<Item = (K, C)> + use<K, C> {
+        self.slots.clear();
         (self.inserted, self.next_check) = (0, 0);
-        std::mem::take(&mut self.entries)
-            .into_iter()
-            .filter_map(|entry| Some((entry.hash, (entry.key, entry.combiner?))))
+        std::mem::take(&mut self.entries).into_iter().filter_map(|entry| Some((entry.key, entry.combiner?)))
     }
 
     fn take_chunks(&mut self) -> Chunks<(K, C)> {
-        Box::new(chunks(self.take_entries().map(|(_, pair)| Ok(pair)), pair_footprint))
+        Box::new(chunks(self.take_entries().map(Ok), pair_footprint))
     }
 
     fn spill(&mut self, file: &mut SpillFile, runs: &mut [Run], depth: u32) -> Result<()> {
         let mut parts: Vec<_> = runs.iter().map(|_| Vec::new()).collect();
-        for (hash, pair) in self.take_entries() {
+        for pair in self.take_entries() {
             // Bits that the table itself does not use.
-            parts[(hash >> (32 + depth * FAN_OUT_BITS)) as usize % runs.len()].push(pair);
+            parts[(mix(&pair.0)? >> (32 + depth * FAN_OUT_BITS)) as usize % runs.len()].push(pair);
         }
         runs.iter_mut().zip(parts).try_for_each(|(run, part)| file.append(run, part.into_iter()))?;
         self.gauge.release()

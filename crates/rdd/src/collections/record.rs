@@ -1,11 +1,14 @@
 //! What the collections need of a record, and how Rust's own types supply it.
 
+use std::any::Any;
 use std::hash::{BuildHasher, Hash};
 
 use bytes::Buf;
 use firesteel_runtime::{Batches, Encoded, Error, Result, decode, encode, heap_size};
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
+
+use super::{order_of_bytes, reorder};
 
 pub type Chunks<T> = Batches<Vec<T>>;
 
@@ -20,6 +23,8 @@ pub trait HashKey: Record {
     /// The same in every process of an application.
     fn portable_hash(&self) -> Result<u64>;
     fn equals(&self, other: &Self) -> Result<bool>;
+    /// Starts loading what `equals` will read, if that lies behind a pointer.
+    fn prefetch(&self);
 }
 
 pub trait SortKey: Record {
@@ -58,6 +63,10 @@ impl<T: Serialize + DeserializeOwned + Send + Hash + Eq + 'static> HashKey for T
     fn equals(&self, other: &Self) -> Result<bool> {
         Ok(self == other)
     }
+
+    fn prefetch(&self) {
+        std::hint::black_box(as_bytes(self).and_then(|bytes| bytes.first().copied()));
+    }
 }
 
 impl<T: Serialize + DeserializeOwned + Send + Ord + 'static> SortKey for T {
@@ -66,9 +75,20 @@ impl<T: Serialize + DeserializeOwned + Send + Ord + 'static> SortKey for T {
     }
 
     fn sort_pairs<V>(pairs: &mut Vec<(Self, V)>, ascending: bool) -> Result<()> {
-        pairs.sort_by(|a, b| if ascending { a.0.cmp(&b.0) } else { b.0.cmp(&a.0) });
+        if pairs.first().is_some_and(|(key, _)| as_bytes(key).is_some()) {
+            let order =
+                order_of_bytes(pairs.len(), |position| as_bytes(&pairs[position].0).unwrap_or_default(), ascending);
+            reorder(pairs, order);
+        } else {
+            pairs.sort_by(|a, b| if ascending { a.0.cmp(&b.0) } else { b.0.cmp(&a.0) });
+        }
         Ok(())
     }
+}
+
+/// The content of a key that is a string. For each type, this compiles to just one of its two outcomes.
+fn as_bytes<T: Any>(key: &T) -> Option<&[u8]> {
+    (key as &dyn Any).downcast_ref::<String>().map(String::as_bytes)
 }
 
 /// A block of pairs is the length of its keys, its keys, and its values.

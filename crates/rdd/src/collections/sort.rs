@@ -90,3 +90,33 @@ pub(super) fn try_partition_point<T>(items: &[T], test: impl Fn(&T) -> Result<bo
     let point = items.partition_point(|item| test(item).map_err(|error| failure = Some(error)).unwrap_or(false));
     failure.map_or(Ok(point), Err)
 }
+
+/// The positions of `count` byte strings in stable sorted order.
+///
+/// Their first bytes are sorted beside their positions, so that few comparisons have to follow a pointer.
+pub fn order_of_bytes<'a>(count: usize, key: impl Fn(usize) -> &'a [u8], ascending: bool) -> Vec<usize> {
+    let entry = |position| {
+        let (mut prefix, key) = ([0; 24], key(position));
+        prefix[..key.len().min(24)].copy_from_slice(&key[..key.len().min(24)]);
+        let words: [u64; 3] = std::array::from_fn(|word| u64::from_be_bytes(prefix.as_chunks().0[word]));
+        (words.map(|word| if ascending { word } else { !word }), position)
+    };
+    let mut entries: Vec<_> = (0..count).map(entry).collect();
+    entries.sort_unstable_by_key(|&([first, ..], _)| first);
+    for run in entries.chunk_by_mut(|a, b| a.0[0] == b.0[0]) {
+        run.sort_unstable_by_key(|&([_, second, third], position)| {
+            (u128::from(second) << 64 | u128::from(third), position)
+        });
+        for tied in run.chunk_by_mut(|a, b| a.0 == b.0) {
+            tied.sort_by(|a, b| if ascending { key(a.1).cmp(key(b.1)) } else { key(b.1).cmp(key(a.1)) });
+        }
+    }
+    entries.into_iter().map(|(_, position)| position).collect()
+}
+
+/// Moves the item at each position of `order` to that position's index.
+pub fn reorder<T>(items: &mut Vec<T>, order: Vec<usize>) {
+    let mut unsorted: Vec<_> = std::mem::take(items).into_iter().map(Some).collect();
+    items.reserve_exact(order.len());
+    items.extend(order.into_iter().filter_map(|position| unsorted[position].take()));
+}
