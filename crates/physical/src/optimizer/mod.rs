@@ -3,6 +3,7 @@
 //! The analyser has already coerced types and turned correlated subqueries into joins. It also makes every column's
 //! name unique, so columns are known here by name alone.
 
+mod distinct;
 mod estimate;
 mod fence;
 mod join_order;
@@ -11,7 +12,7 @@ mod key_filter;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
@@ -25,8 +26,7 @@ use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
-use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerContext, OptimizerRule};
+use datafusion::optimizer::{Optimizer, OptimizerContext};
 use firesteel_functions::{PythonUdf, can_fail};
 
 pub use estimate::Estimate;
@@ -49,7 +49,7 @@ pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
     });
     static PRUNE: LazyLock<Optimizer> = LazyLock::new(|| {
         Optimizer::with_rules(vec![
-            Arc::new(DistinctToGroups),
+            Arc::new(distinct::DistinctToGroups),
             Arc::new(OptimizeProjections::new()),
             Arc::new(CommonSubexprEliminate::new()),
         ])
@@ -78,32 +78,4 @@ pub fn is_guarded(expr: &Expr) -> bool {
         _ => Ok(false),
     };
     can_fail(expr) || expr.is_volatile() || expr.exists(guarded).unwrap_or(true)
-}
-
-/// DataFusion's rule, where all aggregates are distinct. It would apply any other twice, which widens Spark's `sum`.
-#[derive(Debug)]
-struct DistinctToGroups;
-
-impl OptimizerRule for DistinctToGroups {
-    fn name(&self) -> &str {
-        "distinct_to_groups"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::TopDown)
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
-        let calls: Vec<_> = aggregate.aggr_expr.iter().map(|call| call.clone().unalias()).collect();
-        if calls.is_empty() || !calls.iter().all(|call| matches!(call, Expr::AggregateFunction(f) if f.params.distinct))
-        {
-            return Ok(Transformed::no(plan));
-        }
-        // The rule does not look through aliases, and takes the names of its result from the schema.
-        let mut aggregate = aggregate.clone();
-        aggregate.aggr_expr = calls;
-        let rewritten = SingleDistinctToGroupBy::new().rewrite(LogicalPlan::Aggregate(aggregate), config)?;
-        Ok(if rewritten.transformed { rewritten } else { Transformed::no(plan) })
-    }
 }

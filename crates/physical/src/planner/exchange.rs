@@ -10,9 +10,9 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use firesteel_runtime::ShuffleHandle;
 
-use super::Planner;
 use super::explain::{Explain, list};
 use super::fragment::{Fragment, column};
+use super::{Planner, check_partitions};
 use crate::ArrowBatch;
 use crate::error::wrap;
 use crate::optimizer::Estimate;
@@ -49,6 +49,7 @@ impl Sizes {
 
 impl<'a> Fragment<'a> {
     pub fn exchange(self, partitioner: Partitioner, keys: Vec<String>, reducers: usize) -> Result<Exchange<'a>> {
+        check_partitions(reducers)?;
         let text = match &partitioner {
             Partitioner::Hash | Partitioner::Murmur3 => format!("hashpartitioning({}, {reducers})", list(&keys)),
             Partitioner::RoundRobin => format!("RoundRobinPartitioning({reducers})"),

@@ -35,6 +35,8 @@ use crate::optimizer::{Fence, optimize};
 use crate::task::{ENVIRONMENT, rdds, session_config};
 use crate::{ArrowBatch, Interrupt};
 
+const MAX_PARTITIONS: usize = 1 << 20;
+
 /// Runs queries on one application's scheduler.
 pub struct Engine {
     driver: Driver,
@@ -203,7 +205,9 @@ impl<'a> Planner<'a> {
     fn spark_node(&self, node: &SparkNode, schema: &DFSchema) -> Result<Fragment<'_>> {
         let input = || node.input.as_ref().ok_or_else(|| internal_datafusion_err!("{:?} has no input", node.kind));
         match &node.kind {
-            &NodeKind::Range { start, end, step, partitions } => Ok(self.range(start, end, step, partitions, schema)),
+            &NodeKind::Range { start, end, step, partitions } => {
+                Ok(self.range(start, end, step, partitions.map(check_partitions).transpose()?, schema))
+            }
             NodeKind::Repartition { partitions, keys } => self.repartition(input()?, *partitions, keys),
             NodeKind::RepartitionByRange { partitions, order } => self.by_range(input()?, *partitions, order),
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
@@ -235,6 +239,16 @@ impl<'a> Planner<'a> {
 
 fn names(schema: &DFSchema) -> Vec<String> {
     schema.fields().iter().map(|field| field.name().clone()).collect()
+}
+
+/// Refuses a number of partitions whose bookkeeping alone would exhaust the driver.
+fn check_partitions(partitions: usize) -> Result<usize> {
+    if partitions > MAX_PARTITIONS {
+        let message =
+            format!("A DataFrame may have at most {MAX_PARTITIONS} partitions, not {partitions}. Ask for fewer.");
+        return Err(external(SparkError::illegal_argument("", message)));
+    }
+    Ok(partitions)
 }
 
 fn unsupported(plan: &LogicalPlan) -> datafusion::error::DataFusionError {

@@ -12,9 +12,9 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-use super::Planner;
 use super::explain::list;
 use super::fragment::{Fragment, column};
+use super::{Planner, check_partitions};
 use crate::batch::concat;
 use crate::optimizer::Estimate;
 use crate::task::rdds;
@@ -102,7 +102,7 @@ impl Planner<'_> {
 
         let order: Vec<_> = order.iter().map(|order| (!order.asc, order.nulls_first)).collect();
         let rows = stored.by_map();
-        let stride = (sizes.rows as usize / (ranges * SAMPLES_PER_RANGE)).max(1);
+        let stride = (sizes.rows as usize / (check_partitions(ranges)? * SAMPLES_PER_RANGE)).max(1);
         let samples = self.collect(&rdds::sample(self.driver(), &rows.rdd(), rows.indices(&keys)?, stride))?;
         let bounds = bounds(samples, &order, ranges)?;
         let reducers = if self.explaining() { ranges } else { bounds.len() + 1 };
