@@ -83,6 +83,10 @@ def test_what_cannot_be_read_right_names_its_place_and_cure(read, content, schem
     assert [word for word in ["data.json", *words] if word not in str(error.value)] == []
 
 
+def test_an_empty_string_among_other_types_is_null(read):
+    assert rows(read('{"n": 1, "s": ""}\n{"n": "", "s": ""}\n')) == [(1, ""), (None, "")]
+
+
 def test_modes(read):
     content = '{"n": 1, "l": [1]}\noops\n{"n": 2, "l": [1, "x"]}\n'
     schema = "n int, l array<int>"

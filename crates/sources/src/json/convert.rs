@@ -16,9 +16,8 @@ use super::read::{Block, JsonDecoder, Row};
 use super::tape::{Kind, SPECIAL_NUMBERS, Tape};
 use crate::input::excerpt;
 use crate::internal;
-use crate::mode::PERMISSIVE;
+use crate::mode::{Mode, PERMISSIVE};
 use crate::scan::Columns;
-use crate::values::Notation;
 
 /// A node for each row of a column, or none where it is null or missing.
 type Nodes = [Option<usize>];
@@ -34,7 +33,7 @@ impl JsonDecoder {
         let columns = self.policy.columns_to_parse(wanted, self.schema.fields.len());
         let fields: Vec<_> = columns.iter().map(|&column| &self.schema.fields[column]).collect();
         let objects: Vec<_> = rows.iter().map(|row| row.object).collect();
-        let mut builder = Builder { tape, notation: &self.notation, name: "", faults: Vec::new() };
+        let mut builder = Builder { tape, json: self, name: "", faults: Vec::new() };
         let arrays = builder.fields(&fields, &objects).map_err(internal)?;
 
         let faults = builder.faults;
@@ -66,7 +65,7 @@ struct Fault<'a> {
 
 struct Builder<'a> {
     tape: &'a Tape<'a>,
-    notation: &'a Notation,
+    json: &'a JsonDecoder,
     /// The innermost field that is being built.
     name: &'a str,
     faults: Vec<Fault<'a>>,
@@ -94,7 +93,7 @@ impl<'a> Builder<'a> {
     }
 
     fn column(&mut self, data_type: &'a DataType, nodes: &Nodes) -> Result<ArrayRef, ArrowError> {
-        let (tape, notation) = (self.tape, self.notation);
+        let (tape, notation) = (self.tape, &self.json.notation);
         let of_kind = |kind, node| (tape.kind(node) == kind).then_some(node);
         let string = |node| of_kind(Kind::String, node).map(|node| tape.text(node));
         Ok(match (data_type, &to_arrow(data_type)) {
@@ -201,7 +200,8 @@ impl<'a> Builder<'a> {
     ) -> Vec<Option<T>> {
         let mut value = |node| {
             let value = parse(node);
-            if value.is_none() {
+            // An empty string stands for null in a column of another type, and inference relies on that.
+            if value.is_none() && !(self.json.policy.mode == Mode::Careful && self.tape.text(node).is_empty()) {
                 self.faults.push(Fault { node, name: self.name, data_type });
             }
             value

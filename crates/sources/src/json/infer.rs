@@ -59,6 +59,7 @@ impl Shape {
             Kind::Null => {}
             Kind::Boolean => self.widen(Guess::Boolean),
             Kind::Float => self.widen(Guess::Double),
+            Kind::String if tape.text(node).is_empty() => {}
             Kind::String => self.widen(Guess::String),
             Kind::Integer => {
                 let text = tape.text(node);
