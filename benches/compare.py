@@ -5,6 +5,7 @@ Peers and data are kept under ~/.cache/firesteel. So are Spark's answers, which 
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -14,12 +15,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from engines import CACHE, LOCAL, PEERS, Arguments, peer, run
+from engines import CACHE, LOCAL, PEERS, Arguments, output, peer, run
+from memory import peak_of_children
 
 HERE = Path(__file__).resolve().parent
 ENGINES = ["firesteel", *PEERS]
 # Sail has no RDDs.
 DATAFRAME_JOBS = ["df_csv_infer", "df_window_write", "df_cached_queries", "df_python_udf", "df_small_queries"]
+SHUFFLE_JOBS = ["rdd_wordcount", "rdd_pagerank", "rdd_sort", "rdd_join"]
 ONE_LINERS = {
     "rdd": "from pyspark import SparkContext; print(SparkContext().parallelize(range(10)).sum())",
     "dataframe": "from pyspark.sql import SparkSession; print(SparkSession.builder.getOrCreate().range(45).count())",
@@ -28,13 +31,46 @@ ONE_LINERS = {
 Results = dict[str, dict[str, Any]]  # The seconds and the answer of each job.
 
 
+def job_data(scale: int = 1) -> Path:
+    name = "jobs" if scale == 1 else f"jobs-{scale}"
+    return generated(name, lambda folder: [sys.executable, HERE / "make_data.py", folder, str(scale)])
+
+
 def jobs(engines: list[str], master: str) -> bool:
-    data = generated("jobs", lambda folder: [sys.executable, HERE / "make_data.py", folder])
+    data = job_data()
     script: Arguments = [HERE / "jobs.py", data]
     scripts = {"firesteel": script, "spark": script}
     if master == LOCAL:
         scripts["sail"] = [*script, *DATAFRAME_JOBS]
     return compare(f"jobs on {master}", data, scripts, engines, master)
+
+
+def operators(engines: list[str]) -> bool:
+    scripts: dict[str, Arguments] = {engine: [HERE / "operators.py"] for engine in ("firesteel", "spark")}
+    return compare("RDD operators", CACHE / "data" / "operators", scripts, engines, LOCAL)
+
+
+def rust() -> bool:
+    """Rust's first run of each job against Scala's second."""
+    example: Arguments = ["cargo", "run", "--quiet", "--release", "--example", "jobs", "--", job_data()]
+    ours = subprocess.run(
+        example, env=os.environ | {"MASTER": LOCAL}, cwd=HERE.parent, stdout=subprocess.PIPE, check=True
+    )
+    jars, program = next(peer("spark").glob("lib/*/site-packages/pyspark/jars")), peer("spark") / "jobs.jar"
+    output(["java", "-cp", jars / "*", "scala.tools.nsc.Main", "-usejavacp", "-d", program, HERE / "Jobs.scala"])
+    scala = parse(run("spark", ["--class", "Jobs", program, job_data()]))
+    return report("Rust and warm Scala", {"firesteel": parse(ours.stdout.decode()), "spark": scala}, scala)
+
+
+def spill() -> bool:
+    """The shuffle jobs in 512 MB, on their usual input and on ten times that. A run with no limit gives the answers."""
+    results, inputs = {}, {"firesteel": job_data(), "10x the input": job_data(10)}
+    for name, data in inputs.items():
+        with peak_of_children() as peak:
+            results[name] = parse(run("firesteel", ["--driver-memory", "512m", HERE / "jobs.py", data, *SHUFFLE_JOBS]))
+        print(f"{data.name}: the driver and its workers together peaked at {peak[0]:.0f} MB")
+    unlimited = parse(run("firesteel", [HERE / "jobs.py", job_data(10), *SHUFFLE_JOBS]))
+    return report("with 512 MB", results, unlimited, checked="10x the input")
 
 
 def tpch(engines: list[str], scale: int) -> bool:
@@ -79,6 +115,7 @@ def compare(title: str, data: Path, scripts: dict[str, Arguments], engines: list
     outputs = {engine: run(engine, scripts[engine], master) for engine in engines if engine in scripts}
     answers = data.with_suffix(".spark.jsonl")
     if not answers.exists():
+        answers.parent.mkdir(parents=True, exist_ok=True)
         answers.write_text(outputs.get("spark") or run("spark", scripts["spark"]))
     expected = parse(outputs.get("spark") or answers.read_text())
     return report(title, {engine: parse(output) for engine, output in outputs.items()}, expected)
@@ -89,7 +126,7 @@ def parse(output: str) -> Results:
     return {result["job"]: result for result in results}
 
 
-def report(title: str, results: dict[str, Results], expected: Results) -> bool:
+def report(title: str, results: dict[str, Results], expected: Results, checked: str = "firesteel") -> bool:
     """Prints each engine's seconds and their ratio to Firesteel's. Returns whether Firesteel's answers are right."""
     seconds = {engine: {job: result["seconds"] for job, result in own.items()} for engine, own in results.items()}
     for own in seconds.values():
@@ -106,10 +143,10 @@ def report(title: str, results: dict[str, Results], expected: Results) -> bool:
     for job in [*expected, "total"]:
         print(f"{job:<34}", *(f"{cell(engine, job):>19}" for engine in results), flush=True)
 
-    answers = {job: result["answer"] for job, result in results.get("firesteel", expected).items()}
+    answers = {job: result["answer"] for job, result in results.get(checked, expected).items()}
     wrong = [job for job in expected if answers.get(job) != expected[job]["answer"]]
     for job in wrong:
-        print(f"WRONG {job}: Firesteel gave {answers.get(job)} and Spark {expected[job]['answer']}")
+        print(f"WRONG {job}: Firesteel gave {answers.get(job)} and not {expected[job]['answer']}")
     return not wrong
 
 
@@ -117,6 +154,9 @@ def main() -> int:
     suites: dict[str, Callable[[], bool]] = {
         "jobs": lambda: jobs(options.engines, LOCAL),
         "cluster": lambda: jobs(options.engines, "local-cluster[2,1,1024]"),
+        "rust": rust,
+        "operators": lambda: operators(options.engines),
+        "spill": spill,
         "tpch": lambda: tpch(options.engines, options.scale),
         "startup": lambda: startup(options.engines),
     }

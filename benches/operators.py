@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from operator import add
 from typing import Any
 
-from pyspark import SparkContext, StorageLevel  # type: ignore[attr-defined]
+from pyspark import SparkContext, StorageLevel
 
 PARTITIONS = 4
 

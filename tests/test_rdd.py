@@ -172,11 +172,11 @@ def test_a_broadcast_lives_as_long_as_an_rdd_needs_it(sc):
 
 def test_long_chains_need_no_deep_stack(sc):
     mapped = shuffled = sc.parallelize([(0, 0)], 1)
-    for _ in range(3000):
-        mapped = mapped.mapValues(lambda n: n + 1)
+    for _ in range(10_000):
+        mapped = mapped.mapValues(lambda n: n + 1).mapPartitions(lambda pairs: (pair for pair in pairs))
     for _ in range(1100):
         shuffled = shuffled.map(lambda p: (0, p[1] + 1)).partitionBy(1)
-    assert mapped.collect() + shuffled.collect() == [(0, 3000), (0, 1100)]
+    assert mapped.collect() + shuffled.collect() == [(0, 10_000), (0, 1100)]
 
 
 def test_mistakes_are_explained(sc):

@@ -1,7 +1,11 @@
 """Pickling of functions and records, by the cloudpickle that PySpark ships."""
 
 import pickle
+import sys
 import threading
+from functools import cache
+from io import BytesIO
+from types import FunctionType
 from typing import Any
 
 from pyspark import cloudpickle
@@ -16,9 +20,46 @@ class _Needs(threading.local):
 needs = _Needs()
 
 
-def dumps(value: object) -> bytes:
+class _RecordPickler(cloudpickle.Pickler):
+    """Every block must describe the script's own classes, but a task need pickle and unpickle each only once."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type):
+            if not _is_importable(obj):
+                return load_class, (dump_class(obj),)
+        elif type(obj) is not FunctionType:
+            return NotImplemented
+        return super().reducer_override(obj)  # type: ignore[no-untyped-call]
+
+
+def _is_importable(cls: type) -> bool:
+    return cls.__module__ != "__main__" and getattr(sys.modules.get(cls.__module__), cls.__qualname__, None) is cls
+
+
+@cache
+def dump_class(cls: type) -> bytes:
+    return dumps(cls)
+
+
+@cache
+def load_class(pickled: bytes) -> Any:
+    return pickle.loads(pickled)
+
+
+def forget_classes() -> None:
+    """Between jobs, a script may change a class or the globals that its methods use."""
+    dump_class.cache_clear()
+    load_class.cache_clear()
+
+
+def dump_records(records: list[Any]) -> bytes:
+    """Called by the native module, for the records that it has no encoding for."""
+    return dumps(records, _RecordPickler)
+
+
+def dumps(value: object, pickler: Any = cloudpickle.Pickler) -> bytes:
     try:
-        pickled: bytes = cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)  # type: ignore[no-untyped-call]
+        pickler(pickled := BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
     except pickle.PickleError:
         raise
     except Exception as error:
@@ -26,11 +67,12 @@ def dumps(value: object) -> bytes:
             f"Could not serialize object: {type(error).__name__}: {error}\nEverything that a function or a record "
             "refers to is sent to the executors. Create connections, locks and files inside the function instead."
         ) from error
-    return pickled
+    return pickled.getvalue()
 
 
 def dump_function(function: object) -> tuple[bytes, list[Any]]:
     """The pickle, and the broadcasts that must outlive it."""
+    forget_classes()
     broadcasts: list[Any] = []
     needs.broadcasts = broadcasts
     try:

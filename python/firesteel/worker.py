@@ -94,7 +94,7 @@ def _flush() -> None:
 
 def _run(connection: _native.Worker, assignment: dict[str, Any], known_files: int) -> list[tuple[int, bytes]]:
     """Run the assignment's function, and return its accumulator updates."""
-    from firesteel.pickling import dumps
+    from firesteel.pickling import dumps, forget_classes
 
     SparkFiles._root = assignment["files_directory"]
     if assignment["files"] > known_files:
@@ -104,6 +104,7 @@ def _run(connection: _native.Worker, assignment: dict[str, Any], known_files: in
     if module := sys.modules.get("pyspark.taskcontext"):
         _set_task_context(module)
     _accumulators().clear()
+    forget_classes()
     inputs = [iter(partial(connection.pull, index), None) for index in range(assignment["inputs"])]
     pickle.loads(assignment.pop("function"))(assignment["index"], inputs, connection.emit)
     return [(key, dumps(accumulator._value)) for key, accumulator in _accumulators().items()]

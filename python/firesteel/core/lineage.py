@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from firesteel.core.rdd import RDD
 
 
+# A longer chain is cut into several pipelines, because its iterators would nest too deeply for Python.
+_MAX_STEPS = 1000
+
+
 class Partitioner:
     """RDDs with equal partitioners hold each key in the same partition."""
 
@@ -59,6 +63,7 @@ class Lineage:
         )
         # A leaf with as many partitions.
         self._root: Lineage | None = (parents[0]._root or parents[0]) if parents else None
+        self._depth: int = max((parent._depth + 1 for parent in parents), default=0)
         self._own_blocks: _native.Blocks | None = None
         self._storage_level: StorageLevel | None = None
         self._name: str | None = None
@@ -115,7 +120,7 @@ class Lineage:
         unvisited, is_barrier = [self], False
         while unvisited:
             rdd = unvisited.pop()
-            if rdd._source or rdd.is_cached:
+            if rdd._source or rdd.is_cached or (rdd._depth % _MAX_STEPS == 0 and rdd is not self):
                 blocks, decode = rdd._blocks()
                 inputs.append(blocks)
                 steps.append(("input", decode, 0))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from firesteel import _native, pipeline
+from firesteel import _native, pickling, pipeline
 from firesteel.core.jobs import Jobs
 from firesteel.core.jvm import refusal
 from firesteel.core.lineage import Lineage, check_partitions
@@ -42,6 +42,7 @@ class Sources(Jobs):
         return self._from_slices("parallelize", map(records.__getitem__, cuts), pipeline.decode_records)
 
     def _from_slices(self, operator: str, slices: Iterable[Sequence[Any]], decode: pipeline.Decoder) -> RDD[Any]:
+        pickling.forget_classes()
         blocks = self._native.parallelize([(_native.encode(part), len(part)) for part in slices])
         return self._leaf(operator, lambda: blocks, decode)
 

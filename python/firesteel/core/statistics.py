@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 from firesteel import _native
@@ -45,7 +45,7 @@ class Statistics(Actions):
     def stats(self) -> "StatCounter":
         from pyspark.statcounter import StatCounter
 
-        return reduce(StatCounter.mergeStats, self._summarise(StatCounter), StatCounter())
+        return reduce(StatCounter.mergeStats, self._summarise(_statistics), StatCounter())
 
     def mean(self) -> float:
         return self.stats().mean()
@@ -92,6 +92,26 @@ class Statistics(Actions):
         # Whole edges stay integers.
         width = int(width) if int(width) * buckets == high - low else width
         return [low + index * width for index in range(buckets)] + [high]
+
+
+def _statistics(values: Iterator[Any]) -> "StatCounter":
+    """As `StatCounter(values)`, to the last bit, but without its two calls into NumPy for each value."""
+    from pyspark.statcounter import StatCounter
+
+    total = StatCounter()
+    while chunk := list(islice(values, 4096)):
+        if not set(map(type, chunk)) <= {int, float} or math.isnan(sum(chunk)):
+            reduce(StatCounter.merge, chunk, total)
+            continue
+        count, mean, spread = total.n, total.mu, total.m2
+        for value in chunk:
+            count += 1
+            gap = value - mean
+            mean += gap / count
+            spread += gap * (value - mean)
+        total.merge(min(chunk)).merge(max(chunk))
+        total.n, total.mu, total.m2 = count, mean, spread
+    return total
 
 
 def _is_comparable(value: object) -> bool:

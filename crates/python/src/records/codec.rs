@@ -51,7 +51,7 @@ pub fn encode<'a>(records: impl ExactSizeIterator<Item = &'a Any> + Clone) -> Py
     let Encoder { mut bytes, pickled, .. } = encoder;
     let length = bytes.len() as u64;
     if !pickled.is_empty() {
-        let pickle = py().import("firesteel.pickling")?.call_method1("dumps", (pickled,))?;
+        let pickle = py().import("firesteel.pickling")?.call_method1("dump_records", (pickled,))?;
         bytes.extend_from_slice(pickle.cast::<PyBytes>()?.as_bytes());
     }
     bytes.extend_from_slice(&length.to_le_bytes());
