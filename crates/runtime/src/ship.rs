@@ -129,7 +129,6 @@ impl<F> Closure<F> {
 }
 
 /// For iterators that outlive the call in which they are made.
-#[expect(clippy::redundant_closure, reason = "the function cannot move out of its `Arc`")]
 impl<F> Closure<F> {
     pub fn owned<A, R>(&self) -> impl Fn(A) -> R + use<F, A, R>
     where

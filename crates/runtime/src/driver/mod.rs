@@ -131,9 +131,10 @@ impl Driver {
 
     /// Every later job fails with `reason`.
     fn shut_down(&self, reason: Error) {
+        // Taken first, so that the executors that now exit are not replaced.
+        let backend = self.0.backend.lock().take();
         self.state().stop(reason);
         self.0.files.lock().clear();
-        let backend = self.0.backend.lock().take();
         drop(backend);
     }
 
