@@ -73,6 +73,29 @@ def test_a_limit_computes_little(spark):
     assert [row.id for row in spark.range(0, 100, 1, 50).where("id > 90").take(3)] == [91, 92, 93]
 
 
+def test_a_tail_spans_partitions(spark):
+    rows = spark.range(0, 20, 1, 9)
+    assert [[row.id for row in rows.tail(count)] for count in (0, 5, 99)] == [[], [15, 16, 17, 18, 19], [*range(20)]]
+
+
+def test_an_absurd_number_of_partitions_is_refused(spark):
+    for frame in (spark.range(0, 9, 1, 2**31 - 1), spark.range(9).repartition(2**31 - 1)):
+        with pytest.raises(PySparkException, match="at most 1048576 partitions"):
+            frame.count()
+
+
+def test_a_chain_of_columns_is_not_inlined_without_bound(spark):
+    frame = spark.range(3)
+    for _ in range(100):
+        frame = frame.withColumn("id", (F.col("id") + F.col("id")) % 1000)
+    assert frame.where("id > 0").collect() == [(2**100 % 1000,), (2**101 % 1000,)]
+
+
+def test_an_existence_join_does_not_visit_every_match(spark):
+    bits = spark.range(10**6).select((F.col("id") % 2).alias("k"))
+    assert bits.join(bits, "k", "left_semi").count() == 10**6
+
+
 def test_a_cache_is_lazy_reused_and_released(spark):
     passed, calls = counting(spark)
     cached = spark.range(100).select(passed("id").alias("n")).cache()
@@ -113,6 +136,9 @@ def test_udfs_run_wherever_an_expression_can(spark):
     assert sorted(rows.groupBy(half("id")).agg(F.sum(half("id"))).collect()) == [(0, 0), (1, 2), (2, 4), (3, 6)]
     assert sorted(rows.join(other, half("id") == other.n).collect()) == [(0, 0), (1, 0), (2, 1), (3, 1)]
     assert rows.join(other, half(rows.id + other.n) == 0).count() == 3
+    assert sorted(rows.join(other, half(rows.id) < half(other.n + 1), "left_semi").collect()) == [(0,), (1,)]
+    with pytest.raises(PySparkException, match="both sides of a join"):
+        rows.join(other, half(rows.id + other.n) == 0, "left").collect()
 
 
 def test_errors_cross_joins_and_shuffles_intact(spark):

@@ -98,6 +98,25 @@ def compare_with_sqlite(spark, folder):
         assert arrange(map(tuple, spark.sql(query).collect())) == arrange(sqlite.execute(query)), query
 
 
+def carry_every_type(spark, folder):
+    from pyspark import StorageLevel
+
+    schema = "id int, a array<string>, m map<string, array<int>>, s struct<x: int, y: string>, b binary, v void"
+    text = "too long to fit in a view"
+    rows = [(i, [f"{text} {i}", None], {text: [i]}, (i, text * (i % 3)), b"x" * i, None) for i in range(50)]
+    frame = spark.createDataFrame(rows, schema)
+    for moved in [
+        frame.repartition(3),
+        frame.repartition(3, "a", "s"),
+        frame.repartitionByRange(3, "a"),
+        frame.sort("s").limit(99),
+        frame.join(frame.select("s"), "s").select(frame.columns),
+        frame.where("id < 9").union(frame.where("id >= 9")).persist(StorageLevel.DISK_ONLY),
+    ]:
+        assert sorted(map(tuple, moved.collect())) == rows
+    assert frame.select().repartition(3).cache().collect() == [()] * 50
+
+
 def lose_an_executor(spark, folder):
     """The executor dies after both sides of the join were shuffled and a cache was filled, and takes its share."""
     from pyspark.sql import functions as F
@@ -130,10 +149,18 @@ def parent_of(pid):
 
 
 def outgrow_memory(spark, folder):
-    rows = spark.range(0, 1_500_000, numPartitions=2).selectExpr("id", "concat('a long enough key ', id * 7919 % 1000003) s")
+    rows = spark.range(0, 1_500_000, numPartitions=2).selectExpr(
+        "id", "concat('a long enough key ', id * 7919 % 1000003) s"
+    )
     assert rows.groupBy("s").count().where("count = 2").count() == 1_500_000 - 1_000_003
+    before = bytes_written()
     ordered = rows.coalesce(1).sortWithinPartitions("s", "id").offset(1_499_999)
     assert ordered.first().s == "a long enough key 999999"
+    assert bytes_written() - before > 10**7, "the sort did not spill"
+
+
+def bytes_written():
+    return int(Path("/proc/self/io").read_text().split()[3])
 
 
 SEVEN = ["spark.sql.shuffle.partitions=7", "spark.sql.adaptive.enabled=false", "spark.sql.files.maxPartitionBytes=4m"]
@@ -150,6 +177,7 @@ CLUSTER = "local-cluster[2,1,1024]"
         (compare_with_sqlite, "local[1,2]", [*SEVEN, RETRIED, NO_BROADCAST]),
         (compare_with_sqlite, CLUSTER, ["spark.sql.adaptive.advisoryPartitionSizeInBytes=8k"]),
         (compare_with_sqlite, CLUSTER, ["spark.sql.autoBroadcastJoinThreshold=2k"]),
+        (carry_every_type, CLUSTER, []),
         (lose_an_executor, CLUSTER, []),
         (lose_an_executor, CLUSTER, [*SEVEN, NO_BROADCAST]),
         (outgrow_memory, "local[2]", ["spark.driver.memory=64m"]),
@@ -157,8 +185,16 @@ CLUSTER = "local-cluster[2,1,1024]"
 )
 def test_scenario(scenario, master, settings, tmp_path):
     options = [word for setting in settings for word in ("--conf", setting)]
-    launcher = Path(sys.executable).with_name("firesteel")
-    command = [launcher, "submit", "--master", master, *options, __file__, scenario.__name__, tmp_path]
+    command = [
+        Path(sys.executable).with_name("firesteel"),
+        "submit",
+        "--master",
+        master,
+        *options,
+        __file__,
+        scenario.__name__,
+        tmp_path,
+    ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert result.returncode == 0, result.stderr
 

@@ -42,7 +42,7 @@ impl Estimate {
                 inputs.remove(0)
             }
             (LogicalPlan::Aggregate(aggregate), [input]) => {
-                let groups: f64 = aggregate.group_expr.iter().map(|key| input.column(key).domain).product();
+                let groups: f64 = aggregate.group_expr.iter().map(|key| input.distinct(key)).product();
                 Self { rows: groups.min(input.rows.max(1.0)), ..input.project(plan, &aggregate.group_expr) }
             }
             (LogicalPlan::Join(join), [left, right]) => {
@@ -113,6 +113,11 @@ impl Estimate {
         known.unwrap_or(Column { range: None, domain: rows, table_rows: rows })
     }
 
+    /// At most how many values `expr` has.
+    pub fn distinct(&self, expr: &Expr) -> f64 {
+        self.column(expr).domain
+    }
+
     /// The inner join of this with `right`.
     pub fn join(&self, right: &Self, on: &[(Expr, Expr)]) -> Self {
         let keys = |columns: Vec<Column>| {
@@ -148,7 +153,7 @@ impl Estimate {
             Expr::IsNull(_) => EQUAL,
             Expr::IsNotNull(_) => 1.0,
             Expr::ScalarFunction(call) => match (KeyFilter::of(&call.func), call.args.as_slice()) {
-                (Some(filter), [key]) => (filter.keys() as f64 / self.column(key).domain).min(1.0),
+                (Some(filter), [key]) => (filter.keys() as f64 / self.distinct(key)).min(1.0),
                 _ => OTHER,
             },
             _ => OTHER,

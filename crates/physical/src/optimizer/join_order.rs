@@ -9,7 +9,7 @@ use datafusion::common::{JoinConstraint, JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
 
-use super::Estimate;
+use super::{Estimate, is_over};
 
 /// The search is cubic, so larger joins keep the order in which they were written.
 const MAX_RELATIONS: usize = 32;
@@ -91,8 +91,4 @@ impl Graph {
         });
         oriented.map(|(a, b)| (a.clone(), b.clone())).collect()
     }
-}
-
-fn is_over(expr: &Expr, plans: &[&LogicalPlan]) -> bool {
-    expr.column_refs().iter().all(|column| plans.iter().any(|plan| plan.schema().has_column(column)))
 }

@@ -72,10 +72,15 @@ pub fn column_name(expr: &Expr) -> Option<&str> {
 
 /// Whether `expr` can raise an error, or must otherwise see only the rows that the user's earlier conditions let by.
 pub fn is_guarded(expr: &Expr) -> bool {
-    let guarded = |expr: &Expr| match expr {
-        Expr::ScalarFunction(call) => Ok(PythonUdf::of(&call.func).is_some()),
-        Expr::Cast(_) => Ok(true),
-        _ => Ok(false),
-    };
-    can_fail(expr) || expr.is_volatile() || expr.exists(guarded).unwrap_or(true)
+    let is_opaque = |expr: &Expr| Ok(is_python_call(expr) || matches!(expr, Expr::Cast(_)));
+    can_fail(expr) || expr.is_volatile() || expr.exists(is_opaque).unwrap_or(true)
+}
+
+pub fn is_python_call(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if PythonUdf::of(&call.func).is_some())
+}
+
+/// Whether `plans` have all the columns that `expr` reads.
+pub fn is_over(expr: &Expr, plans: &[&LogicalPlan]) -> bool {
+    expr.column_refs().iter().all(|column| plans.iter().any(|plan| plan.schema().has_column(column)))
 }

@@ -3,20 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use firesteel_runtime::ShuffleHandle;
 
 use super::explain::{Explain, list};
 use super::fragment::{Fragment, column};
 use super::{Planner, check_partitions};
-use crate::ArrowBatch;
 use crate::error::wrap;
 use crate::optimizer::Estimate;
 use crate::task::shuffle::{Layout, Partitioner, ShuffleRead, ShuffleWrite};
+use crate::{ArrowBatch, CachedTable, RddTable};
 
 /// Less than this is not worth a task of its own.
 const MIN_PARTITION_BYTES: u64 = 1 << 20;
@@ -170,10 +171,14 @@ impl Planner<'_> {
     }
 
     /// The size that gives every slot work, within bounds.
-    pub(super) fn partition_bytes(&self, total: u64) -> u64 {
+    fn partition_bytes(&self, total: u64) -> u64 {
         let advisory = self.conf.size("spark.sql.adaptive.advisoryPartitionSizeInBytes").unwrap_or(i64::MAX).max(1);
         let share = total.div_ceil(self.driver().default_parallelism().max(1) as u64);
         share.max(MIN_PARTITION_BYTES).min(advisory as u64)
+    }
+
+    pub(super) fn partitions_for(&self, bytes: u64) -> usize {
+        self.conf.shuffle_partitions().min(bytes.div_ceil(self.partition_bytes(bytes)) as usize)
     }
 
     /// Runs of neighbouring reducers, each of about the right size.
@@ -210,9 +215,8 @@ impl Planner<'_> {
         // A recomputed map must deal its rows as the lost one did, or some reducers would get a row twice.
         if reducers > 1 && !has_fixed_order(input)? {
             let schema = fragment.schema();
-            let sortable = |field: &&arrow::datatypes::FieldRef| {
-                RowConverter::supports_fields(&[SortField::new(field.data_type().clone())])
-            };
+            let sortable =
+                |field: &&FieldRef| RowConverter::supports_fields(&[SortField::new(field.data_type().clone())]);
             let order = schema.fields().iter().filter(sortable).map(|field| column(field.name()).sort(true, true));
             fragment = fragment.sort(&order.collect::<Vec<_>>(), None)?;
         }
@@ -225,9 +229,9 @@ fn has_fixed_order(plan: &LogicalPlan) -> Result<bool> {
     let varies = plan.exists(|node| {
         Ok(match node {
             LogicalPlan::TableScan(scan) => {
-                let table = datafusion::datasource::source_as_provider(&scan.source)?;
-                table.downcast_ref::<crate::CachedTable>().is_some()
-                    || table.downcast_ref::<crate::RddTable>().is_some_and(crate::RddTable::is_computed)
+                let table = source_as_provider(&scan.source)?;
+                table.downcast_ref::<CachedTable>().is_some()
+                    || table.downcast_ref::<RddTable>().is_some_and(RddTable::is_computed)
             }
             LogicalPlan::Extension(_) => !node.inputs().is_empty(),
             LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_) => true,

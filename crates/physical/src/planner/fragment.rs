@@ -13,7 +13,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use firesteel_functions::{PythonUdf, can_fail, guard};
@@ -21,7 +21,7 @@ use firesteel_runtime::RddHandle;
 
 use super::Planner;
 use super::explain::{Explain, list};
-use crate::optimizer::{column_name, is_guarded};
+use crate::optimizer::{column_name, is_guarded, is_python_call};
 use crate::task::python::EvalPython;
 use crate::task::{rdds, stage};
 use crate::{ArrowBatch, RddScanExec, SerdeSchema};
@@ -59,11 +59,6 @@ pub(super) fn column(name: &str) -> Expr {
 /// Keeps `AND` and `OR` from evaluating an operand that can fail where the other has decided the result.
 pub(super) fn lazy(expr: Expr) -> Result<Expr> {
     if can_fail(&expr) { guard(expr, false) } else { Ok(expr) }
-}
-
-pub(super) fn calls_python(expr: &Expr) -> bool {
-    let is_python = |expr: &Expr| Ok(matches!(expr, Expr::ScalarFunction(call) if PythonUdf::of(&call.func).is_some()));
-    expr.exists(is_python).unwrap_or(false)
 }
 
 impl Fragment<'_> {
@@ -142,7 +137,7 @@ impl Fragment<'_> {
         if let Some(join) = self.plan.downcast_ref::<HashJoinExec>() {
             self.plan = Arc::new(join.with_projection(Some(kept))?);
         } else if let Some(filter) = self.plan.downcast_ref::<FilterExec>() {
-            let filter = datafusion::physical_plan::filter::FilterExecBuilder::from(filter);
+            let filter = FilterExecBuilder::from(filter);
             self.plan = Arc::new(filter.apply_projection(Some(kept))?.build()?);
         }
         if !self.clustered_by.iter().all(|key| needed.contains(key.as_str())) {
@@ -154,7 +149,7 @@ impl Fragment<'_> {
     /// A vectorised `AND` evaluates both sides, so a condition that can fail gets a filter of its own, after the others.
     pub fn filter(mut self, conditions: &[&Expr]) -> Result<Self> {
         let (mut guarded, safe): (Vec<_>, Vec<_>) = conditions.iter().map(|&expr| expr.clone()).partition(is_guarded);
-        guarded.sort_by_key(calls_python);
+        guarded.sort_by_key(|condition| condition.exists(|expr| Ok(is_python_call(expr))).unwrap_or(true));
         for condition in conjunction(safe).into_iter().chain(guarded) {
             let condition = self.prepare(&[condition])?.remove(0);
             let filter = FilterExec::try_new(self.planner.compile(&condition, &self.schema())?, self.plan.clone())?;

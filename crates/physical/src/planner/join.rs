@@ -10,9 +10,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{EmptyRelation, Expr, Join, LogicalPlan};
+use datafusion::logical_expr::{EmptyRelation, Expr, Join, LogicalPlan, Projection};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode};
@@ -22,8 +23,8 @@ use firesteel_plan::SparkError;
 use super::Planner;
 use super::exchange::{Exchange, Sizes};
 use super::explain::list;
-use super::fragment::{Fragment, calls_python, lazy};
-use crate::optimizer::{Estimate, KeyFilter, column_name, is_guarded};
+use super::fragment::{Fragment, column, lazy};
+use crate::optimizer::{Estimate, KeyFilter, column_name, is_guarded, is_over, is_python_call};
 
 const THRESHOLD: &str = "spark.sql.autoBroadcastJoinThreshold";
 /// Unless the user sets a threshold. Within one process a broadcast copies nothing.
@@ -109,14 +110,13 @@ impl Planner<'_> {
         let conditions = join.filter.iter().flat_map(split_conjunction);
         let (after, within): (Vec<_>, Vec<_>) =
             conditions.partition(|c| join.join_type == JoinType::Inner && is_guarded(c));
-        if within.iter().copied().any(calls_python) {
-            let what = format!("a Python UDF in the condition of a {} join, other than in a key", join.join_type);
-            return Err(external(SparkError::unsupported(what)));
-        }
+        let mut inputs = [join.left.clone(), join.right.clone()];
         let filter = conjunction(within.into_iter().cloned());
+        let filter = filter.map(|filter| self.call_python_first(filter, &mut inputs)).transpose()?;
+        let [left, right] = inputs;
         let condition = Condition { kind: join.join_type, filter, nulls: join.null_equality };
         let (left_keys, right_keys) = join.on.iter().cloned().unzip();
-        let (left, right) = (Side::new(join.left.clone(), left_keys), Side::new(join.right.clone(), right_keys));
+        let (left, right) = (Side::new(left, left_keys), Side::new(right, right_keys));
         let left_first = match join.on.is_empty() && condition.kind != JoinType::Inner {
             true => condition.can_broadcast_first(),
             false => left.bytes() < right.bytes(),
@@ -127,6 +127,24 @@ impl Planner<'_> {
             true => self.nested_loop_join(&first, &second, &condition)?.filter(&after),
             false => self.hash_join(first, second, &condition)?.filter(&after),
         }
+    }
+
+    /// Moves each Python UDF of a join's condition into the input that has its arguments.
+    fn call_python_first(&self, filter: Expr, inputs: &mut [Arc<LogicalPlan>]) -> Result<Expr> {
+        let moved = filter.transform_up(|expr| {
+            if !is_python_call(&expr) {
+                return Ok(Transformed::no(expr));
+            }
+            let Some(input) = inputs.iter_mut().find(|input| is_over(&expr, &[input])) else {
+                let what = "a Python UDF over both sides of a join other than an inner one";
+                return Err(external(SparkError::unsupported(what)));
+            };
+            let name = self.fresh_name("condition");
+            let columns = input.schema().columns().into_iter().map(Expr::Column).chain([expr.alias(&name)]);
+            *input = Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), input.clone())?));
+            Ok(Transformed::yes(column(&name)))
+        });
+        Ok(moved?.data)
     }
 
     fn hash_join(&self, first: Side, mut second: Side, condition: &Condition) -> Result<Fragment<'_>> {
@@ -158,6 +176,8 @@ impl Planner<'_> {
             true => hashed.unwrap_or_else(|| self.reducers(one.exchange.maps.max(two.exchange.maps))),
             false => two.exchange.reducers,
         };
+        // A hash table cannot spill, so a build side that turned out large is cut finer.
+        let reducers = reducers.max(self.partitions_for(one.sizes.total().min(two.sizes.total()) / 2));
         let (one, two) = (one.hashed(reducers)?, two.hashed(reducers)?);
         let bytes: Vec<_> = one.sizes.bytes.iter().zip(&two.sizes.bytes).map(|(a, b)| a.saturating_add(*b)).collect();
         let groups = self.groups(&bytes);
@@ -194,7 +214,9 @@ impl Planner<'_> {
         }
         if by.sizes.rows <= MAX_FILTER_KEYS && condition.nulls == NullEquality::NullEqualsNothing {
             for (key, own) in by.keys.iter().zip(&side.keys) {
-                let (rows, Some(own)) = (by.exchange.by_map(), column_name(own)) else { continue };
+                let may_be_selective = (by.sizes.rows as f64) < side.estimate.distinct(own);
+                let Some(own) = column_name(own).filter(|_| may_be_selective) else { continue };
+                let rows = by.exchange.by_map();
                 if KeyFilter::supports(rows.schema().field_with_name(key)?.data_type()) {
                     let keys = self.collect(&rows.select(std::slice::from_ref(key))?.rdd())?;
                     let keys: Vec<_> = keys.iter().map(|batch| batch.column(0).clone()).collect();

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchema, Result, internal_datafusion_err};
+use datafusion::common::{DFSchema, DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -213,7 +213,7 @@ impl<'a> Planner<'a> {
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
             NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
             // Real sizes choose what is broadcast.
-            &NodeKind::Broadcast | &NodeKind::Barrier => self.plan(input()?),
+            NodeKind::Broadcast | NodeKind::Barrier => self.plan(input()?),
         }
     }
 
@@ -251,6 +251,6 @@ fn check_partitions(partitions: usize) -> Result<usize> {
     Ok(partitions)
 }
 
-fn unsupported(plan: &LogicalPlan) -> datafusion::error::DataFusionError {
+fn unsupported(plan: &LogicalPlan) -> DataFusionError {
     external(SparkError::unsupported(format!("running the operator `{}`", plan.display())))
 }

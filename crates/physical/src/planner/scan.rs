@@ -48,6 +48,7 @@ impl Planner<'_> {
             !is_guarded(condition) && condition.column_refs().iter().all(|column| is_exact(&column.name))
         });
         let pushed = pushed.map(|condition| KeyFilter::as_range(condition, &schema)).collect::<Result<Vec<_>>>()?;
+        let pushed = unnormalize_cols(pushed);
         let source = self.prune_files(source, &pushed)?;
         let partitions = source.output_partitioning().partition_count();
         let text = || format!("FileScan {} [{}] PushedFilters: [{}]", scan.table_name, columns(), list(&pushed));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use datafusion::common::Result;
-use datafusion::logical_expr::{LogicalPlan, Sort, SortExpr};
+use datafusion::logical_expr::{Expr, LogicalPlan, Sort, SortExpr};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
@@ -48,7 +48,7 @@ impl Fragment<'_> {
     }
 }
 
-fn keys(order: &[SortExpr]) -> Vec<datafusion::logical_expr::Expr> {
+fn keys(order: &[SortExpr]) -> Vec<Expr> {
     order.iter().map(|order| order.expr.clone()).collect()
 }
 
@@ -89,12 +89,12 @@ impl Planner<'_> {
         keys: Vec<String>,
         order: &[SortExpr],
     ) -> Result<Fragment<'a>> {
-        let (most, stored) = (self.reducers(input.partitions), input.store()?);
+        let (planned, stored) = (self.reducers(input.partitions), input.store()?);
         let sizes = stored.measure(|| Estimate::of(logical))?;
         let ranges = match partitions {
             Some(partitions) => partitions,
-            None if self.explaining() || !self.coalesces() => most,
-            None => most.min(sizes.total().div_ceil(self.partition_bytes(sizes.total())) as usize),
+            None if self.explaining() || !self.coalesces() => planned,
+            None => self.partitions_for(sizes.total()),
         };
         if ranges <= 1 && !self.explaining() {
             return Ok(stored.whole(1));
