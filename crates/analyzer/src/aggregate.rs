@@ -32,22 +32,23 @@ pub struct Clauses<'a> {
 static NO_KEYS: Grouping = Grouping::By(vec![]);
 
 impl<'a> Clauses<'a> {
+    /// Takes a projection for an aggregate with no keys.
     pub fn of(relation: &'a Relation) -> Option<Self> {
-        match &relation.kind {
-            RelationKind::Aggregate { input, grouping, output } => {
-                Some(Self { input, grouping, output, having: None, order: &[] })
-            }
+        let (input, grouping, output) = match &relation.kind {
+            RelationKind::Aggregate { input, grouping, output } => (input, grouping, output),
+            RelationKind::Project { input, expressions } => (input, &NO_KEYS, expressions),
             RelationKind::Having { input, condition } => {
-                let clauses = match &input.kind {
-                    RelationKind::Project { input, expressions } => {
-                        Self { input, grouping: &NO_KEYS, output: expressions, having: None, order: &[] }
-                    }
-                    _ => Self::of(input)?,
-                };
-                Some(Self { having: Some(condition), ..clauses })
+                return Some(Self { having: Some(condition), ..Self::of(input)? });
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        Some(Self { input, grouping, output, having: None, order: &[] })
+    }
+
+    /// The clauses of `relation`, if its analysis showed that it aggregates.
+    pub fn if_aggregated(relation: &'a Relation, resolved: &Resolved) -> Option<Self> {
+        let is_projection = matches!(relation.kind, RelationKind::Project { .. });
+        Self::of(relation).filter(|_| !is_projection || plans::is_one_group(&resolved.plan))
     }
 }
 
@@ -77,6 +78,14 @@ pub fn has_grouping(expr: &Value) -> bool {
 impl Analyzer<'_> {
     pub(crate) fn aggregate(&mut self, clauses: Clauses) -> Result<Resolved> {
         let input = self.relation(clauses.input)?;
+        // The select list may name the column that `window` makes, so that must be refused first.
+        if let Grouping::By(keys) = clauses.grouping
+            && keys
+                .iter()
+                .any(|key| matches!(key, Expr::Function(function) if function.name.eq_ignore_ascii_case("window")))
+        {
+            return Err(SparkError::unsupported("the function `window`"));
+        }
         let mut items = self.select_list(&input, clauses.output)?;
         let scope = Scope::of(&input).with_aliases(&items, Precedence::Columns);
         let (keys, sets) = match clauses.grouping {
@@ -162,6 +171,13 @@ impl Analyzer<'_> {
             as_column(self.binder.call("count", [Typed::int(1)])?.expr, "count", &mut calls);
         }
         let input = self.prepare(input, calls.iter_mut().map(|(call, _)| call).collect())?;
+        // Only a projection knows which row of its partition it is at.
+        for (call, _) in &mut calls {
+            let Value::AggregateFunction(call) = call else { continue };
+            for random in call.params.args.iter_mut().filter(|argument| argument.is_volatile()) {
+                *random = ident(as_column(std::mem::take(random), "argument", &mut computed));
+            }
+        }
         let mut grouped = input.sealed().map_plan(|plan| {
             let mut seen = std::collections::HashSet::new();
             let keys = columns.iter().filter(|name| seen.insert(*name)).map(ident).collect();

@@ -123,7 +123,9 @@ impl Analyzer<'_> {
                 _ => values.get(at),
             };
             let Some(value) = value else { return Ok(None) };
-            let value = this.binder.cast(Typed::literal(value, this.binder.zone)?, &column.data_type)?;
+            let mut value = this.binder.cast(Typed::literal(value, this.binder.zone)?, &column.data_type)?;
+            // PySpark passes a lone number as a double, whose cast to an exact type counts as nullable.
+            value.nullable |= values.len() == 1 && column.data_type.digits().is_some();
             this.binder.call("coalesce", [this.nan_as_null(column)?, value]).map(Some)
         })
     }

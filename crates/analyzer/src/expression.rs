@@ -6,11 +6,10 @@
 use firesteel_functions::cast::Mode;
 use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, PythonUdf, Typed, function_kind};
 use firesteel_plan::{
-    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Result, SortOrder, SparkError, StructField,
-    WindowSpec,
+    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Result, SortOrder, SparkError, WindowSpec,
 };
 
-use crate::plans::{has_aggregate, has_window};
+use crate::plans::{has_aggregate, has_more_nodes, has_window};
 use crate::scope::{Precedence, Scope};
 use crate::select::Item;
 use crate::{Analyzer, with_stack};
@@ -18,11 +17,27 @@ use crate::{Analyzer, with_stack};
 /// Functions that SQL may name without parentheses.
 const BARE_FUNCTIONS: [&str; 2] = ["current_date", "current_timestamp"];
 
+/// Aliases and some functions repeat an argument, so an expression can double at each level.
+const MAX_NODES: usize = 200_000;
+const CHAINED: [&str; 7] = ["+", "-", "*", "and", "or", "concat", "when"];
+
 const IGNORE_NULLS: [&str; 8] = ["first", "first_value", "last", "last_value", "any_value", "nth_value", "lag", "lead"];
 
 impl Analyzer<'_> {
     pub(crate) fn expression(&mut self, scope: Scope, expr: &Expr) -> Result<Typed> {
-        with_stack(|| match expr {
+        let value = with_stack(|| self.by_form(scope, expr))?;
+        // Operators repeat nothing, and come in chains too long to measure at each step.
+        let is_operator = matches!(expr, Expr::Function(function) if CHAINED.contains(&function.name.as_str()));
+        if !is_operator && has_more_nodes(&value.expr, MAX_NODES) {
+            let message =
+                format!("An expression expands to more than {MAX_NODES} terms. Compute its parts as columns first.");
+            return Err(SparkError::analysis("PLAN_TOO_DEEP", message));
+        }
+        Ok(value)
+    }
+
+    fn by_form(&mut self, scope: Scope, expr: &Expr) -> Result<Typed> {
+        match expr {
             Expr::Literal(literal) => Typed::literal(literal, self.binder.zone),
             Expr::TypedLiteral { data_type, text, origin } => {
                 self.typed_literal(data_type, text).map_err(|error| error.at(*origin))
@@ -56,7 +71,7 @@ impl Analyzer<'_> {
                 let value = value.as_ref().map(|value| self.expression(scope, value)).transpose()?;
                 let change = value.as_ref().map_or("dropfield()".into(), |value| format!("WithField({})", value.sql));
                 let sql = format!("update_fields({}, {change})", child.sql);
-                Ok(self.update_field(child, field, value)?.printed(sql))
+                Ok(self.binder.update_field(child, field, value)?.printed(sql))
             }
             Expr::PythonUdf { udf, arguments } => self.python(scope, udf, arguments),
             Expr::ScalarSubquery(query) => self.scalar_subquery(scope, query),
@@ -69,7 +84,7 @@ impl Analyzer<'_> {
             Expr::NamedArgument { key, .. } => Err(SparkError::unsupported(format!("the named argument `{key}`"))),
             Expr::Lambda { .. } => Err(SparkError::unsupported("lambda functions")),
             Expr::SortOrder(_) => Err(SparkError::unsupported("`asc` or `desc` on anything but a sort key")),
-        })
+        }
     }
 
     pub(crate) fn attribute(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> Result<Item> {
@@ -171,6 +186,8 @@ impl Analyzer<'_> {
         let filter = filter.map(|filter| self.binder.condition(filter, "FILTER_NOT_BOOLEAN")).transpose()?;
         let ignore_nulls = function.ignore_nulls == Some(true);
         let modifiers = Modifiers { distinct: function.distinct, ignore_nulls, filter: filter.as_ref(), over: None };
+        // With IGNORE NULLS, Spark prints `first_value` and `last_value` by their short names.
+        let name = name.strip_suffix("_value").filter(|short| ignore_nulls && *short != "any").unwrap_or(name);
         let mut call = self.binder.call_with(name, arguments, modifiers)?;
         call.sql += &suffix;
         Ok(call)
@@ -244,40 +261,6 @@ impl Analyzer<'_> {
             keywords.resize(values.len(), keyword);
         }
         Ok(PythonUdf::call(udf, values, keywords))
-    }
-
-    /// Sets the field at `path`, or drops it if there is no value.
-    fn update_field(&self, parent: Typed, path: &[String], value: Option<Typed>) -> Result<Typed> {
-        let (DataType::Struct(own), Some((name, rest))) = (&parent.data_type, path.split_first()) else {
-            let message = format!("\"{}\" is {}, not a struct.", parent.sql, parent.data_type.sql());
-            return Err(SparkError::analysis("DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE", message));
-        };
-        let value = match rest {
-            [] => value,
-            _ => Some(self.update_field(
-                self.binder.field(parent.clone(), self.binder.field_index(&own.fields, name)?)?,
-                rest,
-                value,
-            )?),
-        };
-        let value = value.map(|value| Typed { name: Some(name.clone()), ..value });
-        let is_target = |field: &StructField| self.binder.same_name(&field.name, name);
-        let mut fields = vec![];
-        for (index, field) in own.fields.iter().enumerate() {
-            fields.extend(if is_target(field) {
-                value.clone()
-            } else {
-                Some(self.binder.field(parent.clone(), index)?)
-            });
-        }
-        fields.extend(value.filter(|_| !own.fields.iter().any(is_target)));
-        if fields.is_empty() {
-            return Err(SparkError::analysis(
-                "DATATYPE_MISMATCH.CANNOT_DROP_ALL_FIELDS",
-                "A struct must keep at least one field.",
-            ));
-        }
-        Ok(self.binder.call("struct", fields)?.only_if(parent.is_not_null()).with_nullable(parent.nullable))
     }
 }
 

@@ -9,6 +9,7 @@
 
 mod aggregate;
 mod columns;
+mod describe;
 mod expression;
 mod join;
 mod leaves;

@@ -9,9 +9,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, JoinConstraint, JoinType, NullEquality};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::utils::{
+    conjunction, disjunction, split_binary, split_conjunction, split_conjunction_owned,
+};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, Filter, Join, Limit, LogicalPlan, Projection, Sort, SortExpr, Window, ident, lit,
+    Expr, ExprSchemable, Filter, Join, Limit, LogicalPlan, Operator, Projection, Sort, SortExpr, Window, ident, lit,
 };
 use firesteel_functions::error::OrSpark;
 use firesteel_functions::node::{NodeKind, SparkNode};
@@ -158,6 +160,11 @@ fn contains(expr: &Expr, test: fn(&Expr) -> bool) -> bool {
     expr.exists(|expr| Ok(test(expr))).unwrap_or(false)
 }
 
+pub fn has_more_nodes(expr: &Expr, limit: usize) -> bool {
+    let mut counts = 1..;
+    expr.exists(|_| Ok(counts.next() > Some(limit))).unwrap_or(true)
+}
+
 pub fn has_aggregate(expr: &Expr) -> bool {
     contains(expr, |expr| matches!(expr, Expr::AggregateFunction(_)))
 }
@@ -180,6 +187,32 @@ pub fn column_names(expr: &Expr) -> Vec<String> {
 pub fn is_sorted(plan: &LogicalPlan) -> bool {
     let mut chain = std::iter::successors(Some(plan), |plan| plan.inputs().first().copied());
     chain.any(|plan| matches!(plan, LogicalPlan::Sort(_)))
+}
+
+/// Whether the rows are computed from an aggregate that has no keys.
+pub fn is_one_group(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => is_one_group(&projection.input),
+        other => matches!(other, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty()),
+    }
+}
+
+/// Splits a condition at `AND`, and turns `(a AND b) OR (a AND c)` into `a` and `b OR c`.
+pub fn factors(condition: Expr) -> Vec<Expr> {
+    let factor = |conjunct: Expr| {
+        let branches: Vec<_> = split_binary(&conjunct, Operator::Or).into_iter().map(split_conjunction).collect();
+        let is_shared = |term: &&Expr| !term.is_volatile() && branches.iter().all(|branch| branch.contains(term));
+        let mut shared: Vec<_> = branches[0].iter().copied().filter(is_shared).cloned().collect();
+        if shared.is_empty() {
+            return vec![conjunct];
+        }
+        let rests = branches
+            .iter()
+            .map(|branch| conjunction(branch.iter().copied().filter(|term| !shared.contains(term)).cloned()));
+        shared.extend(rests.collect::<Option<Vec<_>>>().and_then(disjunction));
+        shared
+    };
+    split_conjunction_owned(condition).into_iter().flat_map(factor).collect()
 }
 
 /// Numbers the rows of each partition from 1.

@@ -59,6 +59,7 @@ impl Analyzer<'_> {
             Kind::Unpivot(unpivot) => self.unpivot(unpivot),
             Kind::Qualify { .. } => Err(SparkError::unsupported("QUALIFY")),
             Kind::Sample { with_replacement: true, .. } => Err(SparkError::unsupported("sampling with replacement")),
+            Kind::Describe { input, columns } => self.describe(input, columns),
             Kind::Tail { .. } => Err(SparkError::unsupported("`tail`")),
             Kind::ToSchema { .. } => Err(SparkError::unsupported("`DataFrame.to`")),
             Kind::Project { input, .. }

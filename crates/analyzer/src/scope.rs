@@ -74,6 +74,12 @@ impl Analyzer<'_> {
             Precedence::Keys(keys) => keys.iter().any(|key| key.expr == attribute.typed().expr),
         });
         if !column_wins && let Some(alias) = self.find_alias(scope.aliases, &name[0])? {
+            if alias.typed.expr.is_volatile() {
+                return Err(SparkError::unsupported(format!(
+                    "using `{}`, which is random, in the query that defines it",
+                    name[0]
+                )));
+            }
             let typed = Typed {
                 sql: format!("lateralAliasReference({})", name[0]),
                 name: Some(name[0].clone()),
@@ -158,7 +164,8 @@ impl Analyzer<'_> {
             let Some(first) = present.next() else { continue };
             if present.next().is_some() {
                 let message = format!(
-                    "{} is on both sides of a join of a DataFrame with itself. Name the sides with `alias`, and write col(\"side.name\").",
+                    "{} is on both sides of a join of a DataFrame with itself. \
+                     Name the sides with `alias`, and write col(\"side.name\").",
                     quoted(name)
                 );
                 return Err(SparkError::analysis("AMBIGUOUS_COLUMN_REFERENCE", message));
@@ -170,11 +177,14 @@ impl Analyzer<'_> {
 
     pub(crate) fn unresolved(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> SparkError {
         let wanted = quoted(name);
+        if name[0] == "_metadata" {
+            return SparkError::unsupported("the `_metadata` column");
+        }
         if plan_id.is_some() && matches!(self.find(&scope.input.output, name, 0), Ok(Some(_)) | Err(_)) {
             let message = format!(
                 "{wanted} is a column of another DataFrame, or was replaced since. Refer to it by name, with `col`."
             );
-            return SparkError::analysis("CANNOT_RESOLVE_DATAFRAME_COLUMN", message);
+            return SparkError::analysis("MISSING_ATTRIBUTES.RESOLVED_ATTRIBUTE_APPEAR_IN_OPERATION", message);
         }
         let mut known: Vec<_> = scope.input.output.iter().map(|attribute| quote_identifier(attribute.name())).collect();
         if known.is_empty() {

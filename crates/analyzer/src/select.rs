@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use datafusion::common::{Column, NullHandling, UnnestOptions};
 use datafusion::logical_expr::builder::unnest_with_options;
-use datafusion::logical_expr::utils::split_conjunction_owned;
+
 use datafusion::logical_expr::{Expr as Value, SortExpr, ident};
 use firesteel_functions::error::OrSpark;
 use firesteel_functions::node::{NodeKind, SparkNode};
@@ -103,7 +103,7 @@ impl Analyzer<'_> {
             }
             _ => {
                 let mut item = Item::from(self.expression(scope, expr)?);
-                item.name = name_of_cast(expr).unwrap_or(item.name);
+                item.name = name_of_cast(expr).unwrap_or_else(|| item.typed.sql.clone());
                 item
             }
         })
@@ -207,7 +207,7 @@ impl Analyzer<'_> {
         let value = self.expression(Scope::with_dropped(&input), condition);
         if value.as_ref().is_ok_and(|value| has_aggregate(&value.expr)) || value.is_err() {
             // A filter on an aggregated DataFrame may be a HAVING.
-            if let Some(clauses) = Clauses::of(relation).filter(|clauses| clauses.having.is_none())
+            if let Some(clauses) = Clauses::if_aggregated(relation, &input).filter(|clauses| clauses.having.is_none())
                 && let Ok(resolved) = self.aggregate(Clauses { having: Some(condition), ..clauses })
             {
                 return Ok(resolved);
@@ -220,7 +220,7 @@ impl Analyzer<'_> {
 
     pub(crate) fn filter(&mut self, mut input: Resolved, condition: Typed) -> Result<Resolved> {
         let (mut plain, mut with_subqueries) = (vec![], vec![]);
-        for conjunct in split_conjunction_owned(self.binder.condition(condition, "FILTER_NOT_BOOLEAN")?) {
+        for conjunct in plans::factors(self.binder.condition(condition, "FILTER_NOT_BOOLEAN")?) {
             let columns = plans::column_names(&conjunct);
             let is_outer = |name: &String| self.outer.iter().flatten().any(|attribute| attribute.column == *name);
             if columns.iter().any(|name| self.subqueries.contains_key(name)) {
@@ -241,7 +241,7 @@ impl Analyzer<'_> {
     pub(crate) fn order_by(&mut self, relation: &Relation, order: &[SortOrder], global: bool) -> Result<Resolved> {
         let mut input = self.relation(relation)?;
         let keys = self.sort_keys(Scope::with_dropped(&input), &input.items(), order);
-        let mut keys = match (keys, Clauses::of(relation)) {
+        let mut keys = match (keys, Clauses::if_aggregated(relation, &input)) {
             (Ok(keys), _) if !keys.iter().any(|key| has_aggregate(&key.expr)) => keys,
             // The keys need more of an aggregate than its select list has, so they are computed along with it.
             (_, Some(clauses)) => {

@@ -1,9 +1,9 @@
 //! Spark's types, casts and functions, on Arrow and DataFusion.
 //!
 //! A [`Binder`] turns a function's name and [`Typed`] arguments into a DataFusion expression that needs no further
-//! coercion. Comparisons, `AND`, `OR`, `IN`, `LIKE` and `CASE` become DataFusion's own, which its optimiser understands.
-//! Everything whose meaning differs between the two engines, such as arithmetic and casts, is a kernel of ours. To add
-//! a function, add one declaration under `scalar/`: `registry.rs` explains them.
+//! coercion. Comparisons, `AND`, `OR`, `IN`, `LIKE` and `CASE` become DataFusion's own, which its optimiser
+//! understands. Everything whose meaning differs between the two engines, such as arithmetic and casts, is a kernel of
+//! ours. To add a function, add one declaration under `scalar/`: `registry.rs` explains them.
 
 mod aggregate;
 mod binder;

@@ -35,6 +35,8 @@ pub enum NodeKind {
     },
     /// A hint that this side of a join is small.
     Broadcast,
+    /// Changes nothing, but no filter may move beneath it.
+    Barrier,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,11 +44,6 @@ pub struct SparkNode {
     pub kind: NodeKind,
     pub input: Option<LogicalPlan>,
     pub schema: DFSchemaRef,
-}
-
-impl NodeKind {
-    #[allow(non_upper_case_globals)]
-    pub const Barrier: Self = Self::Broadcast;
 }
 
 impl SparkNode {
@@ -78,6 +75,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
             NodeKind::Coalesce { .. } => "Coalesce",
             NodeKind::SortWithinPartitions { .. } => "SortWithinPartitions",
             NodeKind::Broadcast => "Broadcast",
+            NodeKind::Barrier => "Barrier",
         }
     }
 

@@ -30,7 +30,10 @@ impl PythonUdf {
         arguments: Vec<Typed>,
         keywords: Vec<Option<String>>,
     ) -> Typed {
-        let texts: Vec<_> = arguments.iter().map(|argument| argument.sql.as_str()).collect();
+        let printed = |(argument, keyword): (&Typed, &Option<String>)| {
+            keyword.iter().map(|key| format!("{key} => ")).collect::<String>() + &argument.sql
+        };
+        let texts: Vec<_> = arguments.iter().zip(&keywords).map(printed).collect();
         let sql = format!("{}({})", function.name, texts.join(", "));
         let (argument_types, arguments) = arguments.into_iter().map(|typed| (typed.data_type, typed.expr)).unzip();
         let signature =

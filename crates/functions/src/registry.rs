@@ -108,6 +108,14 @@ impl Registry {
         self.declare(names, N..=N, Box::new(move |bind, arguments| rule(bind, fixed(arguments)?)))
     }
 
+    /// Refuses a form of a function that Spark has and we lack.
+    pub fn lacks(&mut self, names: &'static str, arity: RangeInclusive<usize>) {
+        let refuse = |b: &Bind, arguments: Vec<Typed>| {
+            Err(SparkError::unsupported(format!("`{}` with {} arguments", b.name, arguments.len())))
+        };
+        self.declare(names, arity, Box::new(refuse));
+    }
+
     /// A rule for `least` or more arguments.
     pub fn variadic(
         &mut self,

@@ -34,7 +34,7 @@ impl Typed {
 
     /// A literal, printed as Spark prints it.
     pub fn constant(value: ScalarValue, data_type: DataType, zone: Zone) -> Result<Self> {
-        let text = to_strings(&value.to_array().or_spark()?, &data_type, zone, Style::Cast)?;
+        let text = to_strings(&value.to_array().or_spark()?, &data_type, zone, Style::LegacyCast)?;
         let sql = match (text.iter().next().flatten(), &value) {
             (None, _) => "NULL".to_owned(),
             (_, ScalarValue::Binary(Some(bytes))) => format!("X'{}'", crate::scalar::hex(bytes)),

@@ -42,6 +42,8 @@ pub struct Over {
     frame: WindowFrame,
 }
 
+type Builtin = fn() -> Arc<WindowUDF>;
+
 /// A sort key, whether it ascends, and whether nulls come first.
 type Key = (Typed, bool, bool);
 
@@ -68,7 +70,8 @@ impl Binder {
         };
         let call =
             self.call_with(name, arguments, Modifiers { ignore_nulls, over: Some(&over), ..Modifiers::default() })?;
-        let sql = format!("{} OVER ({window})", call.sql);
+        let nulls = if ignore_nulls && name == "nth_value" { " ignore nulls" } else { "" };
+        let sql = format!("{}{nulls} OVER ({window})", call.sql);
         Ok(call.printed(sql))
     }
 
@@ -256,7 +259,7 @@ fn over<'a>(b: &Bind<'a>) -> Result<&'a Over> {
 }
 
 pub(crate) fn register(r: &mut Registry) {
-    let rankings: [(_, fn() -> Arc<WindowUDF>, _); 5] = [
+    let rankings: [(_, Builtin, _); 5] = [
         ("row_number", row_number::row_number_udwf, DataType::Integer),
         ("rank=RANK", rank::rank_udwf, DataType::Integer),
         ("dense_rank=DENSE_RANK", rank::dense_rank_udwf, DataType::Integer),

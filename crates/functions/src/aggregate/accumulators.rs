@@ -5,23 +5,25 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType as Arrow, Decimal128Type, FieldRef, Int64Type, Schema};
+use arrow::datatypes::{DataType as Arrow, Decimal128Type, Field, FieldRef, Int64Type, Schema};
 use datafusion::common::{ScalarValue, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::all_default_aggregate_functions;
-use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature};
 use datafusion::physical_expr::{NullState, PhysicalExprRef};
 use serde::{Deserialize, Serialize};
 
+use super::moments::{Moments, Statistic};
 use crate::call::ANY;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Aggregate {
     /// The sum of longs or decimals as a decimal of 38 digits, or [`OVERFLOWED`].
     Sum,
-    /// One of DataFusion's aggregates, computed afresh for each frame of a window. Subtracting the rows that leave
+    Moments(Statistic),
+    /// Another aggregate, computed afresh for each frame of a window. Subtracting the rows that leave
     /// would be faster, but a float that is huge or NaN would then spoil every later frame.
     Afresh(String),
 }
@@ -32,13 +34,14 @@ const OVERFLOWED: i128 = i128::MIN;
 impl Aggregate {
     /// `function`, fit for a frame that rows leave.
     pub fn sliding(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
-        let is_exact = matches!(function.name(), "count" | "min" | "max") || function.inner().is::<Self>();
+        let is_exact = matches!(function.name(), "count" | "min" | "max") || function.name() == Self::Sum.name();
         if is_exact { function } else { Arc::new(Self::Afresh(function.name().to_owned()).into()) }
     }
 }
 
-fn builtin(name: &str) -> Result<Arc<AggregateUDF>> {
-    let found = all_default_aggregate_functions().into_iter().find(|function| function.name() == name);
+fn named(name: &str) -> Result<Arc<AggregateUDF>> {
+    let moments = Statistic::ALL.map(|statistic| Arc::new(Aggregate::Moments(statistic).into()));
+    let found = all_default_aggregate_functions().into_iter().chain(moments).find(|function| function.name() == name);
     found.ok_or_else(|| internal_datafusion_err!("there is no aggregate `{name}`"))
 }
 
@@ -47,6 +50,7 @@ impl AggregateUDFImpl for Aggregate {
     fn name(&self) -> &str {
         match self {
             Self::Sum => "exact_sum",
+            Self::Moments(statistic) => statistic.name(),
             Self::Afresh(_) => "sliding",
         }
     }
@@ -59,8 +63,16 @@ impl AggregateUDFImpl for Aggregate {
         match (self, arguments) {
             (Self::Sum, [Arrow::Decimal128(_, scale)]) => Ok(Arrow::Decimal128(38, *scale)),
             (Self::Sum, _) => Ok(Arrow::Decimal128(38, 0)),
-            (Self::Afresh(name), _) => builtin(name)?.return_type(arguments),
+            (Self::Moments(_), _) => Ok(Arrow::Float64),
+            (Self::Afresh(name), _) => named(name)?.return_type(arguments),
         }
+    }
+
+    fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        Ok(match self {
+            Self::Moments(_) => Moments::state_fields(arguments.name),
+            _ => vec![Arc::new(Field::new(format!("{}[sum]", arguments.name), arguments.return_type().clone(), true))],
+        })
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -70,8 +82,9 @@ impl AggregateUDFImpl for Aggregate {
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         Ok(match self {
             Self::Sum => Box::new(Sum { total: 0, count: 0, result: arguments.return_field.data_type().clone() }),
+            Self::Moments(statistic) => Box::new(Moments::new(*statistic, 1)),
             Self::Afresh(name) => Box::new(Afresh {
-                function: builtin(name)?,
+                function: named(name)?,
                 result: arguments.return_field,
                 schema: arguments.schema.clone(),
                 exprs: arguments.exprs.to_vec(),
@@ -82,10 +95,13 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
-        *self == Self::Sum
+        !matches!(self, Self::Afresh(_))
     }
 
     fn create_groups_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        if let Self::Moments(statistic) = self {
+            return Ok(Box::new(Moments::new(*statistic, 0)));
+        }
         Ok(Box::new(Sums {
             totals: vec![],
             seen: NullState::new(),

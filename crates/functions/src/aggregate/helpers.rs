@@ -41,24 +41,6 @@ pub(crate) fn register(r: &mut Registry) {
     })
     .kernel(unpack);
 
-    r.rule("$skewness $kurtosis", |b, [values]| b.kernel([values], DataType::Double)).nullable().kernel(
-        |call, arguments| {
-            each_list(arguments, |values| {
-                let count = values.len() as f64;
-                let mean = values.iter().sum::<f64>() / count;
-                let [m2, m3, m4] =
-                    [2, 3, 4].map(|power| values.iter().map(|value| (value - mean).powi(power)).sum::<f64>());
-                let constant = values.iter().all(|&value| value == values[0]);
-                (!constant).then(|| {
-                    if call.name == "$skewness" {
-                        count.sqrt() * m3 / m2.powi(3).sqrt()
-                    } else {
-                        count * m4 / (m2 * m2) - 3.0
-                    }
-                })
-            })
-        },
-    );
     r.rule("$percentile", |b, [values, fraction]| match fraction.as_constant() {
         Some(datafusion::common::ScalarValue::Float64(Some(0.0..=1.0))) => {
             b.kernel([values, fraction], DataType::Double)

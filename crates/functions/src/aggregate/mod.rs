@@ -5,12 +5,13 @@
 
 mod accumulators;
 mod helpers;
+mod moments;
 
 use std::sync::Arc;
 
 pub(crate) use accumulators::Aggregate;
 use datafusion::functions_aggregate::{
-    array_agg, bit_and_or_xor, bool_and_or, count, covariance, first_last, min_max, sum, variance,
+    array_agg, bit_and_or_xor, bool_and_or, count, covariance, first_last, min_max, sum,
 };
 use datafusion::functions_window::nth_value;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
@@ -18,6 +19,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 use firesteel_plan::{DataType, Literal, Result, SparkError};
 pub(crate) use helpers::register as register_helpers;
 
+use self::moments::Statistic;
 use crate::binder::{Bind, Modifiers};
 use crate::cast::Mode;
 use crate::decimal::bounded;
@@ -69,6 +71,7 @@ pub(crate) fn register(r: &mut Registry) {
         }
     });
     r.rule("min_by max_by", |b, [value, key]| extreme_by(b, value, key));
+    r.lacks("min_by max_by", 3..=3);
     r.rule("first first_value any_value last last_value", |b, [value, skip]| {
         let ignore_nulls = b.modifiers.ignore_nulls || b.constant(skip)?.as_constant() == Some(&true.into());
         let (last, own) = (b.name.starts_with("last"), value.data_type.clone());
@@ -119,16 +122,15 @@ pub(crate) fn register(r: &mut Registry) {
 }
 
 fn register_statistics(r: &mut Registry) {
-    let spreads: [(_, _, Builtin); 2] = [
-        ("variance var_samp", "stddev stddev_samp std", variance::var_samp_udaf),
-        ("var_pop", "stddev_pop", variance::var_pop_udaf),
-    ];
-    for (variances, deviations, function) in spreads {
-        let variance = move |b: &Bind, [value]: [Typed; 1]| {
-            no_distinct(b).map(|()| primitive(b, function(), [value], DataType::Double))
-        };
-        r.rule(variances, variance).takes(&[DataType::Double]);
-        r.rule(deviations, move |b, value| b.call("sqrt", [variance(b, value)?])).takes(&[DataType::Double]);
+    for (names, statistic) in ["variance var_samp", "var_pop", "skewness", "kurtosis"].into_iter().zip(Statistic::ALL) {
+        r.rule(names, move |b, value: [Typed; 1]| {
+            no_distinct(b)
+                .map(|()| primitive(b, Arc::new(Aggregate::Moments(statistic).into()), value, DataType::Double))
+        })
+        .takes(&[DataType::Double]);
+    }
+    for (names, variance) in [("stddev stddev_samp std", "var_samp"), ("stddev_pop", "var_pop")] {
+        r.rule(names, move |b, value: [Typed; 1]| b.call("sqrt", [again(b, variance, value)?]));
     }
     let pair = [DataType::Double, DataType::Double];
     let covariances: [(_, Builtin); 2] =
@@ -145,8 +147,6 @@ fn register_statistics(r: &mut Registry) {
         b.call("/", [again(b, "covar_samp", [x, y])?, scale])
     })
     .takes(&pair);
-    r.rule("skewness kurtosis", |b, [value]| b.call(&format!("${}", b.name), [again(b, "collect_list", [value])?]))
-        .takes(&[DataType::Double]);
     r.rule("median", |b, [value]| again(b, "percentile", [value, Typed::value(0.5, DataType::Double)]));
     r.rule("percentile", |b, [value, fraction, frequency]| {
         if frequency.as_integer() != Some(1) || fraction.data_type.is_nested() {

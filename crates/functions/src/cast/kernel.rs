@@ -262,6 +262,12 @@ impl Cast<'_> {
             }),
             _ if !self.to.is_integral() => self.unsupported(),
             _ if self.mode == Mode::Legacy => Ok(self.wrapped(values.unary(|value| (value / power) as i64))),
+            // Spark takes a wide decimal to a narrow integer by way of a double.
+            DataType::Byte | DataType::Short | DataType::Integer
+                if matches!(self.from, DataType::Decimal { precision: 19.., .. }) =>
+            {
+                self.integers(values.iter(), |value| Some(decimal::to_double(value, from) as i64))
+            }
             _ => self.integers(values.iter(), |value| (value / power).try_into().ok()),
         }
     }

@@ -35,7 +35,7 @@ enum Operator {
 use Operator::{Add, Divide, Modulus, Multiply, Quotient, Remainder, Subtract};
 
 pub(super) fn register(r: &mut Registry) {
-    let operators = [("$add", Add), ("$subtract", Subtract), ("*", Multiply), ("/", Divide), ("div", Quotient)];
+    let operators = [("$add", Add), ("$subtract", Subtract), ("$multiply", Multiply), ("/", Divide), ("div", Quotient)];
     for (names, operator) in operators.into_iter().chain([("%", Remainder), ("mod", Remainder), ("pmod", Modulus)]) {
         let function = r.rule(names, move |b, operands| bind(b, operator, operands));
         function.kernel(move |call, arguments| evaluate(operator, call, arguments)).fallible();
@@ -49,6 +49,17 @@ pub(super) fn register(r: &mut Registry) {
         }
         let sql = format!("({} {} {})", left.sql, b.name, right.sql);
         Ok(b.call(if b.name == "+" { "$add" } else { "$subtract" }, [left, right])?.printed(sql))
+    })
+    .prints_itself();
+    r.rule("*", |b, mut operands: [Typed; 2]| {
+        operands.sort_by_key(|operand| !operand.data_type.is_interval());
+        let (sql, [left, right]) = (format!("({} * {})", operands[0].sql, operands[1].sql), operands);
+        let product = if left.data_type.is_interval() {
+            super::intervals::multiply(b, left, right)
+        } else {
+            b.call("$multiply", [left, right])
+        };
+        Ok(product?.printed(sql))
     })
     .prints_itself();
     let tried = [("try_add", "+"), ("try_subtract", "-"), ("try_multiply", "*"), ("try_divide", "/"), ("try_mod", "%")];
@@ -83,6 +94,9 @@ fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed
     let mut types = [beside(&left, &right.data_type), beside(&right, &left.data_type)];
     if let Some(interval) = types.iter().find(|side| side.is_interval() && !matches!(operator, Add | Subtract)) {
         return Err(b.unsupported_for(interval));
+    }
+    if operator == Divide && types[0] == DataType::Null {
+        types[0] = DataType::Double;
     }
     if !b.ansi() {
         types = types.map(|side| if side == DataType::String { DataType::Double } else { side });

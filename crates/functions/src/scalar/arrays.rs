@@ -74,13 +74,26 @@ pub(super) fn register(r: &mut Registry) {
         DataType::Array { .. } => same_type(b, [value]),
         _ => b.call("$reverse", [value]),
     })
-    .kernel(|_, arguments| select_elements(&arguments.arrays[0], |_, span, picks| Ok(picks.extend(span.rev()))));
+    .kernel(|_, arguments| select_elements(&arguments.arrays[0], |_, span, picks| picks.extend(span.rev())));
     r.rule("sort_array", |b, [array, ascending]| {
         b.key(array.clone())?;
         same_type(b, [array, b.constant(b.coerce(ascending, &DataType::Boolean)?)?])
     })
     .kernel(sort)
     .defaults(&[Literal::Boolean(true)]);
+    r.rule("array_sort", |b, [array]| {
+        b.key(array.clone())?;
+        same_type(b, [array, Typed::value(true, DataType::Boolean)])
+    })
+    .kernel(sort)
+    .prints(|name, arguments| {
+        // Spark prints the comparator that it supplies, which puts nulls last.
+        let branches = ["((_ IS NULL) AND (_ IS NULL)), 0", "(_ IS NULL), 1", "(_ IS NULL), -1", "(_ < _), -1"];
+        let order =
+            branches.iter().rfold("(IF((_ > _), 1, 0))".to_owned(), |rest, first| format!("(IF({first}, {rest}))"));
+        let comparator = format!("lambdafunction({order}, _, _)").replace('_', "namedlambdavariable()");
+        format!("{name}({}, {comparator})", arguments.concat())
+    });
     r.rule("array_max array_min", |b, [array]| {
         let sorted = b.call(
             "sort_array",
@@ -95,7 +108,7 @@ pub(super) fn register(r: &mut Registry) {
     .kernel(|_, arguments| {
         let nulls = arguments.arrays[0].as_list::<i32>().values().logical_nulls();
         let valid = |at: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*at));
-        select_elements(&arguments.arrays[0], |_, span, picks| Ok(picks.extend(span.filter(valid))))
+        select_elements(&arguments.arrays[0], |_, span, picks| picks.extend(span.filter(valid)))
     });
     r.rule("flatten", |b, [arrays]| match element_type(b, &arrays)? {
         (inner @ DataType::Array { .. }, holes) => {
@@ -175,7 +188,7 @@ fn register_searches(r: &mut Registry) {
         let values = normalize(array.as_list::<i32>().values())?;
         let compare = make_comparator(&values, &arguments.arrays[1], SortOptions::default()).or_spark()?;
         select_elements(&array, |row, span, picks| {
-            Ok(picks.extend(span.filter(|&at| compare(at, arguments.at(1, row)).is_ne())))
+            picks.extend(span.filter(|&at| compare(at, arguments.at(1, row)).is_ne()));
         })
     });
     r.rule("array_distinct", |b, [array]| same_type(b, [array])).kernel(set_operation);
@@ -256,12 +269,12 @@ fn gather(
 }
 
 /// For each array, the elements that `pick` chooses, given the row and where its elements are.
-fn select_elements(
-    array: &ArrayRef,
-    mut pick: impl FnMut(usize, Range<usize>, &mut Vec<usize>) -> Result<()>,
-) -> Result<ArrayRef> {
+fn select_elements(array: &ArrayRef, mut pick: impl FnMut(usize, Range<usize>, &mut Vec<usize>)) -> Result<ArrayRef> {
     let list = array.as_list::<i32>();
-    gather(list.values(), list.len(), list.nulls().cloned(), |row, picks| pick(row, span(list, row), picks))
+    gather(list.values(), list.len(), list.nulls().cloned(), |row, picks| {
+        pick(row, span(list, row), picks);
+        Ok(())
+    })
 }
 
 fn limited(elements: usize) -> Result<usize> {
@@ -339,15 +352,19 @@ pub(super) fn comparable(values: &ArrayRef) -> Result<Rows> {
     converter.convert_columns(&[normalize(values)?]).or_spark()
 }
 
-fn sort(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+fn sort(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let (keys, ascending) =
         (comparable(arguments.arrays[0].as_list::<i32>().values())?, arguments.arrays[1].as_boolean().value(0));
+    let nulls_to_move =
+        arguments.arrays[0].as_list::<i32>().values().logical_nulls().filter(|_| call.name == "array_sort");
     select_elements(&arguments.arrays[0], |_, span, picks| {
         let start = picks.len();
         picks.extend(span);
         picks[start..]
             .sort_by(|&a, &b| if ascending { keys.row(a).cmp(&keys.row(b)) } else { keys.row(b).cmp(&keys.row(a)) });
-        Ok(())
+        if let Some(nulls) = nulls_to_move.as_ref() {
+            picks[start..].sort_by_key(|&at| nulls.is_null(at));
+        }
     })
 }
 

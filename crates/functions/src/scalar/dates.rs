@@ -65,7 +65,7 @@ pub(super) fn register(r: &mut Registry) {
     })
     .nullable();
 
-    r.rows::<(Date, i32), Date>("date_add dateadd", |_, (date, days)| date.wrapping_add(days));
+    r.rows::<(Date, i32), Date>("date_add dateadd=date_add", |_, (date, days)| date.wrapping_add(days));
     r.rows::<(Date, i32), Date>("date_sub", |_, (date, days)| date.wrapping_sub(days));
     r.rows::<(Date, Date), i32>("datediff date_diff", |_, (end, start)| end.wrapping_sub(start));
     r.try_rows::<(Date, i32), Date>("add_months", |_, (date, months)| {
@@ -118,6 +118,7 @@ pub(super) fn register(r: &mut Registry) {
     r.try_rows::<(Instant, Str), Instant>("to_utc_timestamp", |_, (time, zone)| {
         Ok(Some(Zone::parse(zone)?.to_utc(time)))
     });
+    r.lacks("convert_timezone", 2..=2);
     r.try_rows::<(Str, Str, Local), Local>("convert_timezone", |_, (from, to, time)| {
         Ok(Some(Zone::parse(to)?.to_local(Zone::parse(from)?.to_utc(time))))
     });

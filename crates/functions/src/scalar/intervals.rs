@@ -18,6 +18,12 @@ pub(super) fn register(r: &mut Registry) {
     r.rows::<Months, i32>("$months", |_, months| months);
     r.rows::<Micros, i32>("$days", |_, micros| (micros / DAY) as i32);
     r.rows::<Micros, i64>("$micros", |_, micros| micros);
+    r.try_rows::<(Months, i32), Months>("$times", |_, (months, times)| {
+        months.checked_mul(times).map(Some).ok_or_else(|| overflow("an interval"))
+    });
+    r.try_rows::<(Micros, i64), Micros>("$times", |_, (micros, times)| {
+        micros.checked_mul(times).map(Some).ok_or_else(|| overflow("an interval"))
+    });
     r.try_rows::<(Instant, Months, i32), Instant>("$plus_months", |call, (time, months, sign)| {
         plus(call.zone, time, [months.into(), 0, 0], sign)
     });
@@ -104,6 +110,18 @@ fn on_the_clock(b: &Binder, time: Typed, change: impl FnOnce(&Binder, Typed) -> 
     utc.cast(change(&utc, time)?, &DataType::TimestampNtz)
 }
 
+pub(super) fn multiply(b: &Bind, interval: Typed, times: Typed) -> Result<Typed> {
+    let widest = match interval.data_type {
+        _ if !times.data_type.is_integral() => {
+            return Err(SparkError::unsupported(format!("multiplying an interval by {}", times.data_type.sql())));
+        }
+        DataType::YearMonthInterval { .. } => DataType::YEAR_TO_MONTH,
+        DataType::DayTimeInterval { .. } => DataType::DAY_TO_SECOND,
+        _ => return Err(b.unsupported_for(&interval.data_type)),
+    };
+    b.call("$times", [b.cast(interval, &widest)?, times])
+}
+
 /// `left + right` or `left - right`, where one is a date, timestamp or interval.
 pub(super) fn add(b: &Bind, left: Typed, right: Typed) -> Result<Typed> {
     use DataType::{CalendarInterval, Date, DayTimeInterval, Null, String, YearMonthInterval};
@@ -118,7 +136,9 @@ pub(super) fn add(b: &Bind, left: Typed, right: Typed) -> Result<Typed> {
             add(b, right, left)?
         }
         (Null, _) | (_, Null) => return Err(b.unsupported_for(&Null)),
-        _ if own.is_interval() => b.call(if adds { "$add" } else { "$subtract" }, [left, right])?.printed(enclosed),
+        _ if own.is_interval() && other.is_interval() => {
+            b.call(if adds { "$add" } else { "$subtract" }, [left, right])?.printed(enclosed)
+        }
         (Date, _) if is_days(&other) => b.call(if adds { "date_add" } else { "date_sub" }, [left, right])?,
         (Date, &DAYS) => {
             let days = format!("extractansiintervaldays({})", right.sql);
@@ -147,9 +167,12 @@ pub(super) fn add(b: &Bind, left: Typed, right: Typed) -> Result<Typed> {
             Typed { data_type: DAYS, ..b.call("$elapsed_days", [left, right])? }.printed(enclosed)
         }
         _ if !adds && [&own, &other].iter().all(|side| side.is_datetime() || **side == String) => {
-            b.call("$elapsed", [left, right])?.printed(enclosed)
+            let nullable = left.nullable || right.nullable || own == String || other == String;
+            b.call("$elapsed", [left, right])?.printed(enclosed).with_nullable(nullable)
         }
-        (Date, _) if other.is_numeric() => return Err(b.wrong_type(&right, "INT")),
+        _ if !adds || [&own, &other].iter().any(|side| **side == Date || side.is_interval()) => {
+            return Err(b.wrong_type(&right, &format!("an operand that suits {}", own.sql())));
+        }
         _ => b.call(if adds { "$add" } else { "$subtract" }, [left, right])?,
     })
 }

@@ -4,7 +4,7 @@ use std::f64::consts::{E, PI};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Decimal128Type;
-use datafusion::logical_expr::{Operator, binary_expr};
+
 use firesteel_plan::{DataType, Literal, Result, SparkError};
 
 use crate::binder::Bind;
@@ -93,14 +93,18 @@ pub(super) fn register(r: &mut Registry) {
         .kernel(round_decimals)
         .fallible();
 
-    for (name, operator) in [("&", Operator::BitwiseAnd), ("|", Operator::BitwiseOr), ("^", Operator::BitwiseXor)] {
-        r.rule(name, move |b, [left, right]| {
-            let common = b.wider_type(&left.data_type, &right.data_type).filter(TypeClass::is_integral);
-            let common = common.ok_or_else(|| mismatch("BINARY_OP_WRONG_TYPE", format!("`{name}` needs integers.")))?;
-            let (left, right) = (b.cast(left, &common)?, b.cast(right, &common)?);
-            Ok(Typed::new(binary_expr(left.expr, operator, right.expr), common, left.nullable || right.nullable))
-        })
-        .infix();
+    // DataFusion's own operators would do, but its simplifier turns `x ^ x` into 0 even where `x` is null.
+    r.rows::<(i64, i64), i64>("$&", |_, (a, b)| a & b);
+    r.rows::<(i64, i64), i64>("$|", |_, (a, b)| a | b);
+    r.rows::<(i64, i64), i64>("$^", |_, (a, b)| a ^ b);
+    r.rule("& | ^", |b, sides: [Typed; 2]| {
+        let common = b.wider_type(&sides[0].data_type, &sides[1].data_type).filter(TypeClass::is_integral);
+        let common = common.ok_or_else(|| mismatch("BINARY_OP_WRONG_TYPE", format!("`{}` needs integers.", b.name)))?;
+        b.with_mode(Mode::Legacy).cast(b.call(&format!("${}", b.name), sides)?, &common)
+    })
+    .infix();
+    for (symbol, name) in [("<<", "shiftleft"), (">>", "shiftright"), (">>>", "shiftrightunsigned")] {
+        r.rule(symbol, move |b, sides: [Typed; 2]| b.call(name, sides)).infix();
     }
     r.rule("~", |b, [value]| b.call("^", [value, Typed::value(-1i8, DataType::Byte)]))
         .prints(|_, arguments| format!("~{}", arguments.concat()));

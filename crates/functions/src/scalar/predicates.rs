@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator, binary_expr, lit};
 use firesteel_plan::{DataType, Result, SparkError};
 
 use crate::Binder;
@@ -16,7 +16,7 @@ use crate::decimal::{self, Rounding};
 use crate::error::{OrSpark, mismatch};
 use crate::registry::Registry;
 use crate::rows::Str;
-use crate::typed::{Typed, any_nullable};
+use crate::typed::{Typed, any_nullable, case};
 use crate::types::TypeClass;
 
 pub(super) fn register(r: &mut Registry) {
@@ -37,7 +37,7 @@ pub(super) fn register(r: &mut Registry) {
         let nullable = left.nullable || right.nullable;
         let [left, right] = [left, right].map(|side| b.condition(side, kind));
         let operator = if b.name == "and" { Operator::And } else { Operator::Or };
-        Ok(Typed::boolean(binary_expr(left?, operator, right?), nullable))
+        Ok(Typed::boolean(connect(left?, operator, right?), nullable))
     })
     .infix();
     r.rule("not !", |_, [value]| Ok(Typed::boolean(Expr::Not(Box::new(value.expr)), value.nullable)))
@@ -147,24 +147,54 @@ fn compare(b: &Bind, operator: Operator, left: Typed, right: Typed) -> Result<Ty
     Ok(Typed::boolean(binary_expr(left.expr, operator, right.expr), nullable).printed(sql))
 }
 
-fn is_in(b: &Bind, values: Vec<Typed>) -> Result<Typed> {
+/// `AND` or `OR`. DataFusion's simplifier intersects the lists of two tests of one value, and if nothing is left it
+/// gives true or false, forgetting that the value may be null.
+fn connect(left: Expr, operator: Operator, right: Expr) -> Expr {
+    let tested = match (membership(&left), membership(&right)) {
+        (Some(a), Some(b)) if a.0 == b.0 && (a.1 != b.1 || a.1 == (operator == Operator::And)) => Some(a.0.clone()),
+        _ => None,
+    };
+    let both = binary_expr(left, operator, right);
+    if let Some(tested) = tested { case(vec![(tested.is_not_null(), both)], None) } else { both }
+}
+
+/// If `expr` tests whether a value is among some constants: the value, and false if the test is negated.
+fn membership(expr: &Expr) -> Option<(&Expr, bool)> {
+    match expr {
+        Expr::InList(test) if test.list.iter().all(|item| item.as_literal().is_some()) => {
+            Some((&test.expr, !test.negated))
+        }
+        Expr::Not(inner) => membership(inner).map(|(value, among)| (value, !among)),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if right.as_literal().is_some() => {
+            Some((left, true))
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            let found = membership(right).filter(|(_, among)| *among == (*op == Operator::Or))?;
+            (membership(left)? == found).then_some(found)
+        }
+        _ => None,
+    }
+}
+
+fn is_in(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
     let common = match b.common_type(values.iter().map(|value| &value.data_type)) {
         Some(DataType::Null) => DataType::Boolean,
         Some(common) => common,
         None => b.unify(values.clone(), "IN")?.1,
     };
+    // A null in the list would mislead the simplifier too, so it is tested apart.
+    let has_null = values.extract_if(1.., |value| value.as_constant().is_some_and(ScalarValue::is_null)).count() > 0;
     let values = b.meet(values, 0, &common)?;
-    let nullable = any_nullable(&values);
+    let nullable = any_nullable(&values) || has_null;
     let mut values = values.into_iter().map(|value| value.expr);
-    let value = values.next().unwrap_or_default();
-    let found = match values.len() {
-        0 if !b.ansi() => crate::typed::case(vec![(value.is_not_null(), lit(false))], None),
-        0 => lit(false),
+    let (value, list): (_, Vec<_>) = (values.next().unwrap_or_default(), values.collect());
+    let found = match list.len() {
+        0 if !b.ansi() => case(vec![(value.is_not_null(), lit(false))], None),
         // DataFusion's `IN` treats a null field as unknown. In Spark it equals another null.
-        _ if common.is_nested() => values.map(|candidate| value.clone().eq(candidate)).fold(lit(false), Expr::or),
-        _ => value.in_list(values.collect(), false),
+        1.. if !common.is_nested() && list.iter().all(|item| item.as_literal().is_some()) => value.in_list(list, false),
+        _ => list.into_iter().map(|item| value.clone().eq(item)).reduce(Expr::or).unwrap_or(lit(false)),
     };
-    Ok(Typed::boolean(found, nullable))
+    Ok(Typed::boolean(if has_null { found.or(lit(ScalarValue::Boolean(None))) } else { found }, nullable))
 }
 
 fn print_like(name: &str, arguments: &[String]) -> String {

@@ -13,6 +13,7 @@ use crate::call::Arguments;
 use crate::registry::Registry;
 use crate::rows::{Bytes, Str};
 use crate::typed::Typed;
+use crate::types::TypeClass;
 
 /// The most bytes that a function may make of a short text.
 const MAX_LENGTH: usize = 1 << 30;
@@ -31,6 +32,8 @@ pub(super) fn register(r: &mut Registry) {
         (code >= 0).then_some(code as u8 as char).into_iter().collect::<String>().into()
     });
     r.rows::<Str, Str>("$reverse", |_, text| text.chars().rev().collect::<String>().into());
+
+    r.rows::<Bytes, Bytes>("$reverse", |_, bytes| bytes.iter().rev().copied().collect());
 
     let to_the_end = [Literal::Integer(i32::MAX)];
     r.rows::<(Str, i32, i32), Str>("substring substr", |_, (text, start, length)| {
@@ -86,8 +89,10 @@ pub(super) fn register(r: &mut Registry) {
     r.rows::<(Str, Str), bool>("contains", |_, (text, part)| text.contains(part));
     r.rows::<(Str, Str), bool>("startswith", |_, (text, part)| text.starts_with(part));
     r.rows::<(Str, Str), bool>("endswith", |_, (text, part)| text.ends_with(part));
+
     r.rows::<(Str, Str), i32>("instr", |_, (text, part)| locate(part, text, 1));
-    r.rows::<(Str, Str, i32), i32>("locate position=locate", |_, (part, text, from)| locate(part, text, from))
+
+    r.rows::<(Str, Str, i32), i32>("locate position", |_, (part, text, from)| locate(part, text, from))
         .defaults(&[Literal::Integer(1)]);
     r.rows::<(Str, Str, Str), Str>("replace", |_, (text, from, to)| {
         if from.is_empty() { Cow::from(text) } else { text.replace(from, to).into() }
@@ -101,6 +106,31 @@ pub(super) fn register(r: &mut Registry) {
         datafusion::common::utils::datafusion_strsim::levenshtein(a, b) as i32
     });
 
+    r.lacks("instr", 3..=4);
+    r.lacks("levenshtein", 3..=3);
+    r.rule("overlay", |b, [text, patch, start, length]| {
+        let length =
+            b.call("if", [b.call("<", [length.clone(), Typed::int(0)])?, b.call("length", [patch.clone()])?, length])?;
+        let head = b.call("substring", [text.clone(), Typed::int(1), b.call("-", [start.clone(), Typed::int(1)])?])?;
+        b.call("concat", [head, patch, b.call("substring", [text, b.call("+", [start, length])?])?])
+    })
+    .defaults(&[Literal::Integer(-1)]);
+    r.rows::<(Str, Str), i32>("find_in_set", |_, (text, set)| {
+        set.split(',').position(|item| item == text).map_or(0, |at| at as i32 + 1)
+    });
+    r.variadic("format_string printf", 1, |b, mut values| {
+        values[0] = b.coerce(values[0].clone(), &DataType::String)?;
+        if let Some(value) =
+            values.iter().find(|value| value.data_type != DataType::String && !value.data_type.is_integral())
+        {
+            return Err(b.unsupported_for(&value.data_type));
+        }
+        let nullable = values[0].nullable;
+        Ok(b.kernel(values, DataType::String)?.with_nullable(nullable))
+    })
+    .kernel(borrowed(datafusion_spark::function::string::format_string()))
+    .reads_nulls()
+    .fallible();
     r.variadic("concat", 0, concat).kernel(|_, arguments| join(arguments, true));
     r.variadic("concat_ws", 1, |b, parts| {
         let nullable = parts[0].nullable;
@@ -134,6 +164,13 @@ pub(super) fn register(r: &mut Registry) {
         // MIME's lines of 76 characters, each of which stands for 57 bytes.
         let lines = bytes.chunks(57).map(|line| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, line));
         lines.collect::<Vec<_>>().join("\r\n").into()
+    });
+    r.try_rows::<Str, Bytes>("unbase64", |_, text| {
+        let digits: Vec<_> = text.bytes().filter(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte)).collect();
+        let bytes = base64::Engine::decode(&base64::prelude::BASE64_STANDARD_NO_PAD, digits);
+        bytes
+            .map(|bytes| Some(bytes.into()))
+            .map_err(|error| SparkError::illegal_argument("", format!("'{text}' is not Base64: {error}")))
     });
     r.rows::<(f64, i32), Str>("$format_number", |_, (value, places)| {
         group_digits(&format!("{value:.0$}", places.min(340) as usize)).into()
@@ -186,7 +223,7 @@ fn initcap(text: &str) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
-/// The offset and length that SQL's `substring` means. A negative start counts from the end, and may lie before the text.
+/// The offset and length that `substring` means. A negative start counts from the end, and may lie before the text.
 fn span(start: i32, length: i32, size: impl Fn() -> usize) -> (usize, usize) {
     let start = if start < 0 { size() as i64 + i64::from(start) } else { i64::from(start.max(1) - 1) };
     (start.max(0) as usize, (i64::from(length) + start.min(0)).max(0) as usize)

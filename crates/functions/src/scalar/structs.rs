@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, make_comparator};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, is_null, nullif, take};
 use arrow::datatypes::Int32Type;
 use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
@@ -28,16 +29,7 @@ pub(super) fn register(r: &mut Registry) {
         let result = DataType::Struct(fields.collect());
         Ok(b.kernel(values, result)?.with_nullable(false))
     })
-    .kernel(|call, arguments| {
-        let DataType::Struct(fields) = &call.result else { return Err(SparkError::internal("a struct has no fields")) };
-        let array = StructArray::try_new_with_length(
-            nested_fields(&fields.fields),
-            arguments.all_full()?,
-            None,
-            arguments.rows,
-        );
-        Ok(Arc::new(array.or_spark()?))
-    })
+    .kernel(|call, arguments| make_struct(call, arguments.all_full()?, None, arguments.rows))
     .reads_nulls();
     r.variadic("named_struct", 0, |b, arguments| {
         let values = pairs(b, arguments)?.into_iter().map(|[name, value]| match b.constant(name)?.as_str() {
@@ -53,6 +45,19 @@ pub(super) fn register(r: &mut Registry) {
         field(&arguments.arrays[0], arguments.arrays[1].as_primitive::<Int32Type>().value(0) as usize)
     });
 
+    r.variadic("$update_fields", 3, |b, mut arguments| {
+        let result = arguments.remove(0).data_type;
+        b.kernel(arguments, result)
+    })
+    .kernel(|call, arguments| {
+        let (parent, value) = (arguments.full(0)?, arguments.full(1)?);
+        let pick = |at: &ArrayRef| {
+            parent.as_struct().columns().get(at.as_primitive::<Int32Type>().value(0) as usize).unwrap_or(&value).clone()
+        };
+        make_struct(call, arguments.arrays[2..].iter().map(pick).collect(), parent.nulls().cloned(), arguments.rows)
+    })
+    .reads_nulls();
+
     r.variadic("map", 0, |b, arguments| {
         let (keys, values): (Vec<_>, Vec<_>) =
             pairs(b, arguments)?.into_iter().map(|[key, value]| (key, value)).unzip();
@@ -67,6 +72,16 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(make_map)
     .fallible();
+    r.rule("map_from_entries", |b, [entries]| match element_type(b, &entries)?.0 {
+        DataType::Struct(pair) if pair.fields.len() == 2 => {
+            b.call("map_from_arrays", [b.field(entries.clone(), 0)?, b.field(entries, 1)?])
+        }
+        _ => Err(b.wrong_type(&entries, "an array of pairs")),
+    });
+    r.variadic("map_concat", 1, |b, maps| {
+        let entries = maps.into_iter().map(|map| b.call("map_entries", [map])).collect::<Result<Vec<_>>>()?;
+        b.call("map_from_entries", [b.call("concat", entries)?])
+    });
     r.rule("map_entries", |b, [map]| {
         let DataType::Map { key, value, value_contains_null } = map.data_type.clone() else {
             return Err(b.wrong_type(&map, "a map"));
@@ -163,7 +178,45 @@ impl Binder {
         }
     }
 
-    pub fn field_index(&self, fields: &[StructField], name: &str) -> Result<usize> {
+    /// Sets the field at `path`, or drops it if there is no value.
+    pub fn update_field(&self, parent: Typed, path: &[String], value: Option<Typed>) -> Result<Typed> {
+        let (DataType::Struct(own), Some((name, rest))) = (&parent.data_type, path.split_first()) else {
+            return Err(mismatch(
+                "UNEXPECTED_INPUT_TYPE",
+                format!("\"{}\" is {}, not a struct.", parent.sql, parent.data_type.sql()),
+            ));
+        };
+        let value = match rest {
+            [] => value,
+            _ => Some(self.update_field(
+                self.field(parent.clone(), self.field_index(&own.fields, name)?)?,
+                rest,
+                value,
+            )?),
+        };
+        // Each field of the result, and where it is among the parent's fields followed by the value.
+        let new = value
+            .as_ref()
+            .map(|value| (own.fields.len(), StructField::new(name, value.data_type.clone(), value.nullable)));
+        let is_target = |field: &StructField| self.same_name(&field.name, name);
+        let kept = own
+            .fields
+            .iter()
+            .enumerate()
+            .filter_map(|(at, field)| if is_target(field) { new.clone() } else { Some((at, field.clone())) });
+        let (picks, fields): (Vec<_>, Vec<_>) =
+            kept.chain(new.clone().filter(|_| !own.fields.iter().any(is_target))).unzip();
+        if fields.is_empty() {
+            return Err(mismatch("CANNOT_DROP_ALL_FIELDS", "A struct must keep at least one field."));
+        }
+        let (nullable, result) = (parent.nullable, Typed::null(&DataType::Struct(StructType::new(fields)))?);
+        let arguments = [result, parent, value.unwrap_or(Typed::int(0))]
+            .into_iter()
+            .chain(picks.into_iter().map(|at| Typed::int(at as i32)));
+        Ok(self.call("$update_fields", arguments.collect::<Vec<_>>())?.with_nullable(nullable))
+    }
+
+    fn field_index(&self, fields: &[StructField], name: &str) -> Result<usize> {
         let mut found = (0..fields.len()).filter(|&at| self.same_name(&fields[at].name, name));
         match (found.next(), found.next()) {
             (Some(index), None) => Ok(index),
@@ -180,6 +233,11 @@ impl Binder {
             }
         }
     }
+}
+
+fn make_struct(call: &Call, columns: Vec<ArrayRef>, nulls: Option<NullBuffer>, rows: usize) -> Result<ArrayRef> {
+    let fields = nested_fields(fields_of(&call.result).unwrap_or_default());
+    Ok(Arc::new(StructArray::try_new_with_length(fields, columns, nulls, rows).or_spark()?))
 }
 
 fn field(array: &ArrayRef, index: usize) -> Result<ArrayRef> {
@@ -219,6 +277,6 @@ fn make_map(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
         columns.collect::<Result<_, _>>().or_spark()?,
         None,
     );
-    let offsets = arrow::buffer::OffsetBuffer::from_lengths(lengths);
+    let offsets = OffsetBuffer::from_lengths(lengths);
     Ok(Arc::new(MapArray::try_new(entries(key, value), offsets, pairs.or_spark()?, nulls, false).or_spark()?))
 }

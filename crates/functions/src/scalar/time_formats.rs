@@ -56,12 +56,13 @@ pub(super) fn register(r: &mut Registry) {
                 &target,
             )
         };
-        r.declare(names, 1..=2, Box::new(rule)).nullable();
+        r.declare(names, 1..=2, Box::new(rule));
     }
     r.rule("unix_timestamp to_unix_timestamp", |b, [value, pattern]| {
         // Spark rounds towards zero here.
         let micros = b.call("unix_micros", [parse(b, value, pattern, &DataType::Timestamp)?])?;
-        b.call("div", [micros, Typed::long(1_000_000)])
+        let nullable = micros.nullable || !b.ansi();
+        Ok(b.call("div", [micros, Typed::long(1_000_000)])?.with_nullable(nullable))
     })
     .defaults(&default);
     r.rule("unix_timestamp", |b, []| b.call("unix_seconds", [super::dates::now(b)]))
@@ -70,11 +71,12 @@ pub(super) fn register(r: &mut Registry) {
 
 /// A value that is a date or timestamp already needs no pattern.
 fn parse(b: &Binder, value: Typed, pattern: Typed, target: &DataType) -> Result<Typed> {
-    match target {
-        _ if value.data_type.is_datetime() => Ok(value),
-        DataType::TimestampNtz => b.call("$parse_timestamp_ntz", [value, pattern]),
-        _ => b.call("$parse_timestamp", [value, pattern]),
+    if value.data_type.is_datetime() {
+        return Ok(value);
     }
+    let function = if *target == DataType::TimestampNtz { "$parse_timestamp_ntz" } else { "$parse_timestamp" };
+    let time = b.call(function, [value, pattern])?;
+    Ok(Typed { nullable: time.nullable || b.mode != Mode::Ansi, ..time })
 }
 
 fn parsed(call: &Call, micros: Option<i64>, text: &str, pattern: &str) -> Result<Option<i64>> {

@@ -72,7 +72,10 @@ impl Parser<'_> {
                 *name = if lower.ends_with("add") { "timestampadd" } else { "timestampdiff" }.to_owned();
                 (&[], Expr::string(self.next().text))
             }
-            "position" if self.count_at_this_level("IN") > 0 => (&["IN"], self.operand(VALUE)?),
+            "position" if self.count_at_this_level("IN") > 0 => {
+                *name = "locate".to_owned();
+                (&["IN"], self.operand(VALUE)?)
+            }
             "substr" | "substring" => (&["FROM", "FOR"], self.argument()?),
             "overlay" => (&["PLACING", "FROM", "FOR"], self.argument()?),
             _ => (&[], self.argument()?),
