@@ -1,5 +1,6 @@
 """What a user can see of stages: partitions, plans, caching, laziness and errors."""
 
+import os
 import threading
 import time
 
@@ -139,6 +140,13 @@ def test_udfs_run_wherever_an_expression_can(spark):
     assert sorted(rows.join(other, half(rows.id) < half(other.n + 1), "left_semi").collect()) == [(0,), (1,)]
     with pytest.raises(PySparkException, match="both sides of a join"):
         rows.join(other, half(rows.id + other.n) == 0, "left").collect()
+
+
+def test_independent_udfs_share_a_worker(spark):
+    process, minus = F.udf(lambda *_: os.getpid(), "long"), F.udf(lambda a, b: a - b, "long")
+    calls = [process(), minus("id", F.lit(1)), process("id"), minus(b="id", a=F.lit(1))]
+    rows = spark.range(0, 20_000, 1, 1).select(calls).collect()
+    assert rows == [(rows[0][0], id - 1, rows[0][0], 1 - id) for id in range(20_000)]
 
 
 def test_errors_cross_joins_and_shuffles_intact(spark):

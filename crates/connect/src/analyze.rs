@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use firesteel_physical::Interrupt;
 use firesteel_plan::parser::{parse_data_type, parse_schema};
 use firesteel_plan::{DataType, ExplainMode, Relation, RelationKind, Result, SparkError};
 use firesteel_runtime::StorageLevel;
@@ -13,9 +14,9 @@ use crate::proto::analyze_plan_response::{self as reply, Result as Reply};
 use crate::proto::{self, plan::OpType};
 use crate::server::Client;
 
-pub fn analyze(client: &Client, request: &Option<Analyze>) -> Result<Reply> {
+pub fn analyze(client: &Client, request: &Option<Analyze>, interrupt: &Interrupt) -> Result<Reply> {
     let session = &client.session;
-    let schema = |plan| session.schema(&root(client, plan)?);
+    let schema = |plan| session.schema(&root(client, plan)?, interrupt);
     Ok(match required(request)? {
         Analyze::Schema(ask) => {
             Reply::Schema(reply::Schema { schema: Some(type_to_proto(&DataType::Struct(schema(&ask.plan)?))) })
@@ -32,11 +33,13 @@ pub fn analyze(client: &Client, request: &Option<Analyze>) -> Result<Reply> {
                 explain::ExplainMode::Cost => ExplainMode::Cost,
                 explain::ExplainMode::Formatted => ExplainMode::Formatted,
             };
-            Reply::Explain(reply::Explain { explain_string: session.explain(&root(client, &ask.plan)?, mode)? })
+            Reply::Explain(reply::Explain {
+                explain_string: session.explain(&root(client, &ask.plan)?, mode, interrupt)?,
+            })
         }
         Analyze::IsLocal(ask) => {
             let relation = root(client, &ask.plan)?;
-            session.schema(&relation)?;
+            session.schema(&relation, interrupt)?;
             Reply::IsLocal(reply::IsLocal { is_local: matches!(relation.kind, RelationKind::Local { .. }) })
         }
         // A plan that streams is refused before this.
@@ -52,7 +55,7 @@ pub fn analyze(client: &Client, request: &Option<Analyze>) -> Result<Reply> {
         }
         Analyze::Persist(ask) => {
             let level = ask.storage_level.map_or(Ok(StorageLevel::MEMORY_AND_DISK), storage_level)?;
-            session.persist(&client.relation(&ask.relation)?, level)?;
+            session.persist(&client.relation(&ask.relation)?, level, interrupt)?;
             Reply::Persist(reply::Persist {})
         }
         Analyze::Unpersist(ask) => {

@@ -128,9 +128,9 @@ fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> 
 /// `spark.sql` runs a command at once, and binds a query to the views of the moment. The DataFrame holds the result.
 fn sql(client: &Client, input: &proto::Relation, interrupt: &Interrupt) -> Result<Output> {
     let relation = match Converter::new(client).statement(input)? {
-        Statement::Query(query) => {
-            RelType::CachedRemoteRelation(proto::CachedRemoteRelation { relation_id: client.session.pin(&query)? })
-        }
+        Statement::Query(query) => RelType::CachedRemoteRelation(proto::CachedRemoteRelation {
+            relation_id: client.session.pin(&query, interrupt)?,
+        }),
         Statement::Command(command) => {
             let (schema, batches) = client.session.command(&command, interrupt)?.unwrap_or_default();
             let batch = batches.first().map(|first| arrow::compute::concat_batches(first.schema_ref(), &batches));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use firesteel_physical::Interrupt;
 use firesteel_plan::{Result, SparkError};
 use futures::TryStreamExt;
 use tonic::codegen::BoxStream;
@@ -83,7 +84,11 @@ impl SparkConnectService for Service {
         let properties = properties(&request);
         let AnalyzePlanRequest { session_id, analyze, .. } = request.into_inner();
         let client = self.client(&session_id);
-        let result = blocking(client.clone(), properties, move |client| analyze::analyze(client, &analyze)).await;
+        // This future is dropped if the client gives up, which stops any schema inference.
+        let interrupt = Interrupt::default();
+        let _guard = interrupt.cancel_on_drop();
+        let result =
+            blocking(client.clone(), properties, move |client| analyze::analyze(client, &analyze, &interrupt)).await;
         let result = Some(result.map_err(|error| client.status(&error))?);
         Ok(Response::new(response!(client, AnalyzePlanResponse { result })))
     }

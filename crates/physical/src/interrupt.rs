@@ -15,6 +15,18 @@ impl Interrupt {
         self.0.store(true, Ordering::Relaxed);
     }
 
+    pub fn cancel_on_drop(&self) -> impl Drop + use<> {
+        struct Guard(Interrupt);
+
+        impl Drop for Guard {
+            fn drop(&mut self) {
+                self.0.cancel();
+            }
+        }
+
+        Guard(self.clone())
+    }
+
     pub fn wait<T: Send + 'static>(&self, job: Job<T>) -> Result<T> {
         while !self.0.load(Ordering::Relaxed) {
             if let Some(result) = job.wait_timeout(Duration::from_millis(50)) {

@@ -18,18 +18,20 @@ pub struct PythonUdf {
 }
 
 impl PythonUdf {
-    /// What a worker runs to map Arrow blocks of arguments to blocks of results. `keywords` has an entry for each
-    /// argument, which holds its name if it was passed by name.
-    pub fn worker_function(&self, keywords: &[Option<String>]) -> Bytes {
-        let call = json!({"eval_type": self.eval_type, "keywords": keywords}).to_string();
-        // A pickle of `firesteel.sql.worker.load_udf(command, call)`.
-        let mut pickle = b"\x80\x04cfiresteel.sql.worker\nload_udf\n".to_vec();
-        for argument in [&self.command, call.as_bytes()] {
-            pickle.push(0x8e);
-            pickle.extend((argument.len() as u64).to_le_bytes());
-            pickle.extend(argument);
+    /// What a worker runs to map each Arrow block of all the calls' arguments to one block of results for each call.
+    /// A call has an entry for each argument, which holds its name if it was passed by name.
+    pub fn worker_function(calls: &[(&Self, &[Option<String>])]) -> Bytes {
+        // A pickle of `firesteel.sql.worker.load_udfs(command, call, command, call, ...)`.
+        let mut pickle = b"\x80\x04cfiresteel.sql.worker\nload_udfs\n(".to_vec();
+        for (function, keywords) in calls {
+            let call = json!({"eval_type": function.eval_type, "keywords": keywords}).to_string();
+            for argument in [&function.command, call.as_bytes()] {
+                pickle.push(0x8e);
+                pickle.extend((argument.len() as u64).to_le_bytes());
+                pickle.extend(argument);
+            }
         }
-        pickle.extend(b"\x86R.");
+        pickle.extend(b"tR.");
         pickle.into()
     }
 }

@@ -21,16 +21,21 @@ pub(crate) struct Cached {
 
 impl Session {
     /// Nothing is computed until a query needs it. A relation that is already persisted keeps its level.
-    pub fn persist(&self, relation: &Arc<Relation>, level: StorageLevel) -> Result<()> {
+    pub fn persist(&self, relation: &Arc<Relation>, level: StorageLevel, interrupt: &Interrupt) -> Result<()> {
         if self.storage_level(relation)?.is_none() {
-            self.cache(relation, &Bindings::new(), level)?;
+            self.cache(relation, &Bindings::new(), level, interrupt)?;
         }
         Ok(())
     }
 
-    fn cache(&self, relation: &Arc<Relation>, fixed: &Bindings, level: StorageLevel) -> Result<()> {
-        let interrupt = Interrupt::default();
-        let query = Query::new(self, &interrupt);
+    fn cache(
+        &self,
+        relation: &Arc<Relation>,
+        fixed: &Bindings,
+        level: StorageLevel,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        let query = Query::new(self, interrupt);
         let (table, bindings) = query.analyze_with(relation, fixed)?;
         let table = Arc::new(CachedTable::new(table.plan, arrow_schema(&table.schema), level));
         let cached = Cached { relation: relation.clone(), bindings, files: query.files.take(), table };
@@ -71,11 +76,11 @@ impl Session {
     }
 
     /// After a write, DataFrames over the files that changed are computed afresh, as in Spark.
-    pub(crate) fn refresh_cache(&self) {
+    pub(crate) fn refresh_cache(&self, interrupt: &Interrupt) {
         let conf = self.conf();
         for stale in self.uncache(|cached| !cached.files.values().all(|table| table.is_current(&conf))) {
             // If it no longer analyses, its next query says why.
-            self.cache(&stale.relation, &stale.bindings, stale.table.level).ok();
+            self.cache(&stale.relation, &stale.bindings, stale.table.level, interrupt).ok();
         }
     }
 }

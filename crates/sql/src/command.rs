@@ -27,7 +27,9 @@ impl Session {
             Command::Set { key, value } => return self.set(key.as_deref(), value.as_deref()).map(Some),
             Command::Reset { key: Some(key) } => self.state.write().conf.unset(key),
             Command::Reset { key: None } => self.state.write().conf = self.new_session().conf(),
-            Command::Explain { query, mode } => return strings(["plan"], &[[&self.explain(query, *mode)?]]).map(Some),
+            Command::Explain { query, mode } => {
+                return strings(["plan"], &[[&self.explain(query, *mode, interrupt)?]]).map(Some);
+            }
             Command::Write(write) => self.write(write, interrupt)?,
             Command::RegisterFunction(function) => {
                 self.state.write().functions.insert(function.name.to_lowercase(), function.clone());
@@ -101,7 +103,7 @@ impl Session {
         let Table { schema, plan } = query.analyze(&write.input)?.0;
         let rows = || self.shared.engine.rdd(plan, &query.conf, interrupt);
         firesteel_sources::write(write, &StructType::new(schema), rows, &query.context())?;
-        self.refresh_cache();
+        self.refresh_cache(interrupt);
         Ok(())
     }
 }

@@ -88,8 +88,9 @@ impl Session {
         Ok(result)
     }
 
-    pub fn schema(&self, relation: &Arc<Relation>) -> Result<StructType> {
-        Ok(StructType::new(Query::new(self, &Interrupt::default()).analyze(relation)?.0.schema))
+    /// Even this may run a job, to infer a file's schema or find a pivot's values.
+    pub fn schema(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<StructType> {
+        Ok(StructType::new(Query::new(self, interrupt).analyze(relation)?.0.schema))
     }
 
     pub fn execute(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
@@ -122,9 +123,8 @@ impl Session {
         Ok(show::draw(cells, rows, truncate > 0, vertical))
     }
 
-    pub fn explain(&self, relation: &Arc<Relation>, mode: ExplainMode) -> Result<String> {
-        let interrupt = Interrupt::default();
-        let query = Query::new(self, &interrupt);
+    pub fn explain(&self, relation: &Arc<Relation>, mode: ExplainMode, interrupt: &Interrupt) -> Result<String> {
+        let query = Query::new(self, interrupt);
         let extended = matches!(mode, ExplainMode::Extended | ExplainMode::Cost);
         self.shared.engine.explain(query.analyze(relation)?.0.plan, &query.conf, extended)
     }
@@ -144,8 +144,8 @@ impl Session {
     }
 
     /// Checks `relation`, and returns the id of one that keeps its meaning when views are replaced or dropped.
-    pub fn pin(&self, relation: &Arc<Relation>) -> Result<String> {
-        let (_, bindings) = Query::new(self, &Interrupt::default()).analyze(relation)?;
+    pub fn pin(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<String> {
+        let (_, bindings) = Query::new(self, interrupt).analyze(relation)?;
         Ok(self.register(Entry::View { relation: relation.clone(), bindings: Some(bindings) }))
     }
 

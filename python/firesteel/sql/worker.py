@@ -32,8 +32,21 @@ def verified(schema: DataType, records: Iterable[Any]) -> Iterator[Any]:
         yield record
 
 
-def load_udf(command: bytes, call_json: bytes) -> Callable[..., None]:
-    """The task of a UDF. `PythonUdf::worker_function` pickles a call of this."""
+def load_udfs(*commands_and_calls: bytes) -> Callable[..., None]:
+    """The task of some UDFs. `PythonUdf::worker_function` pickles a call of this."""
+    udfs = list(map(_load_udf, commands_and_calls[::2], commands_and_calls[1::2]))
+
+    def evaluate(partition: int, inputs: list[Iterator[bytes]], emit: Callable[[bytes, int, int], None]) -> None:
+        for block in inputs[0]:
+            count, columns = _native.arrow_to_columns(block)
+            remaining = iter(columns)
+            for udf in udfs:
+                emit(udf(count, remaining), count, 0)
+
+    return evaluate
+
+
+def _load_udf(command: bytes, call_json: bytes) -> Callable[[int, Iterator[list[Any]]], bytes]:
     function, return_type = pickle.loads(command)
     call, type_json = json.loads(call_json), return_type.json()
     if any(call["keywords"]):
@@ -48,15 +61,14 @@ def load_udf(command: bytes, call_json: bytes) -> Callable[..., None]:
             pass
         return _coerce_with_pyarrow(results, return_type)
 
-    def evaluate(partition: int, inputs: list[Iterator[bytes]], emit: Callable[[bytes, int, int], None]) -> None:
-        for block in inputs[0]:
-            count, columns = _native.arrow_to_columns(block)
-            results = list(map(function, *columns)) if columns else [function() for _ in range(count)]
-            if len(results) < count:
-                raise RuntimeError("The UDF raised StopIteration. Give `next` a default, or catch the exception.")
-            emit(encode(results), count, 0)
+    def apply(count: int, remaining: Iterator[list[Any]]) -> bytes:
+        columns = list(islice(remaining, len(call["keywords"])))
+        results = list(map(function, *columns)) if columns else [function() for _ in range(count)]
+        if len(results) < count:
+            raise RuntimeError("The UDF raised StopIteration. Give `next` a default, or catch the exception.")
+        return encode(results)
 
-    return evaluate
+    return apply
 
 
 def _call_with_keywords(function: Callable[..., Any], keywords: list[str | None], *values: Any) -> Any:

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use firesteel_functions::types::TypeClass;
+use firesteel_physical::Interrupt;
 use firesteel_plan::parser::{parse_data_type, parse_name, parse_schema};
 use firesteel_plan::{
     DataSource, DataType, Expr, Function, Grouping, Join, JoinCriteria, JoinKind, Literal, Origin, Pivot, Relation,
@@ -276,7 +277,7 @@ impl Converter<'_> {
             // The parts of a randomSplit are disjoint only if each sees the rows in the same order.
             let position = |n| SortOrder { expr: Literal::Integer(n).into(), ascending: true, nulls_first: true };
             let order = (1..)
-                .zip(self.client.session.schema(&input)?.fields)
+                .zip(self.client.session.schema(&input, &Interrupt::default())?.fields)
                 .filter(|(_, field)| field.data_type.is_orderable());
             input =
                 RelationKind::Sort { order: order.map(|(n, _)| position(n)).collect(), input, global: false }.build();

@@ -4,18 +4,19 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::expr_rewriter::{unnormalize_col, unnormalize_cols};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use firesteel_functions::types::to_arrow;
 use firesteel_functions::{PythonUdf, can_fail, guard};
 use firesteel_runtime::RddHandle;
 
@@ -149,7 +150,7 @@ impl Fragment<'_> {
     /// A vectorised `AND` evaluates both sides, so a condition that can fail gets a filter of its own, after the others.
     pub fn filter(mut self, conditions: &[&Expr]) -> Result<Self> {
         let (mut guarded, safe): (Vec<_>, Vec<_>) = conditions.iter().map(|&expr| expr.clone()).partition(is_guarded);
-        guarded.sort_by_key(|condition| condition.exists(|expr| Ok(is_python_call(expr))).unwrap_or(true));
+        guarded.sort_by_key(calls_python);
         for condition in conjunction(safe).into_iter().chain(guarded) {
             let condition = self.prepare(&[condition])?.remove(0);
             let filter = FilterExec::try_new(self.planner.compile(&condition, &self.schema())?, self.plan.clone())?;
@@ -187,39 +188,52 @@ impl Fragment<'_> {
         expressions::col(name, &self.schema())
     }
 
-    /// Evaluates the Python UDFs in `exprs` into new columns, and returns `exprs` over those.
+    /// Evaluates the Python UDFs in `exprs` into new columns, and returns `exprs` over those. Calls that do not need
+    /// one another's results share a worker.
     pub fn prepare(&mut self, exprs: &[Expr]) -> Result<Vec<Expr>> {
-        let mut done: Vec<(Expr, String)> = Vec::new();
-        let mut extract = |expr: Expr| {
-            let Expr::ScalarFunction(call) = &expr else { return Ok(Transformed::no(expr)) };
-            let Some(function) = PythonUdf::of(&call.func) else { return Ok(Transformed::no(expr)) };
-            if let Some((_, name)) = done.iter().find(|(known, _)| *known == expr && !expr.is_volatile()) {
-                return Ok(Transformed::yes(column(name)));
-            }
-            let name = self.call_python(call, function)?;
-            done.push((expr, name.clone()));
-            Ok(Transformed::yes(column(&name)))
-        };
-        exprs.iter().map(|expr| lazy(unnormalize_col(expr.clone()).transform_up(&mut extract)?.data)).collect()
+        let mut exprs = unnormalize_cols(exprs.iter().cloned());
+        while exprs.iter().any(calls_python) {
+            let mut calls: Vec<(ScalarFunction, String)> = Vec::new();
+            let mut extract = |expr: Expr| match &expr {
+                Expr::ScalarFunction(call) if is_python_call(&expr) && !call.args.iter().any(calls_python) => {
+                    let name = match calls.iter().find(|(known, _)| known == call && !expr.is_volatile()) {
+                        Some((_, name)) => name,
+                        None => &calls.push_mut((call.clone(), self.planner.fresh_name("pythonUDF"))).1,
+                    };
+                    Ok(Transformed::yes(column(name)))
+                }
+                _ => Ok(Transformed::no(expr)),
+            };
+            exprs = exprs.into_iter().map(|expr| expr.transform_down(&mut extract).data()).collect::<Result<_>>()?;
+            self.call_python(&calls)?;
+        }
+        exprs.into_iter().map(lazy).collect()
     }
 
-    fn call_python(&mut self, call: &ScalarFunction, function: &PythonUdf) -> Result<String> {
-        let arguments = self.keys(&call.args)?;
-        let (planner, name, input) = (self.planner, self.planner.fresh_name("pythonUDF"), self.rdd());
-        let data_type = Expr::ScalarFunction(call.clone()).get_type(&DFSchema::try_from(self.schema())?)?;
-        let mut fields = self.schema().fields().to_vec();
-        fields.push(Arc::new(Field::new(&name, data_type, true)));
-        let schema = Arc::new(Schema::new(fields));
+    /// Appends a column of the given name for each call.
+    fn call_python(&mut self, calls: &[(ScalarFunction, String)]) -> Result<()> {
+        let arguments = self.keys(&calls.iter().flat_map(|(call, _)| call.args.clone()).collect::<Vec<_>>())?;
+        let (mut fields, mut functions) = (self.schema().fields().to_vec(), Vec::new());
+        for (call, name) in calls {
+            let Some(PythonUdf { function, keywords, .. }) = PythonUdf::of(&call.func) else { continue };
+            fields.push(Arc::new(Field::new(name, to_arrow(&function.return_type), true)));
+            functions.push((&**function, keywords.as_slice()));
+        }
+        let (planner, input, schema) = (self.planner, self.rdd(), Arc::new(Schema::new(fields)));
         let operator = EvalPython {
             input: input.id(),
-            function: function.function.worker_function(&function.keywords),
+            function: firesteel_plan::PythonUdf::worker_function(&functions),
             arguments: self.indices(&arguments)?,
             schema: SerdeSchema(schema.clone()),
         };
         let rdd = planner.driver().rdd("ArrowEvalPython", self.partitions, vec![input.one_to_one()], operator);
-        let text = || format!("ArrowEvalPython [{}({})], [{name}]", call.name(), list(&arguments));
-        self.explain = planner.describe(text, vec![self.explain.clone()]);
+        let texts = calls.iter().map(|(call, name)| format!("{}({}) AS {name}", call.name(), list(&call.args)));
+        self.explain = planner.describe(|| format!("ArrowEvalPython [{}]", list(texts)), vec![self.explain.clone()]);
         self.plan = planner.read(rdd, schema, Explain::default()).plan;
-        Ok(name)
+        Ok(())
     }
+}
+
+fn calls_python(expr: &Expr) -> bool {
+    expr.exists(|expr| Ok(is_python_call(expr))).unwrap_or(false)
 }

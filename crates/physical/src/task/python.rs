@@ -1,4 +1,4 @@
-//! Calls a Python UDF.
+//! Calls Python UDFs.
 
 use std::sync::mpsc;
 
@@ -12,7 +12,7 @@ use crate::batch::assemble;
 use crate::error::{to_runtime, unwrap};
 use crate::{ArrowBatch, SerdeSchema};
 
-/// Appends the function's result to each batch. Only the arguments go to the worker; the other columns wait here.
+/// Appends the functions' results to each batch. Only the arguments go to the worker; the other columns wait here.
 #[derive(Serialize, Deserialize)]
 pub struct EvalPython {
     pub input: RddRef<ArrowBatch>,
@@ -33,16 +33,20 @@ impl Operator for EvalPython {
             sent.send(batch).map_err(|_| Error::Cancelled)?;
             block
         });
-        let results = task.run_in_worker(task.partition(), self.function.clone(), vec![Box::new(input)])?;
-        Ok(Box::new(results.map(move |block| {
-            let ArrowBatch(result) = ArrowBatch::decode(block?.batch.bytes)?;
-            let (Ok(batch), [result], Some(field)) = (waiting.try_recv(), result.columns(), schema.fields().last())
-            else {
-                return Err(Error::Internal("a Python worker's answer does not match its input".into()));
-            };
-            let mut columns = batch.columns().to_vec();
-            columns.push(conform(result, field.data_type()).map_err(to_runtime)?);
-            assemble(&schema, columns, batch.num_rows()).map(ArrowBatch).map_err(unwrap)
-        })))
+        let mut results = task.run_in_worker(task.partition(), self.function.clone(), vec![Box::new(input)])?;
+        let mismatch = || Error::Internal("a Python worker's answer does not match its input".into());
+        let mut next = move || {
+            let Some(first) = results.next() else { return Ok(None) };
+            let first = first?;
+            let batch = waiting.try_recv().map_err(|_| mismatch())?;
+            let (mut columns, mut blocks) = (batch.columns().to_vec(), std::iter::once(Ok(first)).chain(&mut results));
+            for field in &schema.fields()[batch.num_columns()..] {
+                let ArrowBatch(result) = ArrowBatch::decode(blocks.next().ok_or_else(mismatch)??.batch.bytes)?;
+                let result = result.columns().first().ok_or_else(mismatch)?;
+                columns.push(conform(result, field.data_type()).map_err(to_runtime)?);
+            }
+            assemble(&schema, columns, batch.num_rows()).map(|batch| Some(ArrowBatch(batch))).map_err(unwrap)
+        };
+        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 }
