@@ -19,6 +19,7 @@ CASES = Path(__file__).with_name("cases")
 
 
 def spin(_):
+    os.fork()
     while True:
         pass
 
@@ -245,6 +246,23 @@ def test_added_files_reach_tasks_and_go_with_the_driver(submit_command, master, 
     until(lambda: not os.listdir(scratch))
 
 
+def test_dead_idle_workers_and_forks_of_the_driver_do_no_harm(submit):
+    script = """
+        import multiprocessing, os, pathlib, signal
+        from pyspark import SparkContext
+        sc = SparkContext("local[2]")
+        sc.addFile(__file__)
+        for pid in set(sc.range(2).map(lambda _: os.getpid()).collect()):
+            os.kill(pid, signal.SIGKILL)
+            while ") Z" not in pathlib.Path(f"/proc/{pid}/stat").read_text():
+                pass
+        with multiprocessing.Pool(1):
+            print(sc.range(4).sum())
+            sc.stop()
+    """
+    assert submit(script).stdout == "6\n"
+
+
 def test_pipes(sc):
     assert sc.range(200_000, numSlices=2).pipe("cat").map(int).sum() == sum(range(200_000))
     assert sc.range(10**9, numSlices=1).pipe("head -n 2").collect() == ["0", "1"]
@@ -283,8 +301,9 @@ def test_binary_files_are_read_as_they_are(sc, tmp_path):
 
 @pytest.mark.parametrize("count", [0, 7, 3000, 200_000])
 def test_approximate_distinct_counts(sc, count):
-    numbers = sc.range(2 * count).map(lambda n: n // 2 * 1024)
-    assert numbers.countApproxDistinct(0.02) == pytest.approx(count, rel=0.06)
+    for step in (1, 1024):
+        numbers = sc.range(2 * count).map(lambda n: n // 2 * step)
+        assert numbers.countApproxDistinct(0.01) == pytest.approx(count, rel=0.03)
 
 
 def test_the_jvm_is_refused_with_an_alternative(sc):

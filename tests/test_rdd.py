@@ -1,17 +1,22 @@
 """Python's RDDs, against plain collections."""
 
+import itertools
 import math
+import os
 import pickle
 import random
 import threading
+import time
 from collections import Counter, OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass
 from decimal import Decimal
 from operator import add, xor
 
 import pytest
+from py4j.protocol import Py4JJavaError
 from pyspark import TaskContext
 from pyspark.errors import PySparkRuntimeError, PythonException
+from pyspark.statcounter import StatCounter
 
 Point = namedtuple("Point", "x y")
 
@@ -140,6 +145,8 @@ def test_stop_iteration_is_an_error_and_not_the_end(sc):
     partitioned = pairs.partitionBy(1).mapPartitions(lambda records: (p for p in records), True)
     with pytest.raises(PythonException, match="StopIteration"):
         partitioned.reduceByKey(stop).count()
+    with pytest.raises(Py4JJavaError, match="StopIteration"):
+        pairs.reduceByKeyLocally(stop)
 
 
 def test_a_partitions_index_is_its_own_below_a_union(sc):
@@ -164,7 +171,9 @@ def test_a_broadcast_lives_as_long_as_an_rdd_needs_it(sc):
         return sc.range(3).map(lambda n: (n, n * rate.value)).partitionBy(1)
 
     assert scaled().values().collect() == [0, 3, 6]
-    gone = sc.broadcast(1)
+    gone = sc.broadcast(original := [1])
+    original.clear()
+    assert gone.value == [1]
     gone.destroy()
     with pytest.raises(pickle.PicklingError, match="after it was destroyed"):
         sc.range(1).map(lambda _: gone.value).collect()
@@ -215,3 +224,63 @@ def test_a_result_over_the_limit_is_refused(submit):
         "bigger than spark.driver.maxResultSize (1.0 MiB)"
         in submit(script, "-c", "spark.driver.maxResultSize=1m").stderr
     )
+
+
+def test_a_cached_partition_has_one_version(sc, tmp_path):
+    def unique(_):
+        time.sleep(0.05)
+        return os.urandom(8), 0
+
+    cached = sc.range(1, numSlices=1).map(unique).cache()
+    assert len(set(cached.union(cached).collect())) == 1
+    sc.setCheckpointDir(tmp_path)
+    for method in ("checkpoint", "localCheckpoint"):
+        cached = sc.range(2).map(unique).cache()
+        before = cached.collect()
+        getattr(cached, method)()
+        assert cached.collect() == before and cached.isCheckpointed()
+
+
+def test_functions_see_a_loop_variable_as_they_do_in_spark(sc):
+    ones = joined = cached = sc.parallelize([(1, 1)], 1).partitionBy(1)
+    zipped, caches = [], []
+    for factor in (1, 2, 3):
+        scale = sc.broadcast(factor)
+        joined = joined.mapValues(lambda v: v * scale.value).join(ones).mapValues(lambda pair: pair[0])
+        zipped.append(ones.map(lambda _: factor).zip(ones))
+        caches.append(cached := cached.mapValues(lambda v: v * factor).cache())
+    assert joined.collect() == [(1, 6)] and [rdd.first()[0] for rdd in zipped] == [1, 2, 3]
+    assert [rdd.unpersist() for rdd in caches][-1].values().collect() == [6]
+
+
+def test_a_value_is_combined_before_its_generator_resumes(sc):
+    runs = sc.range(12, numSlices=1).mapPartitions(lambda numbers: itertools.groupby(numbers, lambda n: n // 2))
+    assert runs.aggregateByKey(0, lambda total, run: total + sum(run), add).values().collect() == [1, 5, 9, 13, 17, 21]
+
+
+def test_accumulators_count_when_a_reader_stops_early(sc):
+    seen = sc.accumulator(0)
+    endless = sc.range(1, numSlices=1).flatMap(itertools.count).map(lambda n: seen.add(1) or n)
+    assert endless.coalesce(1).take(10) == list(range(10)) and seen.value >= 10
+
+
+def test_keys_that_hold_none_meet_across_executors(submit):
+    script = """
+        from pyspark import SparkContext
+        pairs = SparkContext("local-cluster[2,1,256]").parallelize([(frozenset([None, n]), 1) for n in range(9)] * 4, 4)
+        print(set(pairs.reduceByKey(lambda a, b: a + b).values().collect()))
+    """
+    assert submit(script).stdout == "{4}\n"
+
+
+def test_a_sort_into_one_partition_keeps_its_records(sc):
+    assert sc.parallelize([[2, "b", None], Point(1, 0)], 2).sortByKey(numPartitions=1).collect() == [
+        Point(1, 0),
+        [2, "b", None],
+    ]
+
+
+def test_statistics_are_statcounters_to_the_last_bit(sc):
+    rng = random.Random(1)
+    values = [rng.choice([rng.gauss(1e6, 3), rng.randrange(9)]) for _ in range(9000)]
+    assert vars(sc.parallelize(values, 1).stats()) == vars(StatCounter(values))

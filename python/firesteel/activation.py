@@ -17,7 +17,7 @@ _CORE = {
     "rdd": ["RDD", "RDDBarrier"],
     "status": ["StatusTracker", "SparkJobInfo", "SparkStageInfo", "SparkExecutorInfo"],
 }
-_ALIASES = {"pyspark.core": "firesteel.core"} | {
+_ALIASES = {"pyspark.core": "firesteel.core", "py4j": "firesteel.py4j", "py4j.protocol": "firesteel.py4j.protocol"} | {
     f"pyspark.{package}{name}": f"firesteel.core.{name}" for name in _CORE for package in ("", "core.")
 }
 # Where `pyspark.NAME` comes from, for the names that an RDD program uses.

@@ -51,6 +51,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["submit"] and "PYTHONHASHSEED" not in os.environ:
+        # As under spark-submit, strings hash alike in driver and workers, and sets keep their order between runs.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
     parser = _parser()
     arguments = parser.parse_args()
     if arguments.version:

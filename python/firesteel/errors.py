@@ -9,11 +9,12 @@ _OURS = (os.path.dirname(__file__) + os.sep, "<firesteel")
 
 def exception(kind: str, message: str) -> Exception:
     """Called by the native module."""
-    from pyspark.errors import PySparkNotImplementedError, PySparkRuntimeError, PythonException
+    from pyspark.errors import PySparkNotImplementedError
 
-    return {"function": PythonException, "unsupported": PySparkNotImplementedError}.get(kind, PySparkRuntimeError)(
-        message
-    )
+    from firesteel.py4j.protocol import PySparkRuntimeError, PythonException
+
+    classes = {"function": PythonException, "unsupported": PySparkNotImplementedError}
+    return classes.get(kind, PySparkRuntimeError)(message)
 
 
 def unsupported(what: str) -> Exception:

@@ -79,3 +79,15 @@ def dump_function(function: object) -> tuple[bytes, list[Any]]:
         return dumps(function), broadcasts
     finally:
         needs.broadcasts = None
+
+
+class Pickled:
+    """A function as it was when this was made. Unpickling this gives the function."""
+
+    def __init__(self, function: object) -> None:
+        self._pickled, self._broadcasts = dump_function(function)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if needs.broadcasts is not None:
+            needs.broadcasts += self._broadcasts
+        return pickle.loads, (self._pickled,)

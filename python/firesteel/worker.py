@@ -27,6 +27,7 @@ def main() -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # As in Spark, what tasks print does not mix with the program's own output.
     os.dup2(2, 1)
+    workers: set[int] = set()
     try:
         _load()
         while True:
@@ -34,9 +35,12 @@ def main() -> NoReturn:
             if not request:
                 break
             if pid := int.from_bytes(request, sys.byteorder):
-                os.kill(pid, signal.SIGKILL)
+                workers.discard(pid)
+                _kill(pid)
                 reply = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             elif reply := os.fork():
+                os.setpgid(reply, reply)
+                workers.add(reply)
                 os.close(sockets[0])
             else:
                 control.close()
@@ -46,8 +50,14 @@ def main() -> NoReturn:
         pass
     except BaseException:
         sys.excepthook(*sys.exc_info())
-    os.killpg(0, signal.SIGKILL)
-    os._exit(1)
+    for pid in workers:
+        _kill(pid)
+    os._exit(0)
+
+
+def _kill(worker: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(worker, signal.SIGKILL)
 
 
 def _load() -> None:
@@ -69,6 +79,9 @@ def _serve(descriptor: int) -> NoReturn:
     global connection, _assignment
     try:
         os.set_inheritable(descriptor, False)
+        # A child that kept the socket open would hide this worker's death.
+        os.register_at_fork(after_in_child=partial(os.dup2, 0, descriptor))
+        signal.signal(signal.SIGUSR2, _stop)
         connection = _native.Worker(descriptor)
         while assignment := connection.next_assignment():
             known_files, _assignment = _assignment.get("files", 0), assignment
@@ -84,6 +97,15 @@ def _serve(descriptor: int) -> NoReturn:
                 connection.finish(updates)
     finally:
         os._exit(0)
+
+
+class _Stopped(BaseException):
+    """The rest of the output is not wanted."""
+
+
+def _stop(*_: object) -> None:
+    if _assignment.pop("is_running", False):
+        raise _Stopped
 
 
 def _flush() -> None:
@@ -106,7 +128,13 @@ def _run(connection: _native.Worker, assignment: dict[str, Any], known_files: in
     _accumulators().clear()
     forget_classes()
     inputs = [iter(partial(connection.pull, index), None) for index in range(assignment["inputs"])]
-    pickle.loads(assignment.pop("function"))(assignment["index"], inputs, connection.emit)
+    function = pickle.loads(assignment.pop("function"))
+    with suppress(_Stopped):
+        try:
+            assignment["is_running"] = True
+            function(assignment["index"], inputs, connection.emit)
+        finally:
+            assignment["is_running"] = False
     return [(key, dumps(accumulator._value)) for key, accumulator in _accumulators().items()]
 
 

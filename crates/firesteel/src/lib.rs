@@ -22,8 +22,8 @@
 //! choose your own.
 
 pub use firesteel_rdd::{
-    Accumulator, Broadcast, Data, Error, Function, Job, JobInfo, JobStatus, Key, Rdd, Records, Result, SparkConf,
-    SparkContext, StageInfo, StatCounter, StorageLevel, TaskContext, capture, run, set_log_level,
+    Accumulator, Broadcast, Data, Error, Estimate, Function, Job, JobInfo, JobStatus, Key, Rdd, Records, Result,
+    SparkConf, SparkContext, StageInfo, StatCounter, StorageLevel, TaskContext, capture, run, set_log_level,
 };
 
 #[cfg(feature = "mimalloc")]

@@ -169,6 +169,10 @@ impl Broadcast {
         self.0.id().number()
     }
 
+    fn pickled(&self) -> PyResult<Vec<u8>> {
+        Ok(self.0.batches().map_err(to_py)?.iter().map(|batch| &batch.bytes[..]).collect::<Vec<_>>().concat())
+    }
+
     fn unpersist(&self) {
         self.0.unpersist();
     }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use firesteel_runtime::{Error, Job};
+use pyo3::exceptions::{PyRuntimeError, PyStopIteration};
 use pyo3::prelude::*;
 
 thread_local! {
@@ -19,7 +20,15 @@ pub fn from_py(exception: PyErr) -> Error {
 
 pub fn to_py(error: Error) -> PyErr {
     if let Some(exception) = RAISED.take() {
-        return exception;
+        // Whatever is iterating would take it for the end of the records.
+        return Python::attach(|py| {
+            if !exception.is_instance_of::<PyStopIteration>(py) {
+                return exception;
+            }
+            let error = PyRuntimeError::new_err("a function raised StopIteration");
+            error.set_cause(py, Some(exception));
+            error
+        });
     }
     let cause = if let Error::JobFailed { cause, .. } = &error { cause } else { &error };
     let kind = match cause {

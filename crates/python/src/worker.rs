@@ -116,7 +116,10 @@ impl Worker {
     }
 
     fn pull<'py>(&self, py: Python<'py>, input: usize) -> PyResult<Option<Bound<'py, PyBytes>>> {
-        Ok(self.0.pull(input).map_err(to_py)?.map(|block| PyBytes::new(py, &block.bytes)))
+        let block = self.0.pull(input).map_err(to_py)?;
+        // A worker that was told to stop gets no more input, which its function must not take for the end.
+        py.check_signals()?;
+        Ok(block.map(|block| PyBytes::new(py, &block.bytes)))
     }
 
     fn broadcast<'py>(&self, py: Python<'py>, id: u64) -> PyResult<Bound<'py, PyBytes>> {

@@ -185,6 +185,10 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
         Ok(self.collect()?.into_iter().collect())
     }
 
+    pub fn reduce_by_key_locally(&self, f: impl Fn(V, V) -> V + Function) -> Result<HashMap<K, V>> {
+        self.reduce_by_key(f).collect_as_map()
+    }
+
     pub fn count_by_key(&self) -> Result<HashMap<K, u64>> {
         self.keys().count_by_value()
     }

@@ -105,6 +105,11 @@ impl<T: Data + Display> Rdd<T> {
         batches::save(&self.as_lines()?, path, Compression::None, Job::wait)
     }
 
+    /// As [`save_as_text_file`](Self::save_as_text_file), with a codec such as `gzip`.
+    pub fn save_as_compressed_text_file(&self, path: &str, codec: &str) -> Result<()> {
+        batches::save(&self.as_lines()?, path, Compression::named(codec)?, Job::wait)
+    }
+
     /// Sends each partition through a program, a line for each record. The task fails if the program does.
     ///
     /// ```

@@ -3,7 +3,7 @@
 use crate::collections::Chunks;
 use crate::pairs::{combine, extended};
 use crate::rdd::{Partitioner, derive_zipped};
-use crate::{Data, Key, Rdd};
+use crate::{Data, Key, Rdd, capture};
 
 enum Side<V, W> {
     Left(V),
@@ -59,6 +59,12 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
         cogrouped.partitioned(left.partitioner)
     }
 
+    /// ```
+    /// # firesteel_rdd::run(|sc| {
+    /// let (letters, flags) = (sc.parallelize([(1, 'a'), (2, 'b')], 2), sc.parallelize([(2, true)], 1));
+    /// assert_eq!(letters.join(&flags).collect()?, [(2, ('b', true))]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn join<W: Data>(&self, other: &Rdd<(K, W)>) -> Rdd<(K, (V, W))> {
         self.cogroup(other).flat_map_values(|(left, right)| product(left, right))
     }
@@ -74,6 +80,16 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
     #[expect(clippy::type_complexity)]
     pub fn full_outer_join<W: Data>(&self, other: &Rdd<(K, W)>) -> Rdd<(K, (Option<V>, Option<W>))> {
         self.cogroup(other).flat_map_values(|(left, right)| product(or_none(left), or_none(right)))
+    }
+
+    /// Each key's values in this RDD and then in each of `others`.
+    pub fn group_with(&self, others: &[Self]) -> Rdd<(K, Vec<Vec<V>>)> {
+        let first = self.group_by_key().map_values(|values| vec![values]);
+        others.iter().zip(1..).fold(first, |so_far, (other, sides)| {
+            so_far.cogroup(other).map_values(capture!([sides], |(mut groups, values)| {
+                pushed(groups.pop().unwrap_or_else(|| vec![Vec::new(); *sides]), values)
+            }))
+        })
     }
 
     /// The pairs whose key is not in `other`.

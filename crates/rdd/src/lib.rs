@@ -26,4 +26,4 @@ pub use firesteel_runtime::{
 };
 pub use rdd::{Data, Function, Key, Rdd, Records};
 pub use shared::{Accumulator, Broadcast};
-pub use statistics::StatCounter;
+pub use statistics::{Estimate, StatCounter};

@@ -136,12 +136,27 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
     }
 
     /// `f` must be associative.
+    ///
+    /// ```
+    /// # firesteel_rdd::run(|sc| {
+    /// let sales = sc.parallelize([('a', 1), ('b', 5), ('a', 2)], 2);
+    /// assert_eq!(sales.reduce_by_key(|a, b| a + b).lookup(&'a')?, [3]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn reduce_by_key(&self, f: impl Fn(V, V) -> V + Function) -> Self {
         let f = Closure::new(f);
         self.combine_by_key(|value| value, capture!([f], |a, b| f(a, b)), capture!([f], |a, b| f(a, b)))
     }
 
     /// Each key starts from `zero` in each partition.
+    ///
+    /// ```
+    /// # firesteel_rdd::run(|sc| {
+    /// let sales = sc.parallelize([('a', 1.0), ('a', 2.0)], 2);
+    /// let totals = sales.aggregate_by_key((0.0, 0.0), |(sum, n), x| (sum + x, n + 1.0), |a, b| (a.0 + b.0, a.1 + b.1));
+    /// assert_eq!(totals.map_values(|(sum, n)| sum / n).collect()?, [('a', 1.5)]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn aggregate_by_key<C: Data>(
         &self,
         zero: C,

@@ -52,6 +52,13 @@ impl<T: Data> Rdd<T> {
     }
 
     /// RDDs that share out the records in proportion to `weights`.
+    ///
+    /// ```
+    /// # firesteel_rdd::run(|sc| {
+    /// let parts = sc.parallelize(0..100, 2).random_split(&[0.8, 0.2], 7);
+    /// assert_eq!(parts[0].count()? + parts[1].count()?, 100);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn random_split(&self, weights: &[f64], seed: u64) -> Vec<Self> {
         let share = |count: usize| weights[..count].iter().sum::<f64>() / weights.iter().sum::<f64>();
         let split = |index: usize| {

@@ -15,7 +15,19 @@ pub struct Broadcast<T> {
     value: Arc<T>,
     id: BroadcastRef<Vec<Arc<T>>>,
     /// On the driver only.
-    _handle: Option<BroadcastHandle<Vec<Arc<T>>>>,
+    handle: Option<BroadcastHandle<Vec<Arc<T>>>>,
+}
+
+impl<T> Broadcast<T> {
+    /// Drops the executors' copies, once the RDDs that have used it are gone. Later ones fetch it again.
+    pub fn unpersist(&self) {
+        self.handle.iter().for_each(BroadcastHandle::unpersist);
+    }
+
+    /// As `unpersist`, but no executor can fetch it again. Dropping every clone does this too.
+    pub fn destroy(self) {
+        self.handle.iter().for_each(BroadcastHandle::destroy);
+    }
 }
 
 impl<T> Deref for Broadcast<T> {
@@ -37,7 +49,7 @@ impl<'de, T: Data> Deserialize<'de> for Broadcast<T> {
         let id = BroadcastRef::<Vec<Arc<T>>>::deserialize(deserializer)?;
         let value = Task::current().and_then(|task| task.broadcast(id).ok()?.pop()?.pop());
         let value = value.ok_or_else(|| serde::de::Error::custom("a broadcast can be read only in a task"))?;
-        Ok(Self { value, id, _handle: None })
+        Ok(Self { value, id, handle: None })
     }
 }
 
@@ -90,7 +102,7 @@ impl SparkContext {
     pub fn broadcast<T: Data>(&self, value: T) -> Broadcast<T> {
         let value = Arc::new(value);
         let handle = self.driver().broadcast(vec![vec![value.clone()]]);
-        Broadcast { value, id: handle.id(), _handle: Some(handle) }
+        Broadcast { value, id: handle.id(), handle: Some(handle) }
     }
 
     /// ```

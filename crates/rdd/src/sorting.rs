@@ -7,24 +7,31 @@ use crate::{Data, Function, Rdd, capture};
 
 impl<K: Data + Ord, V: Data> Rdd<(K, V)> {
     /// Pairs with equal keys keep their order. This runs a job to sample the keys, if the result has several partitions.
+    ///
+    /// ```
+    /// # firesteel_rdd::run(|sc| {
+    /// let pairs = sc.parallelize([(2, 'b'), (3, 'c'), (1, 'a')], 2);
+    /// assert_eq!(pairs.sort_by_key(false).values().collect()?, ['c', 'b', 'a']);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn sort_by_key(&self, ascending: bool) -> Self {
         let (partitions, reducers) =
             (self.num_partitions(), self.shuffle_partitions.unwrap_or(self.num_partitions().max(1)));
-        Self::build(&self.driver, || {
-            let samples = self.keys().pipe_chunks(
-                "sample",
-                capture!([partitions, reducers], |keys, partition, _| {
-                    let sample = sample_keys(keys, partition, *partitions, *reducers)?;
-                    Ok(Box::new(std::iter::once(Ok(vec![sample]))))
-                }),
-            );
-            let bounds = if reducers > 1 { range_bounds(samples.collect()?, reducers)? } else { Vec::new() };
-            let ranges = self.shuffle(
-                reducers,
-                capture!([bounds, reducers, ascending], |key| range_of(key, bounds, *reducers, *ascending)),
-            );
-            ranges.sort_within_partitions(ascending).handle
-        })
+        let samples = self.keys().pipe_chunks(
+            "sample",
+            capture!([partitions, reducers], |keys, partition, _| {
+                let sample = sample_keys(keys, partition, *partitions, *reducers)?;
+                Ok(Box::new(std::iter::once(Ok(vec![sample]))))
+            }),
+        );
+        let bounds =
+            if reducers > 1 { samples.collect().and_then(|all| range_bounds(all, reducers)) } else { Ok(Vec::new()) };
+        let bounds = match bounds {
+            Ok(bounds) => bounds,
+            Err(error) => return Self::build(&self.driver, || Err(error)),
+        };
+        let range = capture!([bounds, reducers, ascending], |key: &K| range_of(key, bounds, *reducers, *ascending));
+        self.shuffle(reducers, range).sort_within_partitions(ascending)
     }
 
     /// Sorts each partition by key, with no shuffle.

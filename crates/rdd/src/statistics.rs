@@ -1,9 +1,11 @@
 //! Actions that describe the records.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::collections::{estimate_distinct, sketch, sketch_precision};
-use crate::{Error, Key, Rdd, Result, capture};
+use crate::{Data, Error, Key, Rdd, Result, capture};
 
 /// The count, mean, spread and extremes of some numbers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -21,6 +23,10 @@ impl StatCounter {
 
     fn of(value: f64) -> Self {
         Self { count: 1, mean: value, min: value, max: value, spread: 0.0 }
+    }
+
+    fn of_all(values: impl IntoIterator<Item = f64>) -> Self {
+        values.into_iter().map(Self::of).fold(Self::EMPTY, Self::merge)
     }
 
     /// Chan's formula, which loses no precision to a large mean.
@@ -51,6 +57,32 @@ impl StatCounter {
     }
 }
 
+/// An answer from part of the data. Its error is 0 if every partition finished, and NaN if too few did to tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    pub standard_error: f64,
+}
+
+impl Estimate {
+    /// Takes the partitions that finished to be a random sample of them all.
+    fn of_total(finished: &[f64], partitions: usize) -> Self {
+        if finished.len() == partitions {
+            return Self { value: finished.iter().sum(), standard_error: 0.0 };
+        }
+        let (stats, seen, all) =
+            (StatCounter::of_all(finished.iter().copied()), finished.len() as f64, partitions as f64);
+        Self { value: stats.mean * all, standard_error: stats.sample_stdev() * (all * (all - seen) / seen).sqrt() }
+    }
+}
+
+impl<T: Data> Rdd<T> {
+    /// The count, from the partitions that finish within `timeout`.
+    pub fn count_approx(&self, timeout: Duration) -> Result<Estimate> {
+        self.map_chunks("count", |chunk| vec![chunk.len() as f64]).sum_approx(timeout)
+    }
+}
+
 impl Rdd<f64> {
     /// ```
     /// # firesteel_rdd::run(|sc| {
@@ -60,6 +92,32 @@ impl Rdd<f64> {
     /// ```
     pub fn stats(&self) -> Result<StatCounter> {
         self.aggregate(StatCounter::EMPTY, |stats, value| stats.merge(StatCounter::of(value)), StatCounter::merge)
+    }
+
+    /// The sum, from the partitions that finish within `timeout`.
+    pub fn sum_approx(&self, timeout: Duration) -> Result<Estimate> {
+        let sums = self.submit_job(0..self.num_partitions(), Iterator::sum)?.wait_for_some(timeout)?;
+        Ok(Estimate::of_total(&sums, self.num_partitions()))
+    }
+
+    /// The mean, from the partitions that finish within `timeout`.
+    pub fn mean_approx(&self, timeout: Duration) -> Result<Estimate> {
+        let parts = self.submit_job(0..self.num_partitions(), StatCounter::of_all)?.wait_for_some(timeout)?;
+        let stats = parts.iter().copied().fold(StatCounter::EMPTY, StatCounter::merge);
+        let is_exact = parts.len() == self.num_partitions();
+        let standard_error = if is_exact { 0.0 } else { stats.sample_stdev() / (stats.count as f64).sqrt() };
+        Ok(Estimate { value: stats.mean, standard_error })
+    }
+
+    /// The edges of even buckets from the least record to the greatest, and their [`histogram`](Self::histogram).
+    pub fn histogram_evenly(&self, buckets: usize) -> Result<(Vec<f64>, Vec<u64>)> {
+        let StatCounter { min, max, count, .. } = self.stats()?;
+        if min == max {
+            return Ok((vec![min, max], vec![count]));
+        }
+        let edges: Vec<_> =
+            (0..buckets).map(|edge| min + (max - min) * edge as f64 / buckets as f64).chain([max]).collect();
+        self.histogram(&edges).map(|counts| (edges, counts))
     }
 
     /// How many records lie between each edge and the next. Only the last bucket includes its upper edge.

@@ -6,6 +6,13 @@ use crate::rdd::{chunked, derive_zipped};
 use crate::{Data, Error, Function, Key, Rdd, Records, batches, capture};
 
 impl<T: Data> Rdd<T> {
+    /// ```
+    /// # use firesteel_rdd::capture;
+    /// # firesteel_rdd::run(|sc| {
+    /// let step = 10;
+    /// assert_eq!(sc.parallelize([1, 2], 2).map(capture!([step], |n| n * step)).collect()?, [10, 20]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn map<U: Data>(&self, f: impl Fn(T) -> U + Function) -> Rdd<U> {
         let f = Closure::new(f);
         self.map_chunks("map", capture!([f], |chunk| chunk.into_iter().map(&**f).collect()))
@@ -25,6 +32,12 @@ impl<T: Data> Rdd<T> {
         self.map_partitions(capture!([f], |records| records.flat_map(f.owned())))
     }
 
+    /// ```
+    /// # firesteel_rdd::run(|sc| {
+    /// let sums = sc.parallelize(1..=4, 2).map_partitions(|numbers| [numbers.sum::<i32>()]);
+    /// assert_eq!(sums.collect()?, [3, 7]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn map_partitions<I: IntoIterator<Item: Data, IntoIter: Send + 'static>>(
         &self,
         f: impl Fn(Records<T>) -> I + Function,

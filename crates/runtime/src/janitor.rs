@@ -1,23 +1,24 @@
 //! Cleaning up after a process that may be killed with no chance to do so itself.
 
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-/// A shell that waits for its input to close, which happens on drop or however this process ends, and then cleans up.
+/// A shell that cleans up when it is dropped or its input closes, which happens however this process ends.
 pub struct Janitor(Child);
 
 impl Janitor {
     /// `script` finds `argument` in `$0`.
     fn start(script: &str, argument: &OsStr) -> io::Result<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.arg("-c").arg(format!("read -r _; {script}")).arg(argument).process_group(0);
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().map(Self)
+        shell.arg("-c").arg(format!("read -r _; {script}")).arg(argument).env("PATH", "/usr/bin:/bin").process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 
     pub(crate) fn for_directory(path: &std::path::Path) -> io::Result<Self> {
-        Self::start(r#"rm -rf -- "$0""#, path.as_os_str())
+        // A task may add a file while the first try runs.
+        Self::start(r#"rm -rf -- "$0" || rm -rf -- "$0""#, path.as_os_str())
     }
 
     /// Starts a command in the janitor's own process group, all of which the janitor kills.
@@ -29,8 +30,9 @@ impl Janitor {
 }
 
 impl Drop for Janitor {
-    /// Waiting closes its input.
+    /// Closing its input is not enough, because a process that ours forked may hold it open.
     fn drop(&mut self) {
+        self.0.stdin.as_mut().map(|input| input.write_all(b"\n"));
         let _ = self.0.wait();
     }
 }

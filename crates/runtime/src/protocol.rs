@@ -39,6 +39,8 @@ pub(crate) enum ToExecutor {
     Kill(TaskId),
     /// Drop its blocks and whatever was learnt about it.
     Forget(ResourceId),
+    /// The first RDD has been redefined. Its blocks now belong to the second, which may be itself, at this level.
+    Reassign(RddId, RddId, StorageLevel),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, transmute, transmute_copy};
 use std::ops::Deref;
@@ -19,6 +20,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Result, decode, encode};
+
+thread_local! {
+    /// Whether this thread is opening a package. No other bytes are trusted to hold a closure.
+    static OPENING: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(crate) fn build_id() -> Vec<u8> {
     buildid::build_id().unwrap_or_default().to_vec()
@@ -48,7 +54,10 @@ impl<T> Package<T> {
         let address = std::ptr::with_exposed_provenance::<()>(anchor().wrapping_add(self.offset));
         // SAFETY: the same binary made this offset in `new`, from a function of this type.
         let open = unsafe { transmute::<*const (), fn(&[u8]) -> Result<T>>(address) };
-        open(&self.bytes)
+        let was_opening = OPENING.replace(true);
+        let opened = open(&self.bytes);
+        OPENING.set(was_opening);
+        opened
     }
 }
 
@@ -179,6 +188,9 @@ impl<F> Serialize for Closure<F> {
 
 impl<'de, F> Deserialize<'de> for Closure<F> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !OPENING.get() {
+            return Err(serde::de::Error::custom("a closure can be read only as part of an operator"));
+        }
         if !Self::CAPTURES {
             // SAFETY: `F` is zero-sized with nothing to drop, and the sender had a value of it.
             return Ok(Self::new(unsafe { transmute_copy(&()) }));

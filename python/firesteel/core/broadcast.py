@@ -16,14 +16,14 @@ class Broadcast(Generic[T]):
     """Made by `SparkContext.broadcast`. Tasks read `value`."""
 
     _id: int
+    _value: T
     # The rest are on the driver only.
     _context: "SparkContext | None" = None
     _handle: _native.Broadcast
-    _value: T
     _is_destroyed = False
 
     def __init__(self, sc: "SparkContext", value: T) -> None:
-        self._context, self._value = sc, value
+        self._context = sc
         self._handle = sc._native.broadcast(pickling.dumps(value))
         self._id = self._handle.id
 
@@ -32,19 +32,17 @@ class Broadcast(Generic[T]):
         try:
             return self._value
         except AttributeError:
-            self._value = self._fetch()
+            self._value = pickle.loads(self._handle.pickled()) if self._context else self._fetch()
             return self._value
 
-    def _fetch(self) -> T:
+    def _fetch(self) -> Any:
         from firesteel import worker
 
-        self._check_exists()
         if self._id not in worker.broadcasts:
             if worker.connection is None:
                 raise exception("runtime", "A Broadcast inside a record can be read only in a task.")
             worker.broadcasts[self._id] = pickle.loads(worker.connection.broadcast(self._id))
-        value: T = worker.broadcasts[self._id]
-        return value
+        return worker.broadcasts[self._id]
 
     def unpersist(self, blocking: bool = False) -> None:
         """Drop the executors' copies. A task that needs the value later fetches it again."""
@@ -54,7 +52,7 @@ class Broadcast(Generic[T]):
         """Drop every copy. Any later use is an error."""
         self._on_driver("destroyed").destroy()
         self._is_destroyed = True
-        del self._value
+        vars(self).pop("_value", None)
 
     def dump(self, value: T, f: IO[bytes]) -> None:
         with f:

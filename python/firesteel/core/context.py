@@ -52,6 +52,9 @@ class SparkContext(Sources):
         self._settings: dict[str, str] = {
             "spark.master": os.environ.get("MASTER", "local[*]"),
             "spark.app.name": "pyspark-shell",
+            "spark.driver.host": "127.0.0.1",
+            "spark.executor.id": "driver",
+            "spark.submit.deployMode": "client",
             **launch.settings,
             **dict(conf.getAll() if conf else []),
             **{key: value for key, value in given.items() if value},
@@ -60,6 +63,7 @@ class SparkContext(Sources):
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
         self.startTime = time.time_ns() // 1_000_000
         self.applicationId = self._settings["spark.app.id"] = f"local-{self.startTime}"
+        self._settings["spark.app.startTime"] = str(self.startTime)
         self.sparkHome, self.environment = sparkHome, environment or {}
         self.pythonExec, self.pythonVer = sys.executable, "{}.{}".format(*sys.version_info)
         self._next_rdd_id: Callable[[], int] = itertools.count().__next__
@@ -155,8 +159,10 @@ class SparkContext(Sources):
 
     @property
     def _conf(self) -> "SparkConf":
-        """Scripts reach for this, though it is private."""
-        return self.getConf()
+        """Scripts reach for this, though it is private. What they set in it, `getConf` then has."""
+        conf = self.getConf()
+        conf._conf = self._settings
+        return conf
 
     @property
     def _jsc(self) -> jvm.JavaSparkContext | None:

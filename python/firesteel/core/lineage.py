@@ -2,7 +2,7 @@
 
 The runtime sees only blocks of encoded records. An RDD is either a leaf, which is such blocks and their decoder, or a
 step over its parents. When blocks are needed (for an action, a shuffle or the cache), all the steps back to the nearest
-leaves and cached RDDs become one pipeline, which one worker runs for each partition.
+leaves become one pipeline, which one worker runs for each partition. Persisting an RDD makes it a leaf.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -54,13 +54,8 @@ class Lineage:
     ) -> None:
         """A leaf has a `source` and an input step. It is called late, so a missing file is the action's error."""
         self.ctx, self.partitioner, self.is_cached = ctx, partitioner, False
-        self._id, self._operator, self._step, self._parents, self._source = (
-            ctx._next_rdd_id(),
-            operator,
-            step,
-            parents,
-            source,
-        )
+        self._id, self._operator = ctx._next_rdd_id(), operator
+        self._step, self._parents, self._source = step, parents, source
         # A leaf with as many partitions.
         self._root: Lineage | None = (parents[0]._root or parents[0]) if parents else None
         self._depth: int = max((parent._depth + 1 for parent in parents), default=0)
@@ -113,25 +108,38 @@ class Lineage:
     def _to_blocks(self, encode: Callable[[Iterator[Any]], Iterable[tuple[bytes, int]]]) -> _native.Blocks:
         return self._compile(pipeline.blocks_sink(encode))
 
-    def _compile(self, sink: pipeline.Sink, reducers: int | None = None) -> _native.Blocks:
-        steps: list[pipeline.Step] = []
-        inputs: list[_native.Blocks] = []
-        operators: list[str] = []
-        unvisited, is_barrier = [self], False
+    def _pipeline(self, ends_at: "Callable[[Lineage], object]" = lambda _: False) -> "list[tuple[Lineage, bool]]":
+        """The RDDs that are computed with this one, parents first, each with whether it is one of the inputs."""
+        found, unvisited = [], [self]
         while unvisited:
             rdd = unvisited.pop()
-            if rdd._source or rdd.is_cached or (rdd._depth % _MAX_STEPS == 0 and rdd is not self):
-                blocks, decode = rdd._blocks()
-                inputs.append(blocks)
-                steps.append(("input", decode, 0))
-            else:
-                steps.append(rdd._step)
-                operators.append(rdd._operator)
-                is_barrier |= rdd._is_barrier
-                unvisited.extend(rdd._parents)
-        function = pickling.dump_function(partial(pipeline.run, steps[::-1], sink))
-        name = f"{self._label()} at {', '.join(operators[7::-1]) or self._operator}"
-        return inputs.pop().pipeline(inputs[::-1], name, function, is_barrier, reducers)
+            if rdd._depth % _MAX_STEPS == 0 and rdd._parents and rdd is not self:
+                rdd._become_leaf()
+            found.append((rdd, is_input := bool(rdd._source or ends_at(rdd))))
+            unvisited += () if is_input else rdd._parents
+        return found[::-1]
+
+    def _compile(self, sink: pipeline.Sink, reducers: int | None = None) -> _native.Blocks:
+        rdds = self._pipeline()
+        first, *others = (rdd._blocks()[0] for rdd, is_input in rdds if is_input)
+        function = pickling.dump_function(partial(pipeline.run, [rdd._step for rdd, _ in rdds], sink))
+        operators = [rdd._operator for rdd, is_input in rdds if not is_input] or [self._operator]
+        is_barrier = any(rdd._is_barrier for rdd, is_input in rdds if not is_input)
+        return first.pipeline(others, f"{self._label()} at {', '.join(operators[-8:])}", function, is_barrier, reducers)
+
+    def _frozen(self) -> Self:
+        """A copy whose functions see variables as they are now.
+
+        Spark pickles both sides of a join or zip when it is called. A loop that builds one relies on that.
+        """
+        stack: list[Any] = []
+        for rdd, is_input in self._pipeline(lambda rdd: isinstance(rdd._step[1], pickling.Pickled)):
+            if not is_input:
+                (kind, function, parents), original, rdd = rdd._step, rdd, object.__new__(type(rdd))
+                vars(rdd).update(vars(original), _step=(kind, pickling.Pickled(function), parents))
+                rdd._parents, stack[-parents:] = tuple(stack[-parents:]), []
+            stack.append(rdd)
+        return cast(Self, stack[0])
 
     def _collect(self, partitions: Iterable[int] | None = None) -> list[Any]:
         blocks, decode = self._blocks()
@@ -171,6 +179,7 @@ class Lineage:
             raise exception("runtime", "Cannot change storage level of an RDD after it was already assigned a level.")
         if level.useDisk or level.useMemory:
             self._blocks()[0].persist(level.useDisk, level.useMemory, level.replication)
+            self._become_leaf()
             self.ctx._persistent[self._id] = self
             self._storage_level, self.is_cached = level, True
         return self
@@ -201,11 +210,11 @@ class Lineage:
         self.persist(StorageLevel(True, level.useMemory, level.useOffHeap, level.deserialized, level.replication))
         self._blocks()[0].local_checkpoint()
         self._is_locally_checkpointed = True
-        self._become_leaf()
 
     def _become_leaf(self) -> None:
         blocks, decode = self._blocks()
-        self._source, self._step, self._parents, self._root = lambda: blocks, ("input", decode, 0), (), None
+        self._source, self._step, self._parents = lambda: blocks, ("input", decode, 0), ()
+        self._root, self._depth = None, 0
 
     def isCheckpointed(self) -> bool:
         return self._own_blocks is not None and self._own_blocks.is_checkpointed()

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from firesteel import _native, pipeline
@@ -99,7 +100,7 @@ class Shuffles(Transformations):
             target = Partitioner(self._reducers(asked, sum(side.getNumPartitions() for side in sides)), portable_hash)
         elif (reducers := self._reducers(asked)) != target.numPartitions:
             target = Partitioner(reducers, portable_hash)
-        first, *rest = (side.partitionBy(target.numPartitions, target.partitionFunc) for side in sides)
+        first, *rest = (side.partitionBy(target.numPartitions, target.partitionFunc)._frozen() for side in sides)
         return first._streams(operator, partial(_cogrouped, finish), *rest, keep_partitioner=True)
 
     def cogroup(self, other: "RDD[Any]", numPartitions: int | None = None) -> "RDD[Any]":
@@ -136,10 +137,13 @@ class Shuffles(Transformations):
         if keyfunc:
             return self.sortBy(lambda pair: keyfunc(pair[0]), ascending, numPartitions)
         reducers, partitions, ascending = self._reducers(numPartitions), self.getNumPartitions(), bool(ascending)
+        if reducers == 1:
+            whole = self.coalesce(1) if partitions > 1 else self
+            return whole.keyBy(itemgetter(0))._natively("sortByKey", _native.sort, ascending).values()
         samples = self._streams(
             "sample", lambda index, pairs: [_native.sample_keys(pairs, index, partitions, reducers)]
         )
-        bounds = _native.range_bounds(samples._collect(), reducers) if reducers > 1 else []
+        bounds = _native.range_bounds(samples._collect(), reducers)
         ranges = self.partitionBy(reducers, _native.RangePartitioner(bounds, reducers, ascending))
         return ranges._natively("sortByKey", _native.sort, ascending)
 

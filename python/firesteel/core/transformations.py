@@ -91,7 +91,7 @@ class Transformations(Lineage):
         """Pair records by position. Both RDDs must have as many partitions, and as many records in each."""
         if self.getNumPartitions() != other.getNumPartitions():
             raise ValueError("Can only zip with RDD which has the same number of partitions")
-        return self._streams("zip", _zip, other)
+        return self._frozen()._streams("zip", _zip, other._frozen())
 
     def zipWithIndex(self) -> "RDD[Any]":
         """Number the records in order. This runs a job to count them, if there are several partitions."""

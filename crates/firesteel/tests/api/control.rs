@@ -106,6 +106,13 @@ fn samples_and_summaries() {
 
         assert_eq!(numbers.tree_aggregate(0, |sum, n| sum + n, |a, b| a + b, 3).unwrap(), 49_995_000);
         assert_eq!(numbers.map(f64::from).histogram(&[0.0, 10.0, 30.0]).unwrap(), [10, 21]);
+        assert_eq!(numbers.map(f64::from).histogram_evenly(2).unwrap(), (vec![0.0, 4999.5, 9999.0], vec![5000, 5000]));
+        assert_eq!(numbers.map(f64::from).mean_approx(Duration::MAX).unwrap().value, 4999.5);
+        let ends_in_part = sc.parallelize([5, 7, u64::MAX], 3).flat_map(|end| 0..end);
+        let estimate = ends_in_part.count_approx(Duration::from_secs(2)).unwrap();
+        assert!(estimate.value == 18.0 && estimate.standard_error > 0.0);
+        let side = |key| sc.parallelize([(key, key)], 1);
+        assert_eq!(side(1).group_with(&[side(2), side(2)]).lookup(&2).unwrap(), [[vec![], vec![2], vec![2]]]);
         assert_eq!(numbers.to_local_iterator().unwrap().nth(1).unwrap().unwrap(), Vec::from_iter(500..1000));
         let (letters, digits) = (sc.parallelize(['a', 'b'], 2), sc.parallelize([1, 2], 2));
         assert_eq!(letters.cartesian(&digits).collect().unwrap(), [('a', 1), ('a', 2), ('b', 1), ('b', 2)]);

@@ -4,14 +4,14 @@ mod codec;
 mod object;
 mod order;
 
-use firesteel_rdd::collections::{self, Aggregator, Chunks, HashKey, Record, chunks};
+use firesteel_rdd::collections::{self, Aggregator, Chunks, HashKey, Record, chunks, chunks_until};
 use firesteel_runtime::{Encoded, Result};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyIterator, PyList, PyTuple};
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyIterator, PyList, PyString, PyTuple};
 
-use self::object::{Object, py};
+use self::object::{Object, fix_hash_of_none, py};
 use crate::blocks::encoded;
 use crate::errors::{from_py, to_py};
 use crate::worker::{client, workspace};
@@ -22,7 +22,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     macro_rules! add {
         ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
-    add!(portable_hash, count, first, encode, decode, emit_records, decode_pairs, emit_pairs);
+    add!(fix_hash_of_none, portable_hash, count, first, encode, decode, emit_records, decode_pairs, emit_pairs);
     add!(
         combine_partially,
         combine,
@@ -78,11 +78,31 @@ fn records(iterable: &Bound<PyAny>) -> PyResult<impl Iterator<Item = Result<Obje
 }
 
 fn pairs(iterable: &Bound<PyAny>) -> PyResult<Chunks<Pair>> {
+    pairs_until(iterable, |_| false)
+}
+
+/// A generator may change what it has yielded once it resumes, as `itertools.groupby` does, so the user's function gets
+/// such a value before the next is computed.
+fn pairs_to_combine(iterable: &Bound<PyAny>) -> PyResult<Chunks<Pair>> {
+    pairs_until(iterable, |(_, value)| !is_immutable(&value.0))
+}
+
+fn is_immutable(value: &Bound<PyAny>) -> bool {
+    let is_scalar = |value: &Bound<PyAny>| {
+        value.is_instance_of::<PyInt>()
+            || value.is_exact_instance_of::<PyFloat>()
+            || value.is_instance_of::<PyString>()
+            || value.is_none()
+    };
+    is_scalar(value) || value.cast::<PyTuple>().is_ok_and(|tuple| tuple.iter_borrowed().all(|item| is_scalar(&item)))
+}
+
+fn pairs_until(iterable: &Bound<PyAny>, is_urgent: impl Fn(&Pair) -> bool + Send + 'static) -> PyResult<Chunks<Pair>> {
     if let Ok(native) = iterable.cast_exact::<Pairs>() {
         return Ok(std::mem::replace(native.try_borrow_mut()?.0.get_mut(), Box::new(std::iter::empty())));
     }
     let pairs = records(iterable)?.map(|record| unpack(&record?).map_err(from_py));
-    Ok(Box::new(chunks(pairs, |(key, value)| key.footprint() + value.footprint())))
+    Ok(Box::new(chunks_until(pairs, |(key, value)| key.footprint() + value.footprint(), is_urgent)))
 }
 
 /// As `key, value = record` does.
@@ -188,7 +208,8 @@ fn binary(function: Bound<PyAny>) -> impl Fn(Object, Object) -> Result<Object> +
 
 #[pyfunction]
 fn combine_partially(input: &Bound<PyAny>, create: Option<Bound<PyAny>>, merge_value: Bound<PyAny>) -> PyResult<Pairs> {
-    Ok(collections::combine_partially(pairs(input)?, unary(create), binary(merge_value), &*workspace()).into())
+    Ok(collections::combine_partially(pairs_to_combine(input)?, unary(create), binary(merge_value), &*workspace())
+        .into())
 }
 
 #[pyfunction]
@@ -200,7 +221,7 @@ fn combine(
 ) -> PyResult<Pairs> {
     let aggregator =
         Aggregator { create_combiner: unary(create), merge_value: binary(merge_value), merge_combiners: binary(merge) };
-    collections::combine(pairs(input)?, aggregator, workspace()).map(Pairs::from).map_err(to_py)
+    collections::combine(pairs_to_combine(input)?, aggregator, workspace()).map(Pairs::from).map_err(to_py)
 }
 
 /// Each key with a tuple of lists: its values in each input.

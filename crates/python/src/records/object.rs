@@ -121,6 +121,29 @@ pub fn portable_hash(key: &Bound<PyAny>) -> PyResult<i64> {
     Ok(hash ^ tuple.len() as i64)
 }
 
+/// Gives `None` the hash that it has from Python 3.12 on. Before that it is an address, so a dataclass or frozenset that
+/// holds `None` would go to different reducers from different executors. Call it before anything hashes `None`.
+#[pyfunction]
+pub fn fix_hash_of_none(py: Python) {
+    /// Where `tp_hash` is in the type object, which the stable ABI keeps opaque.
+    const HASH_SLOT: usize = 15;
+
+    extern "C" fn constant(_: *mut ffi::PyObject) -> ffi::Py_hash_t {
+        0xFCA8_6420
+    }
+
+    if py.version_info() < (3, 12) {
+        let none_type = py.None().bind(py).get_type_ptr();
+        // SAFETY: a type object is larger than this, and the word is written only if it is the slot.
+        unsafe {
+            let slot = none_type.cast::<*mut std::ffi::c_void>().add(HASH_SLOT);
+            if *slot == ffi::PyType_GetSlot(none_type, ffi::Py_tp_hash) {
+                *slot = constant as *mut _;
+            }
+        }
+    }
+}
+
 /// CPython's sizes, with a few items standing for a container's.
 fn footprint(object: &Any, depth: usize) -> PyResult<usize> {
     let items = |length: usize, item: &dyn Fn(usize) -> PyResult<Any>| {
@@ -142,11 +165,11 @@ fn footprint(object: &Any, depth: usize) -> PyResult<usize> {
             + 24 * dict.len())
     } else {
         let own: usize = object.call_method0(intern!(py(), "__sizeof__"))?.extract()?;
-        let inner = match object.getattr_opt(intern!(py(), "__dict__"))? {
-            Some(fields) if depth > 0 => footprint(&fields, depth - 1)?,
-            // A set or the like, whose items are not visited. An array's own size includes its data, unless it is a view.
-            _ => object.getattr_opt(intern!(py(), "nbytes"))?.map_or(Ok(own), |bytes| bytes.extract())?,
-        };
-        Ok(32 + own + inner)
+        // An array's own size leaves out its data if it is a view.
+        let data = object.getattr_opt(intern!(py(), "nbytes"))?.and_then(|bytes| bytes.extract().ok());
+        let held: Vec<Any> = py().import("gc")?.call_method1("get_referents", (object,))?.extract()?;
+        let held: Vec<_> =
+            held.into_iter().filter(|held| !held.is_callable() && !held.is_instance_of::<PyModule>()).collect();
+        Ok(own.max(data.unwrap_or(0)) + items(held.len(), &|index| Ok(held[index].clone()))?)
     }
 }

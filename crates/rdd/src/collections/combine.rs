@@ -70,6 +70,11 @@ impl<K: HashKey, C: Record> Table<K, C> {
         merge: impl Fn(C, V) -> Result<C>,
     ) -> Result<()> {
         self.inserted += pairs.len();
+        if pairs.len() < 8 {
+            return pairs
+                .into_iter()
+                .try_for_each(|pair| self.insert(mix(&pair.0)? as u32, None, pair, &create, &merge));
+        }
         // Short loops over the chunk let the processor wait for many cache misses at once.
         let hashes = pairs.iter().map(|(key, _)| Ok(mix(key)? as u32)).collect::<Result<Vec<_>>>()?;
         let guess = |&hash: &u32| self.slots.find(widen(hash), |slot| slot.hash == hash).map(|slot| slot.position);
@@ -78,20 +83,31 @@ impl<K: HashKey, C: Record> Table<K, C> {
         std::hint::black_box(entries.clone().filter(|entry| entry.combiner.is_some()).count());
         entries.for_each(|entry| entry.key.prefetch());
 
-        for (((key, value), hash), guess) in pairs.into_iter().zip(hashes).zip(guesses) {
-            let found = match guess {
-                Some(position) if self.entries[position as usize].key.equals(&key)? => guess,
-                _ => self.find(&key, hash)?,
-            };
-            if let Some(position) = found {
-                self.last_touched = position as usize;
-                let combiner = &mut self.entries[self.last_touched].combiner;
-                *combiner = combiner.take().map(|combiner| merge(combiner, value)).transpose()?;
-            } else {
-                let slot = Slot { hash, position: self.entries.len() as u32 };
-                self.entries.push(Entry { key, combiner: Some(create(value)?) });
-                self.slots.insert_unique(widen(hash), slot, |slot| widen(slot.hash));
-            }
+        let mut pairs = pairs.into_iter().zip(hashes).zip(guesses);
+        pairs.try_for_each(|((pair, hash), guess)| self.insert(hash, guess, pair, &create, &merge))
+    }
+
+    #[inline(always)]
+    fn insert<V>(
+        &mut self,
+        hash: u32,
+        guess: Option<u32>,
+        (key, value): (K, V),
+        create: impl Fn(V) -> Result<C>,
+        merge: impl Fn(C, V) -> Result<C>,
+    ) -> Result<()> {
+        let found = match guess {
+            Some(position) if self.entries[position as usize].key.equals(&key)? => guess,
+            _ => self.find(&key, hash)?,
+        };
+        if let Some(position) = found {
+            self.last_touched = position as usize;
+            let combiner = &mut self.entries[self.last_touched].combiner;
+            *combiner = combiner.take().map(|combiner| merge(combiner, value)).transpose()?;
+        } else {
+            let slot = Slot { hash, position: self.entries.len() as u32 };
+            self.entries.push(Entry { key, combiner: Some(create(value)?) });
+            self.slots.insert_unique(widen(hash), slot, |slot| widen(slot.hash));
         }
         Ok(())
     }

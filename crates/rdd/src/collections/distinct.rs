@@ -1,5 +1,7 @@
 //! HyperLogLog, for counting distinct records in little memory.
 
+use std::hash::BuildHasher;
+
 use firesteel_runtime::{Error, Result};
 
 use super::{Chunks, HashKey};
@@ -18,8 +20,7 @@ pub fn sketch<K: HashKey>(input: Chunks<K>, precision: u32) -> Result<Vec<u8>> {
     let mut registers = vec![0; 1 << precision];
     for chunk in input {
         for key in chunk? {
-            // A seeded generator's first number is a good mix of the seed.
-            let hash = fastrand::Rng::with_seed(key.portable_hash()?).u64(..);
+            let hash = foldhash::quality::FixedState::default().hash_one(key.portable_hash()?);
             let register = &mut registers[(hash >> (64 - precision)) as usize];
             *register = (*register).max((hash << precision).leading_zeros() as u8 + 1);
         }

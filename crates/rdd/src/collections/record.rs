@@ -120,17 +120,30 @@ pub fn chunks<T>(
     records: impl Iterator<Item = Result<T>>,
     footprint: impl Fn(&T) -> usize,
 ) -> impl Iterator<Item = Result<Vec<T>>> {
+    chunks_until(records, footprint, |_| false)
+}
+
+/// [`chunks`], each of which also ends at a record that must be used before the next is computed.
+pub fn chunks_until<T>(
+    records: impl Iterator<Item = Result<T>>,
+    footprint: impl Fn(&T) -> usize,
+    is_urgent: impl Fn(&T) -> bool,
+) -> impl Iterator<Item = Result<Vec<T>>> {
     let (mut records, mut length) = (records.fuse(), 1);
-    std::iter::from_fn(move || {
+    let mut next_chunk = move || {
         let mut chunk = Vec::with_capacity(length);
-        if let Err(error) = records.by_ref().take(length).try_for_each(|record| record.map(|record| chunk.push(record)))
-        {
-            return Some(Err(error));
+        for record in records.by_ref().take(length) {
+            chunk.push(record?);
+            if chunk.last().is_some_and(&is_urgent) {
+                length = 2 * chunk.len().min(CHUNK_RECORDS / 2);
+                return Ok(Some(chunk));
+            }
         }
-        let typical = footprint(chunk.last()?).max(1);
-        length = (CHUNK_BYTES / typical).clamp(1, CHUNK_RECORDS.min(length * 4));
-        Some(Ok(chunk))
-    })
+        let Some(typical) = chunk.last().map(&footprint) else { return Ok(None) };
+        length = (CHUNK_BYTES / typical.max(1)).clamp(1, CHUNK_RECORDS.min(length * 4));
+        Ok(Some(chunk))
+    };
+    std::iter::from_fn(move || next_chunk().transpose())
 }
 
 pub(super) fn pair_footprint<K: Record, V: Record>((key, value): &(K, V)) -> usize {

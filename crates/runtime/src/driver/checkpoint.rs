@@ -108,7 +108,7 @@ impl<B: Batch> RddHandle<B> {
         let writer = Writer { input: input.id(), directory: directory.clone() };
         let saved = driver.shuffle(&driver.rdd("", self.partitions(), vec![input.one_to_one()], writer), 0);
         let reader = Arc::new(Reader::<B>(directory.clone(), PhantomData));
-        driver.state().begin_checkpoint(self.id().id, reader, saved.id().id, directory);
+        driver.state().begin_checkpoint((self.id().id, input.id().id), reader, saved.id().id, directory);
         Ok(())
     }
 

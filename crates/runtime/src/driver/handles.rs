@@ -193,7 +193,7 @@ impl<B: Batch> RddHandle<B> {
         Dependency { resource: self.resource.clone(), edge: Some(scheduler::Dependency::Narrow(self.id.id, narrow)) }
     }
 
-    /// Partitions are kept as they are next computed. A change of level drops those kept so far.
+    /// Partitions are kept as they are next computed. A change of level leaves those kept so far as they are.
     pub fn persist(&self, level: StorageLevel) {
         self.driver().state().set_storage_level(self.id.id, Some(level));
     }
@@ -252,6 +252,14 @@ pub struct BroadcastHandle<B> {
 }
 
 impl<B> BroadcastHandle<B> {
+    pub fn batches(&self) -> Result<Vec<B>>
+    where
+        B: Batch,
+    {
+        let parcels = self.resource.driver.state().broadcast_slice(self.id.id, 0..usize::MAX)?;
+        parcels.into_iter().map(Parcel::open).collect()
+    }
+
     pub fn id(&self) -> BroadcastRef<B> {
         self.id
     }

@@ -74,6 +74,14 @@ impl<T> Job<T> {
         self.wait_timeout(Duration::MAX).unwrap_or(Err(Error::Cancelled))
     }
 
+    /// Waits at most `timeout`, and then makes do with the partitions that have finished.
+    pub fn wait_for_some(self, timeout: Duration) -> Result<T> {
+        self.wait_timeout(timeout).unwrap_or_else(|| {
+            self.guard.0.driver.state().end_job(self.guard.0.job, Ok(()));
+            self.wait()
+        })
+    }
+
     /// Returns `None` while the job is running. The outcome is given only once.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<T>> {
         match self.outcome.lock().recv_timeout(timeout) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use firesteel_scheduler::{Dependency, Event, RddId, RddInfo, ShuffleId};
+use firesteel_scheduler::{BlockId, Dependency, Event, RddId, RddInfo, ShuffleId};
 use foldhash::{HashMap, HashSet};
 
 use super::ShuffleStatistics;
@@ -140,14 +140,27 @@ impl State {
     pub fn set_storage_level(&mut self, id: RddId, level: Option<StorageLevel>) {
         if let Some(rdd) = self.resources.rdds.get_mut(&id).filter(|rdd| rdd.definition.level != level) {
             rdd.definition.level = level;
-            self.drop_blocks(id);
+            self.reassign_blocks(id, id);
         }
     }
 
-    fn drop_blocks(&mut self, id: RddId) {
-        self.resources.rdds.entry(id).and_modify(|rdd| rdd.computed.clear());
-        self.forget(ResourceId::Rdd(id));
+    /// Has the executors learn an RDD's new definition. Its blocks go to `heir`, or are dropped if it is not persisted.
+    fn reassign_blocks(&mut self, id: RddId, heir: RddId) {
+        let Some(rdd) = self.resources.rdds.get_mut(&id) else { return };
+        let (computed, level) = (std::mem::take(&mut rdd.computed), rdd.definition.level);
+        let held =
+            computed.keys().flat_map(|&partition| self.holders(id, partition).iter().map(move |&at| (partition, at)));
+        let held: Vec<_> = held.collect();
         self.handle(Event::RddUnpersisted(id));
+        let Some(level) = level.filter(|_| !computed.is_empty()) else { return self.forget(ResourceId::Rdd(id)) };
+        self.resources
+            .rdds
+            .entry(heir)
+            .and_modify(|heir| (heir.computed, heir.definition.level) = (computed, Some(level)));
+        self.executors.keys().for_each(|&executor| self.send(executor, ToExecutor::Reassign(id, heir, level)));
+        for (partition, executor) in held {
+            self.handle(Event::BlockCached(BlockId { rdd: heir, partition }, executor));
+        }
     }
 
     /// Makes the RDD depend on one shuffle or on nothing.
@@ -167,7 +180,14 @@ impl State {
         self.release(old);
     }
 
-    pub fn begin_checkpoint(&mut self, id: RddId, reader: Arc<dyn AnyOperator>, saved: ShuffleId, directory: PathBuf) {
+    /// `input` is the RDD's duplicate, which the writer reads.
+    pub fn begin_checkpoint(
+        &mut self,
+        (id, input): (RddId, RddId),
+        reader: Arc<dyn AnyOperator>,
+        saved: ShuffleId,
+        directory: PathBuf,
+    ) {
         let (Some(rdd), Some(shuffle)) = (self.resources.rdds.get_mut(&id), self.resources.shuffles.get_mut(&saved))
         else {
             return;
@@ -176,7 +196,7 @@ impl State {
         rdd.name = "checkpoint".into();
         rdd.checkpoint = Some(Checkpoint { directory: Some(directory), is_done: shuffle.maps_left == 0 });
         shuffle.checkpoints = Some(id);
-        self.drop_blocks(id);
+        self.reassign_blocks(id, input);
         self.replace_lineage(id, Some(saved));
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::{Arc, mpsc};
 
 use firesteel_scheduler::{
@@ -144,7 +145,7 @@ impl State {
         Some(id)
     }
 
-    fn end_job(&mut self, id: JobId, outcome: Result<()>) {
+    pub fn end_job(&mut self, id: JobId, outcome: Result<()>) {
         if let Some(RunningJob { results, done, .. }) = self.jobs.remove(&id) {
             self.status.job_ended(id, if outcome.is_ok() { JobStatus::Succeeded } else { JobStatus::Failed });
             let _ = done.send(outcome.map(|()| results));
@@ -262,17 +263,19 @@ impl State {
                 Answer::Peers(lineage.block_locations(block).iter().copied().map(peer).collect())
             }
             Question::Executors => Answer::Peers(self.executors.keys().copied().map(peer).collect()),
-            Question::Broadcast(id, range) => {
-                let destroyed = || Error::Invalid(format!("Attempted to use Broadcast({id}) after it was destroyed."));
-                let batches = self.resources.broadcasts.get(&id).ok_or_else(destroyed)?;
-                Answer::Broadcast(batches.iter().take(range.end).skip(range.start).cloned().collect())
-            }
+            Question::Broadcast(id, range) => Answer::Broadcast(self.broadcast_slice(id, range)?),
             Question::Barrier { task, .. } if !self.stage_needs.contains_key(&task.stage) => {
                 return Err(Error::Cancelled);
             }
             Question::Barrier { task, round, message } => Answer::Barrier(self.barriers.arrive(&task, round, message)?),
             Question::File(_) => return Err(Error::internal("files are not read under the lock")),
         })
+    }
+
+    pub fn broadcast_slice(&self, id: u64, range: Range<usize>) -> Result<Vec<Parcel>> {
+        let destroyed = || Error::Invalid(format!("Attempted to use Broadcast({id}) after it was destroyed."));
+        let batches = self.resources.broadcasts.get(&id).ok_or_else(destroyed)?;
+        Ok(batches.iter().take(range.end).skip(range.start).cloned().collect())
     }
 
     pub fn holders(&self, rdd: RddId, partition: usize) -> &[ExecutorId] {

@@ -5,11 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use firesteel_scheduler::BlockId;
-use foldhash::HashMap;
-use parking_lot::Mutex;
+use foldhash::{HashMap, HashSet};
+use parking_lot::{Condvar, Mutex};
 
 use super::disk::{Disk, Extent};
 use crate::batch::Parcel;
@@ -27,7 +29,7 @@ pub(crate) struct Block {
     /// In order of reducer, which is 0 for all but map output.
     pieces: Vec<(usize, Piece)>,
     reservation: Reservation,
-    level: StorageLevel,
+    may_spill: AtomicBool,
 }
 
 impl Block {
@@ -91,6 +93,8 @@ pub(crate) struct BlockStore {
     index: Mutex<Index>,
     /// Held while a block is spilled, so that others who need room wait for it.
     reclaiming: Mutex<()>,
+    /// The blocks that some task is computing, and the signal that one no longer is.
+    claims: (Mutex<HashSet<BlockKey>>, Condvar),
     driver: Arc<dyn DriverLink>,
 }
 
@@ -99,7 +103,14 @@ impl BlockStore {
         Arc::new_cyclic(|store: &Weak<Self>| {
             let store = store.clone();
             let memory = Memory::new(budget, slots, Box::new(move || store.upgrade().is_some_and(|s| s.reclaim(None))));
-            Self { memory, disk, index: Mutex::default(), reclaiming: Mutex::default(), driver }
+            Self {
+                memory,
+                disk,
+                index: Mutex::default(),
+                reclaiming: Mutex::default(),
+                claims: Default::default(),
+                driver,
+            }
         })
     }
 
@@ -118,9 +129,29 @@ impl BlockStore {
         drop(index);
     }
 
+    /// Gives the blocks of one RDD to another, or to the same one under a new level.
+    pub fn reassign(&self, from: ResourceId, to: ResourceId, level: StorageLevel) {
+        let mut index = self.index.lock();
+        for (partition, (block, rank)) in index.blocks.remove(&from).unwrap_or_default() {
+            index.in_memory.remove(&rank);
+            block.may_spill.store(level.use_disk, Relaxed);
+            index.insert((to, partition), block);
+        }
+    }
+
+    /// Waits until no other task is computing the block, so that all of them see one version of it.
+    pub fn claim(&self, key: BlockKey, check_cancelled: impl Fn() -> Result<()>) -> Result<Claim<'_>> {
+        let mut claims = self.claims.0.lock();
+        while !claims.insert(key) {
+            check_cancelled()?;
+            self.claims.1.wait_for(&mut claims, Duration::from_millis(50));
+        }
+        Ok(Claim(self, key))
+    }
+
     pub fn writer(&self, key: BlockKey, level: StorageLevel) -> BlockWriter<'_> {
-        let block = Block { pieces: Vec::new(), reservation: self.memory.reserve(), level };
-        BlockWriter { store: self, key, block, spilled: 0 }
+        let block = Block { pieces: Vec::new(), reservation: self.memory.reserve(), may_spill: level.use_disk.into() };
+        BlockWriter { store: self, key, level, block, spilled: 0 }
     }
 
     /// Takes one block out of memory, and returns whether there was one.
@@ -134,7 +165,7 @@ impl BlockStore {
         let mut candidates = index.in_memory.values().filter(|key| Some(key.0) != spared);
         let Some((key, block)) = candidates.find_map(|key| Some((*key, unread(key)?))) else { return false };
 
-        if !block.level.use_disk {
+        if !block.may_spill.load(Relaxed) {
             index.remove(key);
             drop(index);
             if let (ResourceId::Rdd(rdd), partition) = key {
@@ -150,15 +181,25 @@ impl BlockStore {
         }
         let mut index = self.index.lock();
         if index.get(key).is_some_and(|current| Arc::ptr_eq(current, &block)) {
-            index.insert(key, Arc::new(Block { pieces, reservation: self.memory.reserve(), level: block.level }));
+            index.insert(key, Arc::new(Block { pieces, reservation: self.memory.reserve(), may_spill: true.into() }));
         }
         true
+    }
+}
+
+pub(crate) struct Claim<'a>(&'a BlockStore, BlockKey);
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.claims.0.lock().remove(&self.1);
+        self.0.claims.1.notify_all();
     }
 }
 
 pub(crate) struct BlockWriter<'a> {
     store: &'a BlockStore,
     key: BlockKey,
+    level: StorageLevel,
     block: Block,
     /// The pieces before this one are on disk.
     spilled: usize,
@@ -167,7 +208,7 @@ pub(crate) struct BlockWriter<'a> {
 impl BlockWriter<'_> {
     pub fn push(&mut self, reducer: usize, parcel: Parcel) -> Result<()> {
         const PIECE_OVERHEAD: usize = 128;
-        let Block { pieces, reservation, level } = &mut self.block;
+        let (Block { pieces, reservation, .. }, level) = (&mut self.block, self.level);
         let parcel = if level.deserialized { parcel } else { parcel.encoded()? };
         let reclaim = || self.store.reclaim(Some(self.key.0));
         let fits = level.use_memory && reservation.try_grow_with(parcel.size() + PIECE_OVERHEAD, &reclaim);
@@ -188,7 +229,7 @@ impl BlockWriter<'_> {
     /// Returns the block, and whether it was kept: one that overflowed to disk against its level is only read once.
     pub fn finish(mut self) -> (Arc<Block>, bool) {
         self.block.pieces.sort_by_key(|(reducer, _)| *reducer);
-        let kept = self.spilled == 0 || self.block.level.use_disk;
+        let kept = self.spilled == 0 || self.level.use_disk;
         let block = Arc::new(self.block);
         if kept {
             self.store.index.lock().insert(self.key, block.clone());

@@ -62,7 +62,7 @@ impl Executor {
             files: Mutex::new(Files::new(&settings.conf.local_directory())?),
             store: BlockStore::new(settings.budget, settings.slots, Disk::new(&settings.conf), driver.clone()),
             dialer: Dialer::new(settings.secret),
-            workers: Arc::new(WorkerPool::new(worker, &settings.conf)),
+            workers: Arc::new(WorkerPool::new(worker, settings.slots, &settings.conf)),
             settings,
             driver,
             definitions: Mutex::default(),
@@ -89,7 +89,14 @@ impl Executor {
                     launch.send(task).map_err(Error::internal)?;
                 }
                 ToExecutor::Kill(task) => self.running.lock().get(&task).into_iter().for_each(Task::cancel),
-                ToExecutor::Forget(resource) => self.forget(resource),
+                ToExecutor::Forget(resource) => {
+                    self.store.remove(resource);
+                    self.forget(resource);
+                }
+                ToExecutor::Reassign(from, to, level) => {
+                    self.store.reassign(ResourceId::Rdd(from), ResourceId::Rdd(to), level);
+                    self.forget(ResourceId::Rdd(from));
+                }
             }
         }
         self.running.lock().values().for_each(Task::cancel);
@@ -127,7 +134,6 @@ impl Executor {
 
     fn forget(&self, resource: ResourceId) {
         self.forgotten.fetch_add(1, SeqCst);
-        self.store.remove(resource);
         match resource {
             ResourceId::Rdd(rdd) => {
                 // Dropped outside the lock, because an operator can hold a great deal.

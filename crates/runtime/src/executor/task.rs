@@ -237,6 +237,7 @@ impl Task {
         let Definition { operator, level } = self.executor().definition(rdd)?;
         let Some(level) = level else { return operator.compute_parcels(partition, self) };
         let (id, key) = (BlockId { rdd, partition }, (ResourceId::Rdd(rdd), partition));
+        let _claim = self.executor().store.claim(key, || self.check_cancelled())?;
         if let Some(block) = self.cached_block(id)? {
             return Ok(block.read(0..1));
         }

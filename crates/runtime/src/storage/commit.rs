@@ -7,9 +7,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
@@ -17,7 +15,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
 use super::{Compression, local_path};
-use crate::{Batch, Error, Result};
+use crate::{Batch, Error, Janitor, Result};
 
 /// What to do when the target exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +33,8 @@ pub struct Commit {
     target: PathBuf,
     mode: SaveMode,
     staging: PathBuf,
-    /// Removes the staging directory when its standard input closes, which happens even if the driver is killed.
-    janitor: Child,
+    /// Removes the staging directory, even if the driver is killed.
+    _janitor: Janitor,
 }
 
 impl Commit {
@@ -52,17 +50,8 @@ impl Commit {
             return Err(Error::Invalid("The root directory cannot be an output. Name a directory under it.".into()));
         };
         let staging = parent.join(format!(".firesteel-staging-{}", random_name()?));
-        let janitor = Command::new("/bin/sh")
-            .args(["-c", r#"read -r _; rm -rf -- "$0" || rm -rf -- "$0""#])
-            .arg(&staging)
-            .env("PATH", "/usr/bin:/bin")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .map_err(writing(&target))?;
-        let commit = Self { target, mode, staging, janitor };
+        let _janitor = Janitor::for_directory(&staging).map_err(writing(&target))?;
+        let commit = Self { target, mode, staging, _janitor };
         fs::create_dir_all(&commit.staging).map_err(writing(&commit.target))?;
         Ok(Some(commit))
     }
@@ -108,16 +97,6 @@ impl Commit {
         swap()?;
         // Another program may have added a file to the old tree in the meantime.
         link_tree(tree, &self.target, Path::new(""), &replaced)
-    }
-}
-
-impl Drop for Commit {
-    fn drop(&mut self) {
-        // Waiting closes the janitor's input, but a forked child may hold a copy of it.
-        if let Some(input) = &mut self.janitor.stdin {
-            input.write_all(b"\n").ok();
-        }
-        self.janitor.wait().ok();
     }
 }
 

@@ -14,7 +14,7 @@ use crate::wire::Channel;
 use crate::{Bucket, Encoded, Error, Result};
 
 pub struct Client {
-    channel: Mutex<Channel<UnixStream>>,
+    channel: Mutex<Channel<&'static UnixStream>>,
     spill_directory: Mutex<PathBuf>,
 }
 
@@ -28,8 +28,9 @@ impl Client {
         #[cfg(target_os = "linux")]
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
             .map_err(|error| Error::io("cannot tie the worker to its parent", error))?;
-        let channel = Channel::new(socket.try_clone().map_err(disconnected)?, socket);
-        Ok(Self { channel: Mutex::new(channel), spill_directory: Mutex::default() })
+        // One descriptor, which a child that the user's function forks can then close.
+        let socket = &*Box::leak(Box::new(socket));
+        Ok(Self { channel: Mutex::new(Channel::new(socket, socket)), spill_directory: Mutex::default() })
     }
 
     /// Waits for work. Returns `None` when the executor has gone.

@@ -8,9 +8,11 @@
 //!
 //! | Request | The zygote | Reply |
 //! |---|---|---|
-//! | 0, with a socket attached | forks a worker that serves the socket through a [`Client`] | its pid |
-//! | a pid | kills that worker and waits for it | its exit code, or minus the signal |
-//! | end of file | kills its own process group | |
+//! | 0, with a socket attached | forks a worker, in a process group of its own, that serves the socket through a [`Client`] | its pid |
+//! | a pid | kills that worker's group and waits for it | its exit code, or minus the signal |
+//! | end of file | kills every worker's group and exits | |
+//!
+//! SIGUSR2 tells a worker that the rest of its output is not wanted, and that it should report its accumulators.
 
 mod client;
 mod pool;

@@ -3,10 +3,13 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use rustix::process::{Pid, Signal};
 
 use super::zygote::Zygote;
@@ -17,6 +20,8 @@ use crate::{Batches, BroadcastRef, Bucket, Encoded, Error, Reservation, Result, 
 pub(crate) struct WorkerPool {
     command: Vec<String>,
     environment: Vec<(String, String)>,
+    /// A task needs a worker for each pipeline that it chains, but rarely more than three.
+    max_idle: usize,
     state: Mutex<State>,
 }
 
@@ -37,14 +42,27 @@ struct Worker {
     broadcasts: HashSet<u64>,
 }
 
+impl Worker {
+    /// An idle worker sends nothing, so its socket can be read only if it has closed.
+    fn is_alive(&self) -> bool {
+        let peeked = rustix::net::recv(self.channel.reader.get_ref(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        matches!(peeked, Err(Errno::WOULDBLOCK))
+    }
+}
+
+/// With whatever its function started.
+fn kill(worker: Pid) {
+    let _ = rustix::process::kill_process_group(worker, Signal::KILL);
+}
+
 impl WorkerPool {
-    pub fn new(command: Vec<String>, conf: &SparkConf) -> Self {
+    pub fn new(command: Vec<String>, slots: usize, conf: &SparkConf) -> Self {
         let variable =
             |(key, value): (&str, &str)| Some((key.strip_prefix("spark.executorEnv.")?.into(), value.into()));
         let environment: Vec<_> = conf.iter().filter_map(variable).collect();
         // Started now so that it loads while the program builds its first job. A failure shows when a task needs it.
         let state = State { zygote: Zygote::start(&command, &environment).ok(), ..State::default() };
-        Self { command, environment, state: Mutex::new(state) }
+        Self { command, environment, max_idle: 3 * slots, state: Mutex::new(state) }
     }
 
     pub fn run(
@@ -89,6 +107,9 @@ impl WorkerPool {
             state.idle.clear();
             state.zygote = Some(Zygote::start(&self.command, &self.environment)?);
         }
+        for dead in state.idle.extract_if(.., |worker| !worker.is_alive()) {
+            state.zygote.as_mut().map(|zygote| zygote.reap(dead.pid));
+        }
         let mut worker = match state.idle.pop() {
             Some(worker) => worker,
             None => {
@@ -102,11 +123,12 @@ impl WorkerPool {
     }
 
     fn release(&self, worker: Worker) {
+        let _ = worker.channel.reader.get_ref().set_read_timeout(None);
         let mut state = self.state.lock();
-        if state.busy.remove(&worker.pid).is_some() {
+        // One that is no longer busy was interrupted just as it finished.
+        if state.busy.remove(&worker.pid).is_some() && state.idle.len() < self.max_idle {
             state.idle.push(worker);
         } else {
-            // It was interrupted just as it finished.
             drop(state);
             self.destroy(worker);
         }
@@ -120,9 +142,7 @@ impl WorkerPool {
     }
 
     pub fn interrupt(&self, task: u64) {
-        for (pid, _) in self.state.lock().busy.extract_if(|_, served| *served == task) {
-            let _ = rustix::process::kill_process(pid, Signal::KILL);
-        }
+        self.state.lock().busy.extract_if(|_, served| *served == task).for_each(|(pid, _)| kill(pid));
     }
 
     pub fn forget_broadcast(&self, id: u64) {
@@ -130,11 +150,14 @@ impl WorkerPool {
     }
 
     pub fn stop(&self) {
-        *self.state.lock() = State { stopped: true, ..State::default() };
+        let state = std::mem::replace(&mut *self.state.lock(), State { stopped: true, ..State::default() });
+        state.idle.iter().map(|worker| worker.pid).chain(state.busy.keys().copied()).for_each(kill);
     }
 }
 
-/// Dropping it before the function is done kills the worker.
+/// How long a worker has to report, once its output is no longer wanted.
+const GRACE: Duration = Duration::from_millis(200);
+
 struct Conversation {
     pool: Arc<WorkerPool>,
     task: Task,
@@ -158,12 +181,18 @@ impl Conversation {
         })
     }
 
+    fn abandon(&mut self) {
+        self.worker.take().map(|worker| self.pool.destroy(worker));
+    }
+
     fn next_output(&mut self) -> Result<Option<Bucket<Encoded>>> {
         while self.worker.is_some() {
             match self.talk(Channel::receive)? {
                 FromWorker::Emit(bucket) => return Ok(Some(bucket)),
                 FromWorker::Pull(input) => {
-                    let block = self.inputs.get_mut(input).and_then(Iterator::next).transpose()?;
+                    let block = self.inputs.get_mut(input).and_then(Iterator::next).transpose();
+                    // No reply will come, so the worker cannot stop by itself.
+                    let block = block.inspect_err(|_| self.abandon())?;
                     self.talk(|channel| channel.send(&block))?;
                 }
                 FromWorker::Broadcast(id) => {
@@ -198,7 +227,17 @@ impl Conversation {
 }
 
 impl Drop for Conversation {
+    /// What the function has added to accumulators still counts when its consumer stops early, as `take` does.
     fn drop(&mut self) {
-        self.worker.take().map(|worker| self.pool.destroy(worker));
+        if let Some(worker) = &self.worker
+            && self.task.check_cancelled().is_ok()
+            && worker.channel.reader.get_ref().set_read_timeout(Some(GRACE)).is_ok()
+            && rustix::process::kill_process(worker.pid, Signal::USR2).is_ok()
+        {
+            let start = Instant::now();
+            self.inputs.clear();
+            while start.elapsed() < GRACE && matches!(self.next_output(), Ok(Some(_))) {}
+        }
+        self.abandon();
     }
 }

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 
 pub(super) struct Zygote {
     process: Child,
@@ -20,7 +20,7 @@ impl Zygote {
         let (program, arguments) = command.split_first().ok_or(io::ErrorKind::Unsupported)?;
         let (control, theirs) = UnixStream::pair()?;
         let mut command = Command::new(program);
-        // A group of its own keeps Ctrl-C from the workers, and lets one signal end them all.
+        // A group of its own keeps Ctrl-C for the driver.
         command.args(arguments).envs(environment.iter().cloned()).stdin(OwnedFd::from(theirs)).process_group(0);
         Ok(Self { process: command.spawn()?, control })
     }
@@ -52,9 +52,6 @@ impl Zygote {
 
 impl Drop for Zygote {
     fn drop(&mut self) {
-        if self.is_alive() {
-            let _ = rustix::process::kill_process_group(Pid::from_child(&self.process), Signal::KILL);
-            let _ = self.process.wait();
-        }
+        let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
