@@ -80,3 +80,10 @@ def test_every_function_in_the_manual_exists(spark):
         return False
 
     assert sorted(filter(is_unknown, [*names, "no_such_function"])) == ["no_such_function"]
+
+
+def test_unseeded_rand_is_the_same_at_each_use_of_a_common_table_expression(spark):
+    query = """
+        WITH t AS (SELECT id, rand() AS a, rand() AS b FROM range(0, 50, 1, 2))
+        SELECT count_if(x.a = y.a), count_if(x.a = y.b) FROM t x JOIN t y USING (id)"""
+    assert tuple(spark.sql(query).first()) == (50, 0)

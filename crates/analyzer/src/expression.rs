@@ -3,6 +3,8 @@
 //! Aggregates, window functions and the results of subqueries stay where they were written. The relation that holds the
 //! expression takes them out.
 
+use std::hash::BuildHasher;
+
 use firesteel_functions::cast::Mode;
 use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, PythonUdf, Typed, function_kind};
 use firesteel_plan::{
@@ -154,6 +156,11 @@ impl Analyzer<'_> {
             (_, "grouping" | "grouping_id", arguments) => {
                 let keys = self.expressions(scope, arguments)?;
                 Ok(crate::aggregate::grouping(&name, keys))
+            }
+            // A common table expression is analysed at each use, and must give the same numbers at each.
+            (_, "rand" | "randn" | "random", []) => {
+                let seed = self.seeds.hash_one(std::ptr::from_ref(function));
+                Ok(self.binder.call(&name, [Typed::long(seed as i64)])?.printed(format!("{name}()")))
             }
             (None, ..) => {
                 let message =

@@ -23,6 +23,7 @@ mod set_operation;
 mod subquery;
 
 use std::collections::HashMap;
+use std::hash::RandomState;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -71,11 +72,21 @@ struct Analyzer<'a> {
     outer: Vec<Vec<Rc<Attribute>>>,
     /// Subqueries that are yet to be joined in, by the columns that stand for their results.
     subqueries: HashMap<String, Rc<Subquery>>,
+    /// Gives each `rand()` a seed of its own.
+    seeds: RandomState,
 }
 
 pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<Table> {
     let binder = Binder::new(conf)?;
-    let mut analyzer = Analyzer { catalog, conf, binder, definitions: None, outer: vec![], subqueries: HashMap::new() };
+    let mut analyzer = Analyzer {
+        catalog,
+        conf,
+        binder,
+        definitions: None,
+        outer: vec![],
+        subqueries: HashMap::new(),
+        seeds: RandomState::new(),
+    };
     analyzer.relation(relation)?.into_table()
 }
 

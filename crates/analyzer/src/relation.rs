@@ -1,5 +1,6 @@
 //! Sends each kind of relation to its rule, and holds the rules that are short.
 
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -196,7 +197,11 @@ impl Analyzer<'_> {
         if !(-1e-6..=1.0 + 1e-6).contains(&(upper - lower)) {
             return Err(SparkError::illegal_argument("", "The fraction of a sample must be from 0 to 1."));
         }
-        let (random, column) = (self.binder.call("rand", Vec::from_iter(seed.map(Typed::long)))?, plans::fresh("rand"));
+        let (random, column) = (
+            self.binder
+                .call("rand", [Typed::long(seed.unwrap_or_else(|| self.seeds.hash_one(plans::next_id()) as i64))])?,
+            plans::fresh("rand"),
+        );
         let in_range = [ident(&column).gt_eq(lit(lower)), ident(&column).lt(lit(upper))];
         input
             .uncorrelated("a sample")?

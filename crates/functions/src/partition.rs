@@ -46,10 +46,11 @@ struct Progress {
 pub(crate) fn register(r: &mut Registry) {
     r.rule("spark_partition_id=SPARK_PARTITION_ID", |_, []| Ok(Source::PartitionId.call()));
     r.rule("monotonically_increasing_id", |_, []| Ok(Source::RowId.call()));
-    let random = |name: &str, seed| if name == "randn" { Source::Normal(seed) } else { Source::Uniform(seed) }.call();
-    r.rule("rand random randn", move |b, []| Ok(random(b.name, fastrand::i64(..))));
-    r.rule("rand random randn", move |b, [seed]| Ok(random(b.name, b.constant(seed)?.as_integer().unwrap_or(0))))
-        .takes(&[DataType::Long]);
+    r.rule("rand random randn", |b, [seed]| {
+        let seed = b.constant(seed)?.as_integer().unwrap_or(0);
+        Ok(if b.name == "randn" { Source::Normal(seed) } else { Source::Uniform(seed) }.call())
+    })
+    .takes(&[DataType::Long]);
 }
 
 /// A task's own copy of a function that has state. `None` for any other function.

@@ -177,6 +177,18 @@ fn register_searches(r: &mut Registry) {
             Ok(found)
         }
     });
+    r.rule("arrays_overlap", |b, [left, right]| {
+        let size = |array| b.call("array_size", [array]);
+        let known = |array| b.call("array_compact", [array]);
+        let any = |count| b.call(">", [count, Typed::int(0)]);
+        let shared = any(size(b.call("array_intersect", [known(left.clone())?, right.clone()])?)?)?;
+        // A null might be shared, unless either array is empty.
+        let both = b.call("array_union", [left.clone(), right.clone()])?;
+        let has_null = b.call("<", [size(known(both.clone())?)?, size(both)?])?;
+        let unknown = b.call("and", [has_null, b.call("and", [any(size(left)?)?, any(size(right)?)?])?])?;
+        let certain = b.call("or", [shared.clone(), b.call("not", [unknown])?])?;
+        Ok(shared.only_if(certain.expr))
+    });
     r.rule("array_remove", |b, [array, element]| {
         let (array, element) = with_element(b, array, element)?;
         same_type(b, [array, b.key(element)?])

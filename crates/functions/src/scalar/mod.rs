@@ -4,6 +4,7 @@ mod arithmetic;
 mod arrays;
 mod conditionals;
 mod dates;
+mod formatting;
 mod intervals;
 mod java_regex;
 mod math;
@@ -35,6 +36,7 @@ pub(crate) fn register(registry: &mut Registry) {
     arrays::register(registry);
     conditionals::register(registry);
     dates::register(registry);
+    formatting::register(registry);
     crate::hash::register(registry);
     intervals::register(registry);
     math::register(registry);

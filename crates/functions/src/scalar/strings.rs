@@ -13,7 +13,6 @@ use crate::call::Arguments;
 use crate::registry::Registry;
 use crate::rows::{Bytes, Str};
 use crate::typed::Typed;
-use crate::types::TypeClass;
 
 /// The most bytes that a function may make of a short text.
 const MAX_LENGTH: usize = 1 << 30;
@@ -118,19 +117,6 @@ pub(super) fn register(r: &mut Registry) {
     r.rows::<(Str, Str), i32>("find_in_set", |_, (text, set)| {
         set.split(',').position(|item| item == text).map_or(0, |at| at as i32 + 1)
     });
-    r.variadic("format_string printf", 1, |b, mut values| {
-        values[0] = b.coerce(values[0].clone(), &DataType::String)?;
-        if let Some(value) =
-            values.iter().find(|value| value.data_type != DataType::String && !value.data_type.is_integral())
-        {
-            return Err(b.unsupported_for(&value.data_type));
-        }
-        let nullable = values[0].nullable;
-        Ok(b.kernel(values, DataType::String)?.with_nullable(nullable))
-    })
-    .kernel(borrowed(datafusion_spark::function::string::format_string()))
-    .reads_nulls()
-    .fallible();
     r.variadic("concat", 0, concat).kernel(|_, arguments| join(arguments, true));
     r.variadic("concat_ws", 1, |b, parts| {
         let nullable = parts[0].nullable;
@@ -172,25 +158,12 @@ pub(super) fn register(r: &mut Registry) {
             .map(|bytes| Some(bytes.into()))
             .map_err(|error| SparkError::illegal_argument("", format!("'{text}' is not Base64: {error}")))
     });
-    r.rows::<(f64, i32), Str>("$format_number", |_, (value, places)| {
-        group_digits(&format!("{value:.0$}", places.min(340) as usize)).into()
-    });
-    r.rule("format_number", |b, [value, places]| match (&value.data_type, b.constant(places)?.as_integer()) {
-        (DataType::Decimal { .. } | DataType::Long, Some(places @ 0..=38)) => {
-            let rounded = b.call("bround", [value, Typed::int(places as i32)])?;
-            b.call(
-                "$group_digits",
-                [b.with_mode(crate::cast::Mode::Ansi).cast(rounded, &DataType::String)?, Typed::int(places as i32)],
-            )
-        }
-        (_, Some(places @ 0..=38)) => b.call("$format_number", [value, Typed::int(places as i32)]),
-        _ => Err(SparkError::unsupported("`format_number` with anything but 0 to 38 places")),
+    r.try_rows::<Str, Bytes>("unhex", |_, text| {
+        let digits: Option<Vec<_>> = text.chars().map(|c| c.to_digit(16)).collect();
+        let byte = |pair: &[u32]| pair.iter().fold(0, |byte, &digit| byte << 4 | digit as u8);
+        Ok(digits.map(|digits| digits.rchunks(2).rev().map(byte).collect()))
     })
     .nullable();
-    r.rows::<(Str, i32), Str>("$group_digits", |_, (digits, places)| {
-        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        group_digits(format!("{whole}.{fraction:0<0$}", places as usize).trim_end_matches('.')).into()
-    });
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
@@ -203,16 +176,6 @@ fn limited(count: usize, size: usize) -> Result<usize> {
         return Err(SparkError::runtime("EXCEED_LIMIT_LENGTH", "A string may be at most 1 GB long."));
     }
     Ok(count)
-}
-
-/// Puts commas between the thousands.
-fn group_digits(number: &str) -> String {
-    let mut text = number.replace("inf", "∞");
-    let (start, end) = (usize::from(text.starts_with('-')), text.find('.').unwrap_or(text.len()));
-    for at in (start + 1..end.saturating_sub(2)).rev().step_by(3) {
-        text.insert(at, ',');
-    }
-    text
 }
 
 fn initcap(text: &str) -> String {

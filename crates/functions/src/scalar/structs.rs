@@ -58,6 +58,15 @@ pub(super) fn register(r: &mut Registry) {
     })
     .reads_nulls();
 
+    r.variadic("arrays_zip", 1, |b, arrays| {
+        let field = |(at, array): (usize, &Typed)| {
+            Ok(StructField::new(array.name.clone().unwrap_or(at.to_string()), element_type(b, array)?.0, true))
+        };
+        let fields = arrays.iter().enumerate().map(field).collect::<Result<_>>()?;
+        b.kernel(arrays, DataType::array(DataType::Struct(fields), false))
+    })
+    .kernel(zip);
+
     r.variadic("map", 0, |b, arguments| {
         let (keys, values): (Vec<_>, Vec<_>) =
             pairs(b, arguments)?.into_iter().map(|[key, value]| (key, value)).unzip();
@@ -238,6 +247,24 @@ impl Binder {
 fn make_struct(call: &Call, columns: Vec<ArrayRef>, nulls: Option<NullBuffer>, rows: usize) -> Result<ArrayRef> {
     let fields = nested_fields(fields_of(&call.result).unwrap_or_default());
     Ok(Arc::new(StructArray::try_new_with_length(fields, columns, nulls, rows).or_spark()?))
+}
+
+/// The shorter arrays are padded with nulls.
+fn zip(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let (arrays, nulls) = (arguments.all_full()?, arguments.nulls());
+    let lists: Vec<_> = arrays.iter().map(|array| array.as_list::<i32>()).collect();
+    let longest = |row| lists.iter().map(|list| span(list, row).len()).max().unwrap_or(0);
+    let lengths: Vec<_> = (0..arguments.rows).map(longest).collect();
+    let columns = lists.iter().map(|list| {
+        let picks =
+            lengths.iter().enumerate().flat_map(|(row, &length)| (0..length).map(move |at| span(list, row).nth(at)));
+        take(list.values(), &picks.map(|at| at.map(|at| at as u32)).collect::<UInt32Array>(), None).or_spark()
+    });
+    let rows = make_struct(call, columns.collect::<Result<_>>()?, None, lengths.iter().sum())?;
+    Ok(Arc::new(
+        ListArray::try_new(item(rows.data_type().clone()), OffsetBuffer::from_lengths(lengths), rows, nulls)
+            .or_spark()?,
+    ))
 }
 
 fn field(array: &ArrayRef, index: usize) -> Result<ArrayRef> {
