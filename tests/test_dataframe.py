@@ -58,6 +58,61 @@ def test_settings_are_checked(spark):
 
 
 @pytest.mark.parametrize(
+    ("key", "value"),
+    [("retainGroupColumns", "false"), ("crossJoin.enabled", "false"), ("legacy.statisticalAggregate", "true")],
+)
+def test_a_setting_that_would_be_ignored_is_refused(spark, key, value):
+    with pytest.raises(UnsupportedOperationException, match=key):
+        spark.conf.set(f"spark.sql.{key}", value)
+
+
+def test_settings_are_substituted_into_sql(spark):
+    session = spark.newSession()
+    session.sql("SET my.day=7")
+    assert session.sql("SELECT ${my.day} + 1, 'd=${hiveconf:my.day}'").first() == (8, "d=7")
+    assert session.sql("SELECT '${unset}', '${'").first() == ("${unset}", "${")
+    session.conf.set("spark.sql.variable.substitute", "false")
+    assert session.sql("SELECT '${my.day}'").first()[0] == "${my.day}"
+
+
+def test_sql_and_an_sql_context_read_files(spark, tmp_path):
+    path = str(tmp_path / "out")
+    context = SQLContext(spark.sparkContext)
+    for rows in 2, 3:
+        spark.range(rows).write.parquet(path, mode="overwrite")
+        assert spark.sql(f"SELECT * FROM parquet.`{path}`").count() == rows
+        assert context.read.parquet(path).count() == rows
+    cached = spark.range(1).cache()
+    context.clearCache()
+    assert cached.storageLevel == StorageLevel.NONE
+
+
+def test_a_frame_does_not_see_files_that_were_appended_later(spark, tmp_path):
+    path = str(tmp_path / "out")
+    spark.range(3).write.parquet(path)
+    old = spark.read.parquet(path)
+    new = spark.range(5).join(old, "id", "anti")
+    new.write.parquet(path, mode="append")
+    assert (old.count(), new.count(), spark.read.parquet(path).count()) == (3, 2, 5)
+
+
+def test_an_sql_context_can_start_the_session(submit):
+    script = """
+        from pyspark import SparkContext
+        from pyspark.sql import SQLContext
+
+        print(SQLContext.getOrCreate(SparkContext()).range(2).count())
+    """
+    assert submit(script).stdout == "2\n"
+
+
+def test_size_takes_an_untyped_null(spark):
+    session = spark.newSession()
+    session.conf.set("spark.sql.ansi.enabled", "false")
+    assert session.sql("SELECT size(NULL)").first().asDict() == {"size(NULL)": -1}
+
+
+@pytest.mark.parametrize(
     ("query", "kind", "condition"),
     [
         ("SELECT (", ParseException, "PARSE_SYNTAX_ERROR"),

@@ -56,6 +56,8 @@ def test_deep_plans_do_not_overflow_the_stack(spark):
     [
         ("SELECT amont FROM VALUES (1, 2) t(zone, amount)", ["`amont`", "closest are `amount`", "line 1, pos 7"]),
         ("SELECT CAST(s AS INT) FROM VALUES ('1,5') t(s)", ["CAST_INVALID_INPUT", "'1,5'", "try_cast"]),
+        ("SELECT SoundEx('a')", ["NOT_IMPLEMENTED", "the function `soundex`"]),
+        ("SELECT sondex('a')", ["UNRESOLVED_ROUTINE", "`sondex`", "spelling"]),
         ("SELECT id / 0 FROM range(1)", ["DIVIDE_BY_ZERO", "try_divide"]),
         ("SELECT repeat('ab', 2000000000 - CAST(id AS INT)) FROM range(1)", ["at most 1 GB"]),
         ("SELECT sequence(id, 99999999999) FROM range(1)", ["COLLECTION_SIZE_LIMIT_EXCEEDED"]),
@@ -76,7 +78,7 @@ def test_every_function_in_the_manual_exists(spark):
         try:
             spark.sql(f"SELECT `{name}`()").collect()
         except Exception as error:
-            return "UNRESOLVED_ROUTINE" in str(error)
+            return "UNRESOLVED_ROUTINE" in str(error) or "support the function" in str(error)
         return False
 
     assert sorted(filter(is_unknown, [*names, "no_such_function"])) == ["no_such_function"]

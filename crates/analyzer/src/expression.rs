@@ -19,6 +19,9 @@ use crate::{Analyzer, with_stack};
 /// Functions that SQL may name without parentheses.
 const BARE_FUNCTIONS: [&str; 2] = ["current_date", "current_timestamp"];
 
+/// What Spark's `SHOW FUNCTIONS` lists, to tell a function that we lack from a misspelt one.
+const SPARK_FUNCTIONS: &str = include_str!("spark_functions.txt");
+
 /// Aliases and some functions repeat an argument, so an expression can double at each level.
 const MAX_NODES: usize = 200_000;
 const CHAINED: [&str; 7] = ["+", "-", "*", "and", "or", "concat", "when"];
@@ -162,9 +165,11 @@ impl Analyzer<'_> {
                 let seed = self.seeds.hash_one(std::ptr::from_ref(function));
                 Ok(self.binder.call(&name, [Typed::long(seed as i64)])?.printed(format!("{name}()")))
             }
+            (None, ..) if SPARK_FUNCTIONS.split_whitespace().any(|known| known == name) => {
+                Err(SparkError::unsupported(format!("the function `{name}`")))
+            }
             (None, ..) => {
-                let message =
-                    format!("There is no function `{}`, or Firesteel does not support it yet.", function.name);
+                let message = format!("There is no function `{}`. Check its spelling, or register it.", function.name);
                 Err(SparkError::analysis("UNRESOLVED_ROUTINE", message))
             }
             (Some(FunctionKind::Generator), ..) => {

@@ -33,11 +33,15 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.adaptive.enabled", "true", Flag),
     ("spark.sql.ansi.doubleQuotedIdentifiers", "false", Fixed),
     ("spark.sql.ansi.enabled", "true", Flag),
+    ("spark.sql.ansi.relationPrecedence", "false", Fixed),
     ("spark.sql.autoBroadcastJoinThreshold", "10485760b", Size),
     ("spark.sql.caseSensitive", "false", Flag),
     ("spark.sql.catalogImplementation", "in-memory", Text),
+    ("spark.sql.charAsVarchar", "false", Fixed),
+    ("spark.sql.chunkBase64String.enabled", "true", Fixed),
     ("spark.sql.columnNameOfCorruptRecord", "_corrupt_record", Text),
     ("spark.sql.connect.serverStacktrace.enabled", "false", Flag),
+    ("spark.sql.crossJoin.enabled", "true", Fixed),
     ("spark.sql.decimalOperations.allowPrecisionLoss", "true", Fixed),
     ("spark.sql.execution.arrow.pyspark.enabled", "true", Flag),
     ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false", Flag),
@@ -49,11 +53,15 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.execution.pythonUDF.arrow.enabled", "true", Flag),
     ("spark.sql.execution.pythonUDF.pandas.intToDecimalCoercionEnabled", "false", Fixed),
     ("spark.sql.files.ignoreCorruptFiles", "false", Fixed),
+    ("spark.sql.files.ignoreInvalidPartitionPaths", "false", Fixed),
     ("spark.sql.files.ignoreMissingFiles", "false", Fixed),
+    ("spark.sql.files.ignoredPathSegmentRegex", "^[._]", Fixed),
     ("spark.sql.files.maxPartitionBytes", "134217728b", Size),
     ("spark.sql.files.openCostInBytes", "4194304b", Size),
+    ("spark.sql.function.concatBinaryAsString", "false", Fixed),
     ("spark.sql.groupByAliases", "true", Fixed),
     ("spark.sql.groupByOrdinal", "true", Fixed),
+    ("spark.sql.jsonGenerator.ignoreNullFields", "true", Flag),
     ("spark.sql.legacy.execution.pythonUDF.pandas.conversion.enabled", "false", Fixed),
     ("spark.sql.legacy.interval.enabled", "false", Fixed),
     ("spark.sql.legacy.sizeOfNull", "true", Fixed),
@@ -63,6 +71,12 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.parquet.binaryAsString", "false", Fixed),
     ("spark.sql.parquet.compression.codec", "snappy", Text),
     ("spark.sql.parquet.datetimeRebaseModeInRead", "CORRECTED", Fixed),
+    ("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED", Fixed),
+    ("spark.sql.parquet.fieldId.read.enabled", "false", Fixed),
+    ("spark.sql.parquet.inferTimestampNTZ.enabled", "true", Fixed),
+    ("spark.sql.parquet.int96AsTimestamp", "true", Fixed),
+    ("spark.sql.parquet.int96RebaseModeInRead", "CORRECTED", Fixed),
+    ("spark.sql.parquet.int96TimestampConversion", "false", Fixed),
     ("spark.sql.parquet.mergeSchema", "false", Flag),
     ("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS", Fixed),
     ("spark.sql.parquet.writeLegacyFormat", "false", Fixed),
@@ -74,9 +88,11 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.pyspark.legacy.inferArrayTypeFromFirstElement.enabled", "false", Flag),
     ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "false", Flag),
     ("spark.sql.pyspark.plotting.max_rows", "1000", Count),
+    ("spark.sql.pyspark.toJSON.returnDataFrame", "false", Fixed),
     ("spark.sql.repl.eagerEval.enabled", "false", Flag),
     ("spark.sql.repl.eagerEval.maxNumRows", "20", Count),
     ("spark.sql.repl.eagerEval.truncate", "20", Count),
+    ("spark.sql.retainGroupColumns", "true", Fixed),
     ("spark.sql.session.localRelationBatchOfChunksSizeBytes", "1073741824", Size),
     ("spark.sql.session.localRelationCacheThreshold", "1048576", Size),
     ("spark.sql.session.localRelationChunkSizeBytes", "16777216", Size),
@@ -88,6 +104,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.sources.partitionColumnTypeInference.enabled", "true", Fixed),
     ("spark.sql.sources.partitionOverwriteMode", "STATIC", Text),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ", Fixed),
+    ("spark.sql.variable.substitute", "true", Flag),
 ];
 
 fn setting(key: &str) -> Option<(&'static str, Kind)> {
@@ -102,6 +119,9 @@ impl SqlConf {
             Some((_, Size)) if parse_size(value).is_none() => "a size such as 64m",
             Some((default, Fixed)) if !value.trim().eq_ignore_ascii_case(default) => {
                 return Err(SparkError::unsupported(format!("setting {key} to anything but {default}")));
+            }
+            None if key.starts_with("spark.sql.legacy.") && asks_for_legacy(value) => {
+                return Err(SparkError::unsupported(format!("setting {key} to {value}")));
             }
             _ => {
                 self.values.insert(key.to_owned(), value.to_owned());
@@ -129,6 +149,26 @@ impl SqlConf {
     /// Everything that was set.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
         self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// Replaces each `${key}` in SQL text by that setting. Spark erases one that is not set; here it stays as text.
+    pub fn substitute(&self, sql: &str) -> String {
+        if !self.flag("spark.sql.variable.substitute") {
+            return sql.to_owned();
+        }
+        let replace = |piece: &str| {
+            let (name, rest) = piece.split_once('}')?;
+            let value = match name.split_once(':') {
+                None => self.get(name)?.to_owned(),
+                Some(("spark" | "sparkconf" | "hivevar" | "hiveconf", key)) => self.get(key)?.to_owned(),
+                Some(("env", variable)) => std::env::var(variable).ok()?,
+                Some(_) => return None,
+            };
+            Some(value + rest)
+        };
+        let mut pieces = sql.split("${");
+        let start = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(start, |text, piece| text + &replace(piece).unwrap_or_else(|| format!("${{{piece}")))
     }
 
     pub fn is_modifiable(key: &str) -> bool {
@@ -163,6 +203,10 @@ impl SqlConf {
     pub fn shuffle_partitions(&self) -> usize {
         self.count("spark.sql.shuffle.partitions").unwrap_or(1)
     }
+}
+
+fn asks_for_legacy(value: &str) -> bool {
+    parse_flag(value) == Some(true) || value.trim().eq_ignore_ascii_case("legacy")
 }
 
 fn parse_flag(value: &str) -> Option<bool> {

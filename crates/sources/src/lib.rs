@@ -61,6 +61,11 @@ pub fn write(
     (format.write)(WriteJob::new(write, format.name, schema, Box::new(rows), context)?)
 }
 
+/// Whether SQL may name files by this format, as in ``parquet.`path` ``.
+pub fn is_format(name: &str, conf: &SqlConf) -> bool {
+    format(Some(name), conf).is_ok()
+}
+
 /// Takes the files, the user's schema without its partition columns, and the options that are left.
 type Open = fn(&FileIndex, Option<StructType>, Options, &Context) -> Result<Box<dyn Reader>>;
 

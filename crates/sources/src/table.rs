@@ -138,6 +138,15 @@ impl FileTable {
         settings(conf) == self.settings && self.location.list().is_ok_and(|index| index.files == self.index.files)
     }
 
+    /// Whether its files are all as they were, though others may have joined them.
+    pub fn is_intact(&self, conf: &SqlConf) -> bool {
+        let holds_all = |now: FileIndex| {
+            let now: std::collections::HashMap<_, _> = now.files.iter().map(|file| (&file.path, file)).collect();
+            self.index.files.iter().all(|file| now.get(&file.path) == Some(&file))
+        };
+        settings(conf) == self.settings && self.location.list().is_ok_and(holds_all)
+    }
+
     /// Which files may hold rows that pass `filter`, if their partition values alone can tell.
     fn prune(&self, filter: &Expr, state: &dyn Session) -> Option<BooleanArray> {
         let names = self.partitions.schema();

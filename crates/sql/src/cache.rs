@@ -79,6 +79,7 @@ impl Session {
     pub(crate) fn refresh_cache(&self, interrupt: &Interrupt) {
         let conf = self.conf();
         for stale in self.uncache(|cached| !cached.files.values().all(|table| table.is_current(&conf))) {
+            self.state.write().files.retain(|read, _| !stale.files.contains_key(read));
             // If it no longer analyses, its next query says why.
             self.cache(&stale.relation, &stale.bindings, stale.table.level, interrupt).ok();
         }

@@ -101,13 +101,15 @@ impl<'a> Query<'a> {
         // A cached DataFrame outlives its files.
         let held = self.files.borrow().get(&read).cloned();
         let held = held.or_else(|| shared.cache.read().iter().find_map(|cached| cached.files.get(&read).cloned()));
-        let known = shared.files.lock().get(&read).cloned();
-        let table = match held.or_else(|| known.filter(|table| table.is_current(&self.conf))) {
+        let known = self.session.state.read().files.get(&read).cloned();
+        // As in Spark, a DataFrame does not see files that were added after `spark.read`.
+        let is_valid = if plan_id.is_some() { FileTable::is_intact } else { FileTable::is_current };
+        let table = match held.or_else(|| known.filter(|table| is_valid(table, &self.conf))) {
             Some(table) => table,
             None => {
                 let strings = source.strings.as_ref().map(|strings| self.strings(&strings.0)).transpose()?;
                 let table = firesteel_sources::read(source, strings, &self.context())?;
-                let mut files = shared.files.lock();
+                let files = &mut self.session.state.write().files;
                 if files.len() >= MAX_REMEMBERED_READS {
                     files.clear();
                 }
@@ -185,6 +187,13 @@ impl Scope<'_> {
 
 impl Catalog for Scope<'_> {
     fn table(&self, name: &[String]) -> Result<Option<Table>> {
+        if let [format, path] = name
+            && firesteel_sources::is_format(format, &self.query.conf)
+        {
+            let (format, paths) = (Some(format.clone()), vec![path.clone()]);
+            let source = DataSource { format, paths, strings: None, options: Default::default(), schema: None };
+            return self.query.read(None, &source).map(Some);
+        }
         Name::parse(name, &self.query.conf).map_or(Ok(None), |name| self.resolve(name))
     }
 

@@ -15,7 +15,7 @@ use firesteel_plan::{
 };
 use firesteel_runtime::{Driver, Encoded, RddHandle};
 use firesteel_sources::FileTable;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 use crate::cache::Cached;
 use crate::catalog::{Bindings, Entry, Name, Query, Read, arrow_schema, scan};
@@ -36,8 +36,6 @@ pub(crate) struct Shared {
     pub engine: Engine,
     pub global_views: RwLock<Bindings>,
     pub cache: RwLock<Vec<Arc<Cached>>>,
-    /// A DataFrame is analysed at each action, but its files' schema is inferred once.
-    pub files: Mutex<HashMap<Read, Arc<FileTable>>>,
     initial_conf: SqlConf,
     next_id: AtomicU64,
 }
@@ -47,6 +45,8 @@ pub(crate) struct State {
     pub conf: SqlConf,
     pub names: Bindings,
     pub functions: HashMap<String, Arc<PythonUdf>>,
+    /// A DataFrame is analysed at each action, but its files are chosen and their schema is inferred once.
+    pub files: HashMap<Read, Arc<FileTable>>,
 }
 
 impl Session {
@@ -56,7 +56,6 @@ impl Session {
             driver,
             global_views: RwLock::default(),
             cache: RwLock::default(),
-            files: Mutex::default(),
             initial_conf: conf,
             next_id: AtomicU64::new(0),
         }))

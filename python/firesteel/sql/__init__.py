@@ -7,6 +7,9 @@ from typing import Any
 
 from firesteel.activation import when_imported
 
+# SQLContext sends these to the JVM. The Connect client's versions go to the session.
+_JVM_MEMBERS = ("read", "readStream", "streams", "tables", "tableNames", "cacheTable", "uncacheTable", "clearCache")
+
 
 def install() -> None:
     """Redirect the ways of starting a session. Workers call this too, so the slow imports wait for the first one."""
@@ -29,8 +32,13 @@ def install() -> None:
 
     def start_sql_context(context: Any, sparkContext: Any, sparkSession: Any = None) -> None:
         context._sc, context.sparkSession = sparkContext, sparkSession or SparkSession(sparkContext)
+        from pyspark.sql.connect.context import SQLContext as ConnectContext
+
+        for name in _JVM_MEMBERS:
+            setattr(SQLContext, name, vars(ConnectContext)[name])
 
     setattr(SQLContext, "__init__", start_sql_context)  # noqa: B010
+    setattr(SQLContext, "_get_or_create", classmethod(lambda cls, sc: cls(sc)))  # noqa: B010
     setattr(SparkSession.Builder, "getOrCreate", get_or_create)  # noqa: B010
     setattr(SparkSession, "__new__", staticmethod(new))  # noqa: B010
 

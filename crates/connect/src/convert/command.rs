@@ -37,7 +37,8 @@ impl Converter<'_> {
         refuse_if(!args.is_empty() || !pos_args.is_empty(), "the deprecated args and pos_args")?;
         let named = named_arguments.iter().map(|(name, value)| Ok((name.clone(), self.expression(value)?)));
         let named = named.collect::<Result<_>>()?;
-        parse_statement(query, &Parameters { named, positional: self.expressions(pos_arguments)? })
+        let query = self.client.session.conf().substitute(query);
+        parse_statement(&query, &Parameters { named, positional: self.expressions(pos_arguments)? })
     }
 
     pub fn create_view(&mut self, view: &proto::CreateDataFrameViewCommand) -> Result<Command> {

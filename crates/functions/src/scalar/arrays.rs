@@ -45,8 +45,15 @@ pub(super) fn register(r: &mut Registry) {
         )))
     });
     r.rule("size cardinality", |b, [value]| {
-        let is_map = matches!(value.data_type, DataType::Map { .. });
-        let size = b.call("array_size", [if is_map { b.call("map_keys", [value])? } else { value }])?;
+        let array = match value.data_type {
+            DataType::Map { .. } => b.call("map_keys", [value])?,
+            DataType::Null => {
+                let arrays = b.call("array", [value.clone()])?.data_type;
+                b.cast(value, &arrays)?
+            }
+            _ => value,
+        };
+        let size = b.call("array_size", [array])?;
         if b.ansi() { Ok(size) } else { b.call("coalesce", [size, Typed::int(-1)]) }
     });
 

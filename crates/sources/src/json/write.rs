@@ -27,16 +27,12 @@ struct JsonEncoder {
 pub fn write(mut job: WriteJob) -> Result<()> {
     check_types(&job.schema, true)?;
     job.options.only("encoding", &["UTF-8", "UTF8"])?;
-    let keep_nulls = job
-        .context
-        .conf
-        .get("spark.sql.jsonGenerator.ignoreNullFields")
-        .is_some_and(|v| v.eq_ignore_ascii_case("false"));
+    let skip_nulls = job.context.conf.flag("spark.sql.jsonGenerator.ignoreNullFields");
     let encoder = JsonEncoder {
         schema: job.schema.clone(),
         notation: Notation::new(&mut job.options, job.context)?,
         line_end: job.options.text("lineSep").unwrap_or_else(|| "\n".into()),
-        skip_nulls: job.options.flag("ignoreNullFields")?.unwrap_or(!keep_nulls),
+        skip_nulls: job.options.flag("ignoreNullFields")?.unwrap_or(skip_nulls),
     };
     let compression = job.compression()?;
     job.run(".json", compression, encoder)
