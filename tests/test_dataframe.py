@@ -106,6 +106,25 @@ def test_an_sql_context_can_start_the_session(submit):
     assert submit(script).stdout == "2\n"
 
 
+def test_pysparks_assertions_work(spark):
+    from pyspark.testing import assertDataFrameEqual
+
+    assertDataFrameEqual(spark.range(2), [Row(id=1), Row(id=0)])
+    with pytest.raises(AssertionError, match="DIFFERENT_ROWS"):
+        assertDataFrameEqual(spark.range(2), spark.range(1, 3))
+
+
+def test_a_frame_of_a_stopped_session_says_so(submit):
+    script = """
+        from pyspark.sql import SparkSession
+
+        with SparkSession.builder.getOrCreate() as spark:
+            frame = spark.range(1)
+        frame.rdd
+    """
+    assert "SparkSession has stopped" in submit(script).stderr
+
+
 def test_size_takes_an_untyped_null(spark):
     session = spark.newSession()
     session.conf.set("spark.sql.ansi.enabled", "false")

@@ -13,12 +13,16 @@ _JVM_MEMBERS = ("read", "readStream", "streams", "tables", "tableNames", "cacheT
 
 def install() -> None:
     """Redirect the ways of starting a session. Workers call this too, so the slow imports wait for the first one."""
+    import pyspark
     from pyspark.sql import SparkSession, SQLContext
 
     # With it, gRPC restarts its threads in any child that the program forks, and they abort the child.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # This check takes a program with no file, such as a worker or `python -c`, for a doctest, and ends it.
     when_imported("pyspark.sql.connect.utils", lambda utils: setattr(utils, "check_dependencies", lambda: None))
+    # `assertDataFrameEqual` imports a module that looks for Spark's jars, and ends the program if there are none.
+    for name in "pyspark.find_spark_home", "pyspark.sql.utils":
+        when_imported(name, lambda module: setattr(module, "_find_spark_home", lambda: pyspark.__path__[0]))
 
     connect_to_remote = SparkSession.Builder.getOrCreate
 

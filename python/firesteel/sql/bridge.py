@@ -4,7 +4,7 @@ import json
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pyspark.errors import PySparkTypeError, PySparkValueError
+from pyspark.errors import PySparkRuntimeError, PySparkTypeError, PySparkValueError
 from pyspark.sql import DataFrame
 from pyspark.sql.types import (
     DataType,
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 def to_rdd(frame: Any) -> Any:
     if "_rdd" not in vars(frame):
         session = frame.sparkSession
+        if session.is_stopped:
+            raise PySparkRuntimeError("This DataFrame's SparkSession has stopped. Build it again in a new session.")
         relation = frame._plan.plan(session.client).SerializeToString()
         schema, blocks = session._server.blocks(session.session_id, relation)
         names = [field["name"] for field in json.loads(schema)["fields"]]
