@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use firesteel_rdd::collections::{Lease, Workspace};
 use firesteel_runtime::worker::Client;
-use firesteel_runtime::{Bucket, Error, Result};
+use firesteel_runtime::{Bucket, Error, Result, note_freed};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -36,7 +36,7 @@ impl Share {
         let granted = client()?.lease(total)? || bytes < self.0;
         if granted {
             LEASED.store(total, Relaxed);
-            self.0 = bytes;
+            note_freed(std::mem::replace(&mut self.0, bytes).saturating_sub(bytes));
         }
         Ok(granted)
     }
@@ -46,6 +46,7 @@ impl Drop for Share {
     /// The executor hears of it with the next request, because this can run between tasks.
     fn drop(&mut self) {
         LEASED.fetch_sub(self.0, Relaxed);
+        note_freed(self.0);
     }
 }
 

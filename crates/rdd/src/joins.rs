@@ -45,18 +45,22 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
             let partitions = self.shuffle_partitions.or(hashed.max()).unwrap_or(self.reducers(other.num_partitions()));
             (self.partition_by(partitions), other.partition_by(partitions))
         };
+        let streams_left = left.has_distinct_keys;
         let cogrouped = Rdd::build(&self.driver, || {
-            Ok(derive_zipped(left.handle()?, Some(right.handle()?), "cogroup", |left, right, _, task| {
+            let function = capture!([streams_left], |left: Chunks<(K, V)>, right: Chunks<(K, W)>, _, task: &_| {
                 let add = |(left, right): Groups<V, W>, value| match value {
                     Side::Left(value) => (pushed(left, value), right),
                     Side::Right(value) => (left, pushed(right, value)),
                 };
-                let both = Box::new(tagged(left, Side::Left).chain(tagged(right, Side::Right)));
                 let merge = |a: Groups<V, W>, b: Groups<V, W>| (extended(a.0, b.0), extended(a.1, b.1));
-                combine(both, |value| add(Default::default(), value), add, merge, task)
-            }))
+                let (left, right) = (tagged(left, Side::Left), tagged(right, Side::Right));
+                let (held, streamed) =
+                    if *streams_left { (right, Some(left)) } else { (Box::new(left.chain(right)) as _, None) };
+                combine(held, streamed, move |value| add(Default::default(), value), add, merge, task)
+            });
+            Ok(derive_zipped(left.handle()?, Some(right.handle()?), "cogroup", function))
         });
-        cogrouped.partitioned(left.partitioner)
+        cogrouped.partitioned(left.partitioner).with_distinct_keys(true)
     }
 
     /// ```

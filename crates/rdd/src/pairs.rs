@@ -20,7 +20,7 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
     /// Unlike `map`, this keeps the partitioning, which can save a later shuffle.
     pub fn map_values<U: Data>(&self, f: impl Fn(V) -> U + Function) -> Rdd<(K, U)> {
         let f = Closure::new(f);
-        self.map(capture!([f], |(key, value)| (key, f(value)))).partitioned(self.partitioner)
+        self.map(capture!([f], |(key, value)| (key, f(value)))).keyed_like(self)
     }
 
     pub fn flat_map_values<I: IntoIterator<Item: Data, IntoIter: Send + 'static> + 'static>(
@@ -82,6 +82,7 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
         }
         self.shuffle(partitions, capture!([partitions], |key| Ok(key.portable_hash()? as usize % partitions)))
             .partitioned(partitioner)
+            .with_distinct_keys(self.has_distinct_keys)
     }
 
     /// Whether all pairs with one key are in one partition already, in as many partitions as were asked for.
@@ -126,13 +127,15 @@ impl<K: Key, V: Data> Rdd<(K, V)> {
             "combine",
             capture!([create, merge_value, merge], |pairs, _, task| combine(
                 pairs,
-                &**create,
-                &**merge_value,
+                None,
+                create.owned(),
+                merge_value.owned_binary(),
                 merge.owned_binary(),
                 task
             )),
         )
         .partitioned(self.partitioner)
+        .with_distinct_keys(true)
     }
 
     /// `f` must be associative.
@@ -190,17 +193,18 @@ pub(crate) fn extended<T, I: IntoIterator<Item = T>>(mut values: Vec<T>, more: I
 }
 
 /// [`collections::combine`] with functions that cannot fail.
-pub(crate) fn combine<K: Key, V, C: Data>(
+pub(crate) fn combine<K: Key, V: Send + 'static, C: Data>(
     pairs: Chunks<(K, V)>,
-    create: impl Fn(V) -> C,
-    merge_value: impl Fn(C, V) -> C,
+    distinct: Option<Chunks<(K, V)>>,
+    create: impl Fn(V) -> C + Function,
+    merge_value: impl Fn(C, V) -> C + Function,
     merge: impl Fn(C, C) -> C + Function,
     task: &Task,
 ) -> Result<Chunks<(K, C)>> {
     let aggregator = Aggregator {
-        create_combiner: |value| Ok(create(value)),
-        merge_value: |so_far, value| Ok(merge_value(so_far, value)),
+        create_combiner: move |value| Ok(create(value)),
+        merge_value: move |so_far, value| Ok(merge_value(so_far, value)),
         merge_combiners: move |a, b| Ok(merge(a, b)),
     };
-    collections::combine(pairs, aggregator, Arc::new(task.clone()))
+    collections::combine(pairs, distinct, aggregator, Arc::new(task.clone()))
 }

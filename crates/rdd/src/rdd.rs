@@ -41,6 +41,8 @@ pub struct Rdd<T> {
     pub(crate) driver: Driver,
     pub(crate) handle: Result<RddHandle<Vec<T>>>,
     pub(crate) partitioner: Option<Partitioner>,
+    /// Known to hold each key once, which lets a join stream it.
+    pub(crate) has_distinct_keys: bool,
     pub(crate) shuffle_partitions: Option<usize>,
 }
 
@@ -140,7 +142,13 @@ pub(crate) fn derive<A: Batch, C: Batch>(
 
 impl<T: Data> Rdd<T> {
     pub(crate) fn build(driver: &Driver, handle: impl FnOnce() -> Result<RddHandle<Vec<T>>>) -> Self {
-        Self { driver: driver.clone(), handle: handle(), partitioner: None, shuffle_partitions: None }
+        Self {
+            driver: driver.clone(),
+            handle: handle(),
+            partitioner: None,
+            has_distinct_keys: false,
+            shuffle_partitions: None,
+        }
     }
 
     pub(crate) fn handle(&self) -> Result<&RddHandle<Vec<T>>> {
@@ -149,6 +157,15 @@ impl<T: Data> Rdd<T> {
 
     pub(crate) fn partitioned(self, partitioner: Option<Partitioner>) -> Self {
         Self { partitioner, ..self }
+    }
+
+    pub(crate) fn with_distinct_keys(self, has_distinct_keys: bool) -> Self {
+        Self { has_distinct_keys, ..self }
+    }
+
+    /// For an RDD whose keys are some of `parent`'s.
+    pub(crate) fn keyed_like<U>(self, parent: &Rdd<U>) -> Self {
+        self.partitioned(parent.partitioner).with_distinct_keys(parent.has_distinct_keys)
     }
 
     pub(crate) fn pipe_chunks<U: Data>(

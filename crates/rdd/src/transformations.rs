@@ -21,7 +21,7 @@ impl<T: Data> Rdd<T> {
     pub fn filter(&self, keep: impl Fn(&T) -> bool + Function) -> Self {
         let keep = Closure::new(keep);
         self.map_chunks("filter", capture!([keep], |chunk| chunk.into_iter().filter(&**keep).collect()))
-            .partitioned(self.partitioner)
+            .keyed_like(self)
     }
 
     pub fn flat_map<I: IntoIterator<Item: Data, IntoIter: Send + 'static> + 'static>(

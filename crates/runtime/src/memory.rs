@@ -1,7 +1,31 @@
 //! One budget per executor, for cached blocks, shuffle output, operators and workers alike.
 
-use std::sync::Arc;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+static TRIM: OnceLock<fn()> = OnceLock::new();
+
+/// Names the function that makes the allocator return free memory to the system.
+///
+/// What the executor frees by spilling is often wanted by a worker, which is another process.
+pub fn set_allocator_trim(trim: fn()) {
+    TRIM.get_or_init(|| trim);
+}
+
+/// Called with the size of what was just freed for lack of room.
+///
+/// An allocator trims only the calling thread's pages, so each thread does so once all have freed enough.
+pub fn note_freed(bytes: usize) {
+    const WORTH_TRIMMING: usize = 8 << 20;
+    static FREED: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static TRIMMED_AT: Cell<usize> = const { Cell::new(0) });
+    let freed = FREED.fetch_add(bytes, Relaxed) + bytes;
+    if freed - TRIMMED_AT.get() >= WORTH_TRIMMING {
+        TRIMMED_AT.set(freed);
+        TRIM.get().inspect(|trim| trim());
+    }
+}
 
 /// Frees some memory, and returns whether it could.
 type Reclaim = Box<dyn Fn() -> bool + Send + Sync>;
@@ -62,9 +86,11 @@ impl Reservation {
             return false;
         }
         while used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|used| used <= limit)).is_err() {
+            let before = used.load(Relaxed);
             if !reclaim() {
                 return false;
             }
+            note_freed(before.saturating_sub(used.load(Relaxed)));
         }
         self.size += bytes;
         true

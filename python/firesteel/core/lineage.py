@@ -62,6 +62,8 @@ class Lineage:
         self._own_blocks: _native.Blocks | None = None
         self._storage_level: StorageLevel | None = None
         self._name: str | None = None
+        # Known to hold each key once, which lets a join stream it.
+        self._has_distinct_keys = False
         self._is_barrier = self.is_checkpointed = self._is_locally_checkpointed = False
 
     @classmethod
@@ -89,6 +91,10 @@ class Lineage:
     def _derive(self, operator: str, step: pipeline.Step, keep_partitioner: bool, *others: "Lineage") -> "RDD[Any]":
         partitioner = self.partitioner if keep_partitioner else None
         return cast("RDD[Any]", type(self)(self.ctx, operator, step, (self, *others), None, partitioner))
+
+    def _with_distinct_keys(self, known: bool = True) -> Self:
+        self._has_distinct_keys = known
+        return self
 
     def _each(self, operator: str, f: object = None, keep_partitioner: bool = False) -> "RDD[Any]":
         return self._derive(operator, (operator, f, 1), keep_partitioner)

@@ -32,7 +32,8 @@ class Shuffles(Transformations):
         if self.partitioner == target:
             return self  # type: ignore[return-value]
         blocks = self._compile(pipeline.shuffle_sink(target.numPartitions, partitionFunc), target.numPartitions)
-        return self._from_blocks(self.ctx, blocks, _native.decode_pairs, "partitionBy", target)
+        shuffled = self._from_blocks(self.ctx, blocks, _native.decode_pairs, "partitionBy", target)
+        return shuffled._with_distinct_keys(self._has_distinct_keys)
 
     def _natively(self, operator: str, step: Callable[..., Iterable[Any]], *arguments: object) -> "RDD[Any]":
         return self._streams(operator, partial(_native_step, step, arguments), keep_partitioner=True)
@@ -47,11 +48,12 @@ class Shuffles(Transformations):
     ) -> "RDD[Any]":
         """Fold each key's values into a combiner, first within each partition and then across them."""
         reducers = self._reducers(numPartitions)
-        if self.partitioner == Partitioner(reducers, partitionFunc):
-            return self._natively("combineByKey", _native.combine, createCombiner, mergeValue, mergeCombiners)
-        partly = self._natively("combineByKey", _native.combine_partially, createCombiner, mergeValue)
-        shuffled = partly.partitionBy(reducers, partitionFunc)
-        return shuffled._natively("combineByKey", _native.combine, None, mergeCombiners, mergeCombiners)
+        pairs: Shuffles = self
+        if self.partitioner != Partitioner(reducers, partitionFunc):
+            partly = self._natively("combineByKey", _native.combine_partially, createCombiner, mergeValue)
+            pairs, createCombiner, mergeValue = partly.partitionBy(reducers, partitionFunc), None, mergeCombiners
+        combined = pairs._natively("combineByKey", _native.combine, createCombiner, mergeValue, mergeCombiners)
+        return combined._with_distinct_keys()
 
     def reduceByKey(
         self, func: Merge, numPartitions: int | None = None, partitionFunc: PartitionFunc = portable_hash
@@ -86,7 +88,8 @@ class Shuffles(Transformations):
 
     def groupByKey(self, numPartitions: int | None = None, partitionFunc: PartitionFunc = portable_hash) -> "RDD[Any]":
         """All of one key's values must fit in memory. To sum or count them, `reduceByKey` moves far less data."""
-        return self.partitionBy(numPartitions, partitionFunc)._streams("groupByKey", _groups, keep_partitioner=True)
+        pairs = self.partitionBy(numPartitions, partitionFunc)
+        return pairs._streams("groupByKey", _groups, keep_partitioner=True)._with_distinct_keys()
 
     def groupBy(
         self, f: Function, numPartitions: int | None = None, partitionFunc: PartitionFunc = portable_hash
@@ -101,7 +104,9 @@ class Shuffles(Transformations):
         elif (reducers := self._reducers(asked)) != target.numPartitions:
             target = Partitioner(reducers, portable_hash)
         first, *rest = (side.partitionBy(target.numPartitions, target.partitionFunc)._frozen() for side in sides)
-        return first._streams(operator, partial(_cogrouped, finish), *rest, keep_partitioner=True)
+        return first._streams(
+            operator, partial(_cogrouped, finish, first._has_distinct_keys), *rest, keep_partitioner=True
+        )
 
     def cogroup(self, other: "RDD[Any]", numPartitions: int | None = None) -> "RDD[Any]":
         return self._cogroup("cogroup", _as_iterables, [other], numPartitions)
@@ -176,8 +181,8 @@ def _native_step(
     return step(pairs, *arguments)
 
 
-def _cogrouped(finish: Function, index: int, *sides: Iterable[Any]) -> Any:
-    return finish(_native.cogroup(*sides))
+def _cogrouped(finish: Function, first_is_distinct: bool, index: int, *sides: Iterable[Any]) -> Any:
+    return finish(_native.cogroup(*sides, first_is_distinct=first_is_distinct))
 
 
 def _groups(index: int, pairs: Iterable[Any]) -> Iterator[Any]:

@@ -25,7 +25,7 @@ class Transformations(Lineage):
         return self._each("flatMap", f, preservesPartitioning)
 
     def filter(self, f: Function) -> "RDD[Any]":
-        return self._each("filter", f, keep_partitioner=True)
+        return self._each("filter", f, keep_partitioner=True)._with_distinct_keys(self._has_distinct_keys)
 
     def keyBy(self, f: Function) -> "RDD[Any]":
         return self._each("keyBy", f)
@@ -37,7 +37,7 @@ class Transformations(Lineage):
         return self._each("values")
 
     def mapValues(self, f: Function) -> "RDD[Any]":
-        return self._each("mapValues", f, keep_partitioner=True)
+        return self._each("mapValues", f, keep_partitioner=True)._with_distinct_keys(self._has_distinct_keys)
 
     def flatMapValues(self, f: Callable[[Any], Iterable[Any]]) -> "RDD[Any]":
         return self._each("flatMapValues", f, keep_partitioner=True)

@@ -1,6 +1,7 @@
 //! The shared collections over Python objects: what a pipeline calls to encode, combine, sort and partition.
 
 mod codec;
+mod groups;
 mod object;
 mod order;
 
@@ -11,6 +12,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyIterator, PyList, PyString, PyTuple};
 
+use self::groups::Groups;
 use self::object::{Object, fix_hash_of_none, py};
 use crate::blocks::encoded;
 use crate::errors::{from_py, to_py};
@@ -221,35 +223,25 @@ fn combine(
 ) -> PyResult<Pairs> {
     let aggregator =
         Aggregator { create_combiner: unary(create), merge_value: binary(merge_value), merge_combiners: binary(merge) };
-    collections::combine(pairs_to_combine(input)?, aggregator, workspace()).map(Pairs::from).map_err(to_py)
+    collections::combine(pairs_to_combine(input)?, None, aggregator, workspace()).map(Pairs::from).map_err(to_py)
 }
 
-/// Each key with a tuple of lists: its values in each input.
+/// Each key with a tuple of lists: its values in each input. The first can stream if its keys are distinct.
 #[pyfunction]
-#[pyo3(signature = (*inputs))]
-fn cogroup(inputs: &Bound<PyTuple>) -> PyResult<Pairs> {
+#[pyo3(signature = (*inputs, first_is_distinct = false))]
+fn cogroup(inputs: &Bound<PyTuple>, first_is_distinct: bool) -> PyResult<Pairs> {
     let (sides, mut tagged) = (inputs.len(), Vec::new());
     for (side, input) in inputs.iter().enumerate() {
         let tag = move |chunk: Vec<Pair>| chunk.into_iter().map(|(key, value)| (key, (side, value))).collect();
         tagged.push(pairs(&input)?.map(move |chunk| chunk.map(tag)));
     }
-    let list = |groups: &Object, side| Ok(groups.0.cast::<PyTuple>()?.get_item(side)?.cast_into::<PyList>()?);
-    let add = move |groups: Object, (side, value): (usize, Object)| {
-        list(&groups, side).and_then(|list: Bound<PyList>| list.append(value.0)).map(|()| groups).map_err(from_py)
-    };
-    let aggregator = Aggregator {
-        create_combiner: |value| {
-            add(Object::new(PyTuple::new(py(), (0..sides).map(|_| PyList::empty(py()))).map_err(from_py)?), value)
-        },
-        merge_value: add,
-        merge_combiners: move |groups: Object, more: Object| {
-            let extend = |side| list(&groups, side)?.call_method1("extend", (list(&more, side)?,)).map(drop);
-            (0..sides).try_for_each(extend).map(|()| groups).map_err(from_py)
-        },
-    };
-    collections::combine(Box::new(tagged.into_iter().flatten()), aggregator, workspace())
-        .map(Pairs::from)
-        .map_err(to_py)
+    let aggregator =
+        Aggregator { create_combiner: Groups::new, merge_value: Groups::push, merge_combiners: Groups::merge };
+    let mut tagged = tagged.into_iter();
+    let streamed = first_is_distinct.then(|| Box::new(tagged.next().into_iter().flatten()) as Chunks<_>);
+    let groups = collections::combine(Box::new(tagged.flatten()), streamed, aggregator, workspace()).map_err(to_py)?;
+    let as_lists = move |(key, groups): (Object, Groups)| Ok((key, groups.into_lists(sides).map_err(from_py)?));
+    Ok(Pairs(Mutex::new(Box::new(groups.map(move |chunk| chunk?.into_iter().map(as_lists).collect())))))
 }
 
 #[pyfunction]

@@ -80,6 +80,16 @@ impl Record for Object {
     fn footprint(&self) -> usize {
         8 + footprint(&self.0, 4).unwrap_or(64)
     }
+
+    fn prefetch(&self) {
+        // A hint that reads nothing. A number's value is 16 or 24 bytes in, which may be the next cache line.
+        #[cfg(target_arch = "x86_64")]
+        for offset in [0, 24] {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: any address can be prefetched.
+            unsafe { _mm_prefetch(self.0.as_ptr().cast::<i8>().wrapping_add(offset), _MM_HINT_T0) };
+        }
+    }
 }
 
 impl HashKey for Object {
@@ -89,10 +99,6 @@ impl HashKey for Object {
 
     fn equals(&self, other: &Self) -> Result<bool> {
         self.compare(other, ffi::Py_EQ)
-    }
-
-    fn prefetch(&self) {
-        std::hint::black_box(references(&self.0));
     }
 }
 

@@ -26,7 +26,7 @@ const MAX_DEPTH: u32 = 3;
 
 struct Entry<K, C> {
     key: K,
-    /// Empty only while the user's function has it.
+    /// Empty while the user's function has it, and once it has been yielded.
     combiner: Option<C>,
 }
 
@@ -75,16 +75,46 @@ impl<K: HashKey, C: Record> Table<K, C> {
                 .into_iter()
                 .try_for_each(|pair| self.insert(mix(&pair.0)? as u32, None, pair, &create, &merge));
         }
+        let (hashes, guesses) = self.guess(&pairs)?;
+        let mut pairs = pairs.into_iter().zip(hashes).zip(guesses);
+        pairs.try_for_each(|((pair, hash), guess)| self.insert(hash, guess, pair, &create, &merge))
+    }
+
+    /// Each key's hash, and the entry that probably has that key.
+    fn guess<V>(&self, pairs: &[(K, V)]) -> Result<(Vec<u32>, Vec<Option<u32>>)> {
         // Short loops over the chunk let the processor wait for many cache misses at once.
         let hashes = pairs.iter().map(|(key, _)| Ok(mix(key)? as u32)).collect::<Result<Vec<_>>>()?;
         let guess = |&hash: &u32| self.slots.find(widen(hash), |slot| slot.hash == hash).map(|slot| slot.position);
         let guesses: Vec<_> = hashes.iter().map(guess).collect();
         let entries = guesses.iter().flatten().map(|&position| &self.entries[position as usize]);
         std::hint::black_box(entries.clone().filter(|entry| entry.combiner.is_some()).count());
-        entries.for_each(|entry| entry.key.prefetch());
+        entries.for_each(|entry| {
+            entry.key.prefetch();
+            entry.combiner.iter().for_each(C::prefetch);
+        });
+        Ok((hashes, guesses))
+    }
 
-        let mut pairs = pairs.into_iter().zip(hashes).zip(guesses);
-        pairs.try_for_each(|((pair, hash), guess)| self.insert(hash, guess, pair, &create, &merge))
+    /// Combines each pair with its key's entry and yields it at once, and then yields the entries that are left.
+    fn stream<V: Send + 'static>(
+        mut self,
+        pairs: Chunks<(K, V)>,
+        create: impl Fn(V) -> Result<C> + Send + 'static,
+        merge: impl Fn(C, V) -> Result<C> + Send + 'static,
+    ) -> Chunks<(K, C)> {
+        flatten(pairs.map(Some).chain([None]).map(move |chunk| {
+            let Some(chunk) = chunk.transpose()? else { return Ok(self.take_chunks()) };
+            let (hashes, guesses) = self.guess(&chunk)?;
+            let combined = chunk.into_iter().zip(hashes).zip(guesses).map(|(((key, value), hash), guess)| {
+                let combiner =
+                    match self.find(&key, hash, guess)?.and_then(|at| self.entries[at as usize].combiner.take()) {
+                        Some(combiner) => merge(combiner, value)?,
+                        None => create(value)?,
+                    };
+                Ok((key, combiner))
+            });
+            Ok(Box::new(std::iter::once(combined.collect())))
+        }))
     }
 
     #[inline(always)]
@@ -96,11 +126,7 @@ impl<K: HashKey, C: Record> Table<K, C> {
         create: impl Fn(V) -> Result<C>,
         merge: impl Fn(C, V) -> Result<C>,
     ) -> Result<()> {
-        let found = match guess {
-            Some(position) if self.entries[position as usize].key.equals(&key)? => guess,
-            _ => self.find(&key, hash)?,
-        };
-        if let Some(position) = found {
+        if let Some(position) = self.find(&key, hash, guess)? {
             self.last_touched = position as usize;
             let combiner = &mut self.entries[self.last_touched].combiner;
             *combiner = combiner.take().map(|combiner| merge(combiner, value)).transpose()?;
@@ -112,7 +138,13 @@ impl<K: HashKey, C: Record> Table<K, C> {
         Ok(())
     }
 
-    fn find(&self, key: &K, hash: u32) -> Result<Option<u32>> {
+    #[inline(always)]
+    fn find(&self, key: &K, hash: u32, guess: Option<u32>) -> Result<Option<u32>> {
+        if let Some(position) = guess
+            && self.entries[position as usize].key.equals(key)?
+        {
+            return Ok(guess);
+        }
         for slot in self.slots.iter_hash(widen(hash)).filter(|slot| slot.hash == hash) {
             if self.entries[slot.position as usize].key.equals(key)? {
                 return Ok(Some(slot.position));
@@ -167,8 +199,9 @@ pub fn combine_partially<K: HashKey, V: 'static, C: Record>(
     let mut fill = move || {
         for chunk in pairs.by_ref() {
             table.insert_all(chunk?, &create_combiner, &merge_value)?;
-            // When keys hardly repeat, a larger table only adds cache misses.
-            let is_futile = table.entries.len() > 1 << 16 && table.entries.len() > table.inserted / 16 * 15;
+            // When keys seldom repeat, a table that outgrows the processor's caches costs more than it saves.
+            let (keys, inserted) = (table.entries.len(), table.inserted);
+            let is_futile = keys > 1 << 15 && keys > inserted / 5 * 4 || keys > 1 << 17 && keys > inserted / 2;
             if is_futile || table.is_full()? {
                 break;
             }
@@ -179,53 +212,75 @@ pub fn combine_partially<K: HashKey, V: 'static, C: Record>(
 }
 
 /// The reduce side: yields each key once.
-pub fn combine<K: HashKey, V, C: Record>(
-    mut pairs: Chunks<(K, V)>,
+///
+/// `distinct` is more input, in which no key repeats. If `pairs` fit in memory, it streams past them and is never held,
+/// and its keys come first.
+pub fn combine<K: HashKey, V: Send + 'static, C: Record>(
+    pairs: Chunks<(K, V)>,
+    distinct: Option<Chunks<(K, V)>>,
     aggregator: Aggregator<
-        impl Fn(V) -> Result<C>,
-        impl Fn(C, V) -> Result<C>,
+        impl Fn(V) -> Result<C> + Send + 'static,
+        impl Fn(C, V) -> Result<C> + Send + 'static,
         impl Fn(C, C) -> Result<C> + Send + Sync + 'static,
     >,
     workspace: Arc<dyn Workspace>,
 ) -> Result<Chunks<(K, C)>> {
-    let Aggregator { create_combiner, merge_value, merge_combiners } = aggregator;
-    let mut insert =
-        |table: &mut Table<K, C>| pairs.next().map(|chunk| table.insert_all(chunk?, &create_combiner, &merge_value));
-    combine_at(0, &mut insert, Arc::new(merge_combiners), workspace)
+    let Aggregator { create_combiner: create, merge_value: merge, merge_combiners } = aggregator;
+    let mut level = Level::new(0, workspace);
+    level.fill(pairs, &create, &merge)?;
+    match distinct {
+        Some(distinct) if level.spilled.is_none() => return Ok(level.table.stream(distinct, create, merge)),
+        Some(distinct) => level.fill(distinct, &create, &merge)?,
+        None => {}
+    }
+    level.finish(Arc::new(merge_combiners))
 }
 
-type Merge<C> = Arc<dyn Fn(C, C) -> Result<C> + Send + Sync>;
-/// Inserts one more chunk, if there is one.
-type Insert<'a, K, C> = &'a mut dyn FnMut(&mut Table<K, C>) -> Option<Result<()>>;
-
-fn combine_at<K: HashKey, C: Record>(
+/// A table and what it has spilled, after `depth` splits.
+struct Level<K, C> {
+    table: Table<K, C>,
+    spilled: Option<(SpillFile, Vec<Run>)>,
     depth: u32,
-    insert: Insert<K, C>,
-    merge: Merge<C>,
     workspace: Arc<dyn Workspace>,
-) -> Result<Chunks<(K, C)>> {
-    let (mut table, mut spilled) = (Table::new(&*workspace), None);
-    while insert(&mut table).transpose()?.is_some() {
-        if table.is_full()? && depth < MAX_DEPTH && table.entries.len() > 1 {
-            let (file, runs) = match &mut spilled {
-                Some(spilled) => spilled,
-                None => spilled.insert((
-                    SpillFile::new(&*workspace)?,
-                    (0..1 << FAN_OUT_BITS).map(|_| Run::default()).collect::<Vec<_>>(),
-                )),
-            };
-            table.spill(file, runs, depth)?;
-        }
+}
+
+impl<K: HashKey, C: Record> Level<K, C> {
+    fn new(depth: u32, workspace: Arc<dyn Workspace>) -> Self {
+        Self { table: Table::new(&*workspace), spilled: None, depth, workspace }
     }
-    let Some((mut file, mut runs)) = spilled else {
-        // The lease lasts as long as the records do.
-        let (output, gauge) = (table.take_chunks(), table.gauge);
-        return Ok(Box::new(output.inspect(move |_| _ = &gauge)));
-    };
-    table.spill(&mut file, &mut runs, depth)?;
-    Ok(flatten(runs.into_iter().map(move |run| {
-        let mut pairs = file.read(run);
-        let mut insert = |table: &mut Table<K, C>| pairs.next().map(|chunk| table.insert_all(chunk?, Ok, &*merge));
-        combine_at(depth + 1, &mut insert, merge.clone(), workspace.clone())
-    })))
+
+    fn fill<V>(
+        &mut self,
+        pairs: Chunks<(K, V)>,
+        create: impl Fn(V) -> Result<C>,
+        merge: impl Fn(C, V) -> Result<C>,
+    ) -> Result<()> {
+        for chunk in pairs {
+            self.table.insert_all(chunk?, &create, &merge)?;
+            if self.table.is_full()? && self.depth < MAX_DEPTH && self.table.entries.len() > 1 {
+                let runs = || (0..1 << FAN_OUT_BITS).map(|_| Run::default()).collect();
+                let (file, runs) = match &mut self.spilled {
+                    Some(spilled) => spilled,
+                    None => self.spilled.insert((SpillFile::new(&*self.workspace)?, runs())),
+                };
+                self.table.spill(file, runs, self.depth)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self, merge: Arc<dyn Fn(C, C) -> Result<C> + Send + Sync>) -> Result<Chunks<(K, C)>> {
+        let Self { mut table, spilled, depth, workspace } = self;
+        let Some((mut file, mut runs)) = spilled else {
+            // The lease lasts as long as the records do.
+            let (output, gauge) = (table.take_chunks(), table.gauge);
+            return Ok(Box::new(output.inspect(move |_| _ = &gauge)));
+        };
+        table.spill(&mut file, &mut runs, depth)?;
+        Ok(flatten(runs.into_iter().map(move |run| {
+            let mut level = Self::new(depth + 1, workspace.clone());
+            level.fill(file.read(run), Ok, &*merge)?;
+            level.finish(merge.clone())
+        })))
+    }
 }

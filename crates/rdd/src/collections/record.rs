@@ -17,14 +17,14 @@ pub trait Record: Sized + Send + 'static {
     fn decode_all(bytes: &[u8]) -> Result<Vec<Self>>;
     /// Roughly the bytes of memory that it holds, itself included.
     fn footprint(&self) -> usize;
+    /// Starts loading its content, if that lies behind a pointer.
+    fn prefetch(&self);
 }
 
 pub trait HashKey: Record {
     /// The same in every process of an application.
     fn portable_hash(&self) -> Result<u64>;
     fn equals(&self, other: &Self) -> Result<bool>;
-    /// Starts loading what `equals` will read, if that lies behind a pointer.
-    fn prefetch(&self);
 }
 
 pub trait SortKey: Record {
@@ -53,6 +53,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Record for T {
     fn footprint(&self) -> usize {
         size_of::<T>() + heap_size(self)
     }
+
+    fn prefetch(&self) {
+        std::hint::black_box(as_bytes(self).and_then(|bytes| bytes.first().copied()));
+    }
 }
 
 impl<T: Serialize + DeserializeOwned + Send + Hash + Eq + 'static> HashKey for T {
@@ -62,10 +66,6 @@ impl<T: Serialize + DeserializeOwned + Send + Hash + Eq + 'static> HashKey for T
 
     fn equals(&self, other: &Self) -> Result<bool> {
         Ok(self == other)
-    }
-
-    fn prefetch(&self) {
-        std::hint::black_box(as_bytes(self).and_then(|bytes| bytes.first().copied()));
     }
 }
 
@@ -112,7 +112,7 @@ pub fn decode_pairs<K: Record, V: Record>(block: &Encoded) -> Result<Vec<(K, V)>
 
 /// Small enough to stay in the processor's cache from one operator to the next.
 const CHUNK_BYTES: usize = 256 << 10;
-const CHUNK_RECORDS: usize = 2048;
+const CHUNK_RECORDS: usize = 512;
 
 /// Cuts records into chunks. They start with one record and grow, so that `take` computes little more than it needs and
 /// a few huge records are not held at once.
@@ -151,7 +151,7 @@ pub(super) fn pair_footprint<K: Record, V: Record>((key, value): &(K, V)) -> usi
 }
 
 /// The total footprint of `items`, from a sample of them.
-pub(super) fn estimate<T>(items: &[T], samples: usize, footprint: impl Fn(&T) -> usize) -> usize {
+pub fn estimate<T>(items: &[T], samples: usize, footprint: impl Fn(&T) -> usize) -> usize {
     let sample = items.iter().step_by(items.len().div_ceil(samples).max(1));
     let sampled = sample.len().max(1);
     sample.map(footprint).sum::<usize>() * items.len() / sampled

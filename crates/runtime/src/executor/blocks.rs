@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex};
 use super::disk::{Disk, Extent};
 use crate::batch::Parcel;
 use crate::protocol::{BlockKey, DriverLink, FromExecutor, ResourceId};
-use crate::{Batches, Memory, Reservation, Result, StorageLevel};
+use crate::{Batches, Memory, Reservation, Result, StorageLevel, note_freed};
 
 #[derive(Clone)]
 enum Piece {
@@ -215,6 +215,7 @@ impl BlockWriter<'_> {
         pieces.push((reducer, Piece::Memory(parcel)));
         if !fits {
             Block::spill(&mut pieces[self.spilled..], &self.store.disk)?;
+            note_freed(reservation.size());
             reservation.shrink(reservation.size());
             self.spilled = pieces.len();
         }

@@ -40,7 +40,13 @@ struct Worker {
     pid: Pid,
     channel: Channel<UnixStream>,
     broadcasts: HashSet<u64>,
+    /// The most memory that it has leased.
+    peak: usize,
 }
+
+/// A worker that has held this much is not reused. Its heap is then full of scattered holes, which keep the memory and
+/// make each later allocation a cache miss.
+const WORN_OUT: usize = 16 << 20;
 
 impl Worker {
     /// An idle worker sends nothing, so its socket can be read only if it has closed.
@@ -114,7 +120,12 @@ impl WorkerPool {
             Some(worker) => worker,
             None => {
                 let (pid, socket) = state.zygote.as_mut().ok_or(io::ErrorKind::NotFound)?.fork()?;
-                Worker { pid, channel: Channel::new(socket.try_clone()?, socket), broadcasts: HashSet::default() }
+                Worker {
+                    pid,
+                    channel: Channel::new(socket.try_clone()?, socket),
+                    broadcasts: HashSet::default(),
+                    peak: 0,
+                }
             }
         };
         state.busy.insert(worker.pid, task);
@@ -126,7 +137,7 @@ impl WorkerPool {
         let _ = worker.channel.reader.get_ref().set_read_timeout(None);
         let mut state = self.state.lock();
         // One that is no longer busy was interrupted just as it finished.
-        if state.busy.remove(&worker.pid).is_some() && state.idle.len() < self.max_idle {
+        if state.busy.remove(&worker.pid).is_some() && state.idle.len() < self.max_idle && worker.peak < WORN_OUT {
             state.idle.push(worker);
         } else {
             drop(state);
@@ -187,6 +198,7 @@ impl Conversation {
 
     fn next_output(&mut self) -> Result<Option<Bucket<Encoded>>> {
         while self.worker.is_some() {
+            crate::note_freed(0);
             match self.talk(Channel::receive)? {
                 FromWorker::Emit(bucket) => return Ok(Some(bucket)),
                 FromWorker::Pull(input) => {
@@ -204,6 +216,7 @@ impl Conversation {
                 }
                 FromWorker::Lease(bytes) => {
                     let granted = self.lease.try_resize(bytes);
+                    self.worker.iter_mut().for_each(|worker| worker.peak = worker.peak.max(bytes));
                     self.talk(|channel| channel.send(&granted))?;
                 }
                 FromWorker::AllGather(message) => {
