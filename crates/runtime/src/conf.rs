@@ -32,6 +32,9 @@ const JVM_SUFFIXES: &[&str] = &[
     "memoryOverheadFactor",
 ];
 
+/// What Python, PySpark's client and idle workers take, whatever the job.
+const RESERVED_MEMORY: usize = 128 << 20;
+
 /// Switches that promise something which we would not deliver.
 const UNSUPPORTED_SWITCHES: &[&str] =
     &["spark.eventLog.enabled", "spark.io.encryption.enabled", "spark.network.crypto.enabled", "spark.ssl.enabled"];
@@ -103,7 +106,8 @@ impl SparkConf {
     pub(crate) fn budget(&self, key: &str, default: usize) -> Result<usize> {
         let in_range = |text: &str| text.parse().ok().filter(|fraction| (0.0..=1.0).contains(fraction));
         let fraction: f64 = self.parse("spark.memory.fraction", "between 0 and 1", in_range)?.unwrap_or(0.6);
-        Ok((self.bytes(key, 1 << 20)?.unwrap_or(default) as f64 * fraction) as usize)
+        let memory = self.bytes(key, 1 << 20)?.unwrap_or(default);
+        Ok(((memory - RESERVED_MEMORY.min(memory / 4)) as f64 * fraction) as usize)
     }
 
     /// Refuses what we cannot honour, and gives one notice for what only a JVM would use.
