@@ -23,7 +23,7 @@ fn shorthands_equal_their_long_forms() {
         ("a::map<int,array<int>>", "CAST(a AS MAP<INTEGER, ARRAY<INT> >)"),
         ("trim(LEADING 'x' FROM s)", "ltrim('x', s)"),
         ("substring(s FROM 1 FOR 2)", "substring(s, 1, 2)"),
-        ("position('x' IN s)", "position('x', s)"),
+        ("position('x' IN s)", "locate('x', s)"),
         ("extract(year FROM d)", "extract('year', d)"),
         ("datediff(DAY, a, b)", "timestampdiff('DAY', a, b)"),
         ("sum(a) OVER (ROWS 1 PRECEDING)", "sum(a) OVER (ROWS BETWEEN 1 PRECEDING AND CURRENT ROW)"),
