@@ -18,14 +18,10 @@
 //! }
 //! ```
 //!
-//! The default feature `mimalloc` sets the global allocator, because jobs allocate for most records. Turn it off to
-//! choose your own.
+//! The default feature `mimalloc` sets the global allocator, because jobs allocate for most records, and it returns
+//! what they spill to the system. Turn it off to choose your own.
 
 pub use firesteel_rdd::{
     Accumulator, Broadcast, Data, Error, Estimate, Function, Job, JobInfo, JobStatus, Key, Rdd, Records, Result,
     SparkConf, SparkContext, StageInfo, StatCounter, StorageLevel, TaskContext, capture, run, set_log_level,
 };
-
-#[cfg(feature = "mimalloc")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -9,14 +9,8 @@ mod worker;
 
 use pyo3::prelude::*;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
-    // Huge pages, but split if that returns memory. Otherwise what is spilled stays resident.
-    mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 1);
-    firesteel_runtime::set_allocator_trim(|| mimalloc::collect(true));
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<blocks::Blocks>()?;
     module.add_class::<context::Accumulator>()?;

@@ -82,6 +82,14 @@ impl<T> Iterator for Records<T> {
     }
 }
 
+/// A filter reuses its input's allocation, which a result or a cache would otherwise keep for a few records.
+fn trimmed<T>(mut chunk: Vec<T>) -> Vec<T> {
+    if chunk.len() < chunk.capacity() / 2 {
+        chunk.shrink_to_fit();
+    }
+    chunk
+}
+
 pub(crate) fn chunked<T: Data>(records: impl Iterator<Item = T> + Send + 'static) -> Chunks<T> {
     Box::new(chunks(records.map(Ok), T::footprint))
 }
@@ -182,7 +190,7 @@ impl<T: Data> Rdd<T> {
             name,
             capture!([function], |input, _, _| {
                 let function = function.clone();
-                Ok(Box::new(input.map(move |chunk| chunk.map(&*function))))
+                Ok(Box::new(input.map(move |chunk| chunk.map(&*function).map(trimmed))))
             }),
         )
     }

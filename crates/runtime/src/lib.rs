@@ -36,6 +36,6 @@ pub use executor::{Task, disk_error};
 pub use firesteel_scheduler::Narrow;
 pub use janitor::Janitor;
 pub use log::set_log_level;
-pub use memory::{Memory, Reservation, note_freed, set_allocator_trim};
+pub use memory::{Memory, Reservation, note_freed};
 pub use operator::{BroadcastRef, Operator, RddRef, ShuffleRef, StorageLevel};
 pub use ship::{Captures, Closure};

@@ -1,19 +1,14 @@
 //! One budget per executor, for cached blocks, shuffle output, operators and workers alike.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
-static TRIM: OnceLock<fn()> = OnceLock::new();
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Names the function that makes the allocator return free memory to the system.
-///
-/// What the executor frees by spilling is often wanted by a worker, which is another process.
-pub fn set_allocator_trim(trim: fn()) {
-    TRIM.get_or_init(|| trim);
-}
-
-/// Called with the size of what was just freed for lack of room.
+/// Called with the size of what was just freed for lack of room, which then goes back to the system.
 ///
 /// An allocator trims only the calling thread's pages, so each thread does so once all have freed enough.
 pub fn note_freed(bytes: usize) {
@@ -23,7 +18,12 @@ pub fn note_freed(bytes: usize) {
     let freed = FREED.fetch_add(bytes, Relaxed) + bytes;
     if freed - TRIMMED_AT.get() >= WORTH_TRIMMING {
         TRIMMED_AT.set(freed);
-        TRIM.get().inspect(|trim| trim());
+        #[cfg(feature = "mimalloc")]
+        {
+            // Huge pages may be split if that returns memory. Otherwise what was spilled stays resident.
+            mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 1);
+            mimalloc::collect(true);
+        }
     }
 }
 

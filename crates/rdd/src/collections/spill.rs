@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use firesteel_runtime::{Encoded, Result, Task, disk_error};
+use firesteel_runtime::{Encoded, Result, Task, disk_error, note_freed};
 
 use super::record::pair_footprint;
 use super::{Chunks, Record, chunks, decode_pairs, encode_pairs};
@@ -20,7 +20,10 @@ pub trait Workspace: Send + Sync {
 impl Workspace for Task {
     fn lease(&self) -> Lease {
         let mut reservation = self.memory().reserve();
-        Box::new(move |bytes| Ok(reservation.try_resize(bytes)))
+        Box::new(move |bytes| {
+            note_freed(reservation.size().saturating_sub(bytes));
+            Ok(reservation.try_resize(bytes))
+        })
     }
 
     fn spill_file(&self) -> Result<File> {

@@ -230,7 +230,11 @@ impl Task {
     /// Every batch passes through here, so this is where a cancelled task stops.
     fn open<B: Batch>(&self, parcels: Batches<Parcel>) -> Batches<B> {
         let task = self.clone();
-        Box::new(parcels.map(move |parcel| task.check_cancelled().and(parcel)?.open()))
+        Box::new(parcels.map(move |parcel| {
+            // Another thread may have freed blocks that this one allocated.
+            crate::note_freed(0);
+            task.check_cancelled().and(parcel)?.open()
+        }))
     }
 
     fn parcels(&self, rdd: RddId, partition: usize) -> Result<Batches<Parcel>> {

@@ -198,7 +198,6 @@ impl Conversation {
 
     fn next_output(&mut self) -> Result<Option<Bucket<Encoded>>> {
         while self.worker.is_some() {
-            crate::note_freed(0);
             match self.talk(Channel::receive)? {
                 FromWorker::Emit(bucket) => return Ok(Some(bucket)),
                 FromWorker::Pull(input) => {
