@@ -19,6 +19,10 @@ use crate::{Analyzer, with_stack};
 /// Functions that SQL may name without parentheses.
 const BARE_FUNCTIONS: [&str; 2] = ["current_date", "current_timestamp"];
 
+/// Random functions, each with the number of arguments that come before its seed.
+const SEEDED: &[(&str, usize)] =
+    &[("rand", 0), ("randn", 0), ("random", 0), ("uuid", 0), ("randstr", 1), ("uniform", 2)];
+
 /// What Spark's `SHOW FUNCTIONS` lists, to tell a function that we lack from a misspelt one.
 const SPARK_FUNCTIONS: &str = include_str!("spark_functions.txt");
 
@@ -54,7 +58,7 @@ impl Analyzer<'_> {
                 let (value, name) = (self.expression(scope, expr)?, name.concat());
                 Ok(Typed { sql: format!("{} AS {name}", value.sql), name: Some(name), is_literal: false, ..value })
             }
-            Expr::Cast { expr, data_type, mode } => {
+            Expr::Cast { expr, data_type, mode, origin } => {
                 let value = self.expression(scope, expr)?;
                 let (keyword, mode) = match mode {
                     CastMode::Session => ("CAST", self.binder.mode),
@@ -63,7 +67,8 @@ impl Analyzer<'_> {
                     CastMode::Try => ("TRY_CAST", Mode::Try),
                 };
                 let sql = format!("{keyword}({} AS {})", value.sql, data_type.sql());
-                Ok(self.binder.with_mode(mode).cast(value, data_type)?.printed(sql))
+                let cast = self.binder.at(*origin).with_mode(mode).cast(value, data_type);
+                Ok(cast.map_err(|error| error.at(*origin))?.printed(sql))
             }
             Expr::Function(function) => self.function(scope, function).map_err(|error| error.at(function.origin)),
             Expr::Window { function, window } => self.window(scope, function, window),
@@ -97,6 +102,9 @@ impl Analyzer<'_> {
             (Some(item), _) => Ok(item),
             (None, [name]) if BARE_FUNCTIONS.contains(&name.to_lowercase().as_str()) => {
                 self.binder.call(&name.to_lowercase(), []).map(Item::from)
+            }
+            (None, [name]) if ["current_user", "session_user", "user"].contains(&name.to_lowercase().as_str()) => {
+                self.binder.call("current_user", []).map(Item::from)
             }
             _ => Err(self.unresolved(scope, name, plan_id)),
         }
@@ -140,6 +148,14 @@ impl Analyzer<'_> {
             {
                 Ok(vec![Typed::literal(&Literal::Integer(1), self.binder.zone)?])
             }
+            arguments if arguments.iter().any(|argument| matches!(argument, Expr::NamedArgument { .. })) => {
+                let keyed = arguments.iter().map(|argument| match argument {
+                    Expr::NamedArgument { key, value } => Ok((Some(key.as_str()), self.expression(scope, value)?)),
+                    _ => Ok((None, self.expression(scope, argument)?)),
+                });
+                let keyed = keyed.collect::<Result<_>>()?;
+                self.binder.arrange(&function.name.to_lowercase(), keyed)
+            }
             arguments => self.expressions(scope, arguments),
         }
     }
@@ -161,9 +177,12 @@ impl Analyzer<'_> {
                 Ok(crate::aggregate::grouping(&name, keys))
             }
             // A common table expression is analysed at each use, and must give the same numbers at each.
-            (_, "rand" | "randn" | "random", []) => {
-                let seed = self.seeds.hash_one(std::ptr::from_ref(function));
-                Ok(self.binder.call(&name, [Typed::long(seed as i64)])?.printed(format!("{name}()")))
+            (Some(_), _, arguments) if SEEDED.contains(&(name.as_str(), arguments.len())) => {
+                let mut arguments = self.arguments(scope, function)?;
+                let texts: Vec<_> = arguments.iter().map(|argument| argument.sql.as_str()).collect();
+                let sql = format!("{name}({})", texts.join(", "));
+                arguments.push(Typed::long(self.seeds.hash_one(std::ptr::from_ref(function)) as i64));
+                Ok(self.binder.call(&name, arguments)?.printed(sql))
             }
             (None, ..) if SPARK_FUNCTIONS.split_whitespace().any(|known| known == name) => {
                 Err(SparkError::unsupported(format!("the function `{name}`")))
@@ -180,7 +199,7 @@ impl Analyzer<'_> {
             (Some(FunctionKind::Aggregate), ..) => self.aggregate_function(scope, &name, function),
             _ => {
                 let arguments = self.arguments(scope, function)?;
-                self.binder.call(&name, arguments)
+                self.binder.at(function.origin).call(&name, arguments)
             }
         }
     }

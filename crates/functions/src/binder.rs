@@ -10,7 +10,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::execution_props::ExecutionProps;
-use firesteel_plan::{DataType, Result, SparkError, SqlConf};
+use firesteel_plan::{DataType, Origin, Result, SparkError, SqlConf};
 
 use crate::Zone;
 use crate::call::Call;
@@ -28,6 +28,9 @@ pub struct Binder {
     pub(crate) zone_name: Arc<str>,
     /// When the query started, in microseconds.
     pub(crate) now: i64,
+    /// Whether decimal arithmetic gives up digits of the fraction to keep those before the point.
+    pub(crate) precision_loss: bool,
+    pub(crate) origin: Origin,
 }
 
 /// What SQL can write around a call's arguments.
@@ -56,6 +59,8 @@ impl Binder {
             case_sensitive: conf.case_sensitive(),
             zone_name: conf.time_zone().into(),
             now: chrono::Utc::now().timestamp_micros(),
+            precision_loss: conf.flag("spark.sql.decimalOperations.allowPrecisionLoss"),
+            origin: Origin::default(),
         })
     }
 
@@ -65,6 +70,11 @@ impl Binder {
 
     pub fn with_mode(&self, mode: Mode) -> Self {
         Self { mode, ..self.clone() }
+    }
+
+    /// A binder whose kernels name this place in the query when a row makes them fail.
+    pub fn at(&self, origin: Origin) -> Self {
+        Self { origin, ..self.clone() }
     }
 
     pub fn same_name(&self, a: &str, b: &str) -> bool {
@@ -171,6 +181,7 @@ impl Bind<'_> {
             mode: self.mode,
             zone: self.zone,
             fallible: function.fallible && !safe,
+            origin: self.origin,
         };
         Ok(Typed::new(call.into_expr(exprs), result, nullable))
     }

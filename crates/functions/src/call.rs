@@ -9,7 +9,7 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType as Arrow};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 use datafusion::logical_expr::{TypeSignature, Volatility};
-use firesteel_plan::{DataType, Result, SparkError};
+use firesteel_plan::{DataType, Origin, Result, SparkError};
 use serde::{Deserialize, Serialize};
 
 use crate::Zone;
@@ -29,6 +29,7 @@ pub(crate) struct Call {
     pub mode: Mode,
     pub zone: Zone,
     pub fallible: bool,
+    pub origin: Origin,
 }
 
 /// A batch of arguments. A constant is an array of one value.
@@ -197,6 +198,6 @@ impl ScalarUDFImpl for Call {
     }
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
-        self.run(arguments.args, arguments.number_rows).map_err(external)
+        self.run(arguments.args, arguments.number_rows).map_err(|error| external(error.at(self.origin)))
     }
 }

@@ -27,6 +27,13 @@ pub fn adjusted(precision: i32, scale: i32) -> DataType {
     bounded(precision, (scale - lost).max(scale.min(6)))
 }
 
+/// The type of a quotient where precision may not be lost. Each side of the point gives up half of the excess.
+pub fn shared_out(whole: i32, scale: i32) -> DataType {
+    let (whole, scale) = (whole.min(MAX_PRECISION), scale.min(MAX_PRECISION));
+    let excess = whole + scale - MAX_PRECISION;
+    bounded(whole + scale, if excess > 0 { scale - excess / 2 - 1 } else { scale })
+}
+
 #[inline]
 pub fn fit(value: i128, precision: u8) -> Option<i128> {
     (value.unsigned_abs() < POWERS[usize::from(precision)] as u128).then_some(value)

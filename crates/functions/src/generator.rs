@@ -25,11 +25,13 @@ pub(crate) fn register(r: &mut Registry) {
         }
         b.kernel([array], DataType::array(DataType::Struct(fields.into_iter().collect()), false))
     })
+    .keywords(&["collection"])
     .kernel(as_structs);
     r.rule("inline inline_outer", |b, [array]| match element_type(b, &array)? {
         (DataType::Struct(_), _) => Ok(array),
         _ => Err(b.wrong_type(&array, "an array of structs")),
-    });
+    })
+    .keywords(&["input"]);
     r.variadic("stack", 2, |b, mut values| {
         let count = b.constant(values.remove(0))?.as_integer().filter(|count| (1..=1 << 16).contains(count));
         let count =

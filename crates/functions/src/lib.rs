@@ -17,6 +17,7 @@ pub mod error;
 mod generator;
 mod guard;
 pub mod hash;
+mod named;
 pub mod node;
 mod partition;
 pub mod pattern;

@@ -39,6 +39,8 @@ pub(crate) struct Function {
     /// The types to which the first arguments are implicitly cast.
     pub parameters: Vec<DataType>,
     pub defaults: Vec<Literal>,
+    /// The parameters' names, if arguments may be given by name.
+    pub keywords: &'static [&'static str],
     pub rule: Rule,
     pub kernel: Option<Kernel>,
     /// `None` if the rule prints its own result.
@@ -91,6 +93,7 @@ impl Registry {
             arity,
             parameters: vec![],
             defaults: vec![],
+            keywords: &[],
             rule,
             kernel: None,
             printer: Some(|name, arguments| format!("{name}({})", arguments.join(", "))),
@@ -148,6 +151,11 @@ impl Function {
     /// Values for the last arguments, which then appear in the column's name.
     pub fn defaults(&mut self, defaults: &[Literal]) -> &mut Self {
         self.defaults = defaults.to_vec();
+        self
+    }
+
+    pub fn keywords(&mut self, keywords: &'static [&'static str]) -> &mut Self {
+        self.keywords = keywords;
         self
     }
 

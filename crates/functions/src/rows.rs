@@ -7,7 +7,7 @@ use arrow::array::{
     PrimitiveArray, PrimitiveBuilder, StringViewArray, StringViewBuilder,
 };
 use arrow::datatypes::{
-    Date32Type, DurationMicrosecondType, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano,
+    Date32Type, DurationMicrosecondType, Float64Type, Int8Type, Int32Type, Int64Type, IntervalMonthDayNano,
     IntervalMonthDayNanoType, IntervalYearMonthType, TimestampMicrosecondType,
 };
 use firesteel_plan::{DataType, Result, SparkError};
@@ -87,6 +87,7 @@ values! {
 }
 
 primitives! {
+    i8: DataType::Byte, i8, Int8Type;
     i32: DataType::Integer, i32, Int32Type;
     i64: DataType::Long, i64, Int64Type;
     f64: DataType::Double, f64, Float64Type;
@@ -153,7 +154,7 @@ macro_rules! tuples {
     )*};
 }
 
-tuples! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) }
+tuples! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5) }
 
 impl Registry {
     /// Declares a function that is null if an argument is, and otherwise has a value.
@@ -184,8 +185,9 @@ impl Registry {
     }
 }
 
+/// The loop of such a function, for a kernel that prepares something first.
 #[inline]
-fn each_row<'a, P: Row, R: Output>(
+pub(crate) fn each_row<'a, P: Row, R: Output>(
     arguments: &'a Arguments,
     row: impl Fn(P::Values<'a>) -> Result<Option<R::Out<'a>>>,
 ) -> Result<ArrayRef> {

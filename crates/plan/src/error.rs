@@ -41,6 +41,10 @@ impl PartialEq for Origin {
     }
 }
 
+impl std::hash::Hash for Origin {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SparkError {
     pub class: ErrorClass,

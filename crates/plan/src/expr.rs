@@ -40,6 +40,7 @@ pub enum Expr {
         expr: Box<Expr>,
         data_type: DataType,
         mode: CastMode,
+        origin: Origin,
     },
     Function(Function),
     /// `key => value`, among a function's arguments.
@@ -175,7 +176,7 @@ impl Expr {
     }
 
     pub fn cast(self, data_type: DataType) -> Self {
-        Self::Cast { expr: Box::new(self), data_type, mode: CastMode::Session }
+        Self::Cast { expr: Box::new(self), data_type, mode: CastMode::Session, origin: Origin::default() }
     }
 }
 

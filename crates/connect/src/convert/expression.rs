@@ -113,7 +113,7 @@ impl Converter<'_> {
             cast::EvalMode::Ansi => CastMode::Ansi,
             cast::EvalMode::Try => CastMode::Try,
         };
-        Ok(Expr::Cast { expr: self.child(expr)?, data_type, mode })
+        Ok(Expr::Cast { expr: self.child(expr)?, data_type, mode, origin: Origin::default() })
     }
 
     pub(super) fn sort_orders(&mut self, orders: &[message::SortOrder]) -> Result<Vec<SortOrder>> {

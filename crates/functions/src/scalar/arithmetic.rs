@@ -113,7 +113,12 @@ fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed
         DataType::Decimal { .. } => {
             let digits = types.map(|side| side.digits().or(common.digits()).unwrap_or_default());
             let (precision, scale) = exact_result(operator, digits);
-            let result = if operator == Quotient { DataType::Long } else { adjusted(precision, scale) };
+            let result = match operator {
+                Quotient => DataType::Long,
+                _ if b.precision_loss => adjusted(precision, scale),
+                Divide => decimal::shared_out(precision - scale, scale),
+                _ => decimal::bounded(precision, scale),
+            };
             (
                 digits.map(|(precision, scale)| DataType::Decimal { precision, scale }),
                 result,

@@ -6,6 +6,7 @@ use crate::{CastMode, DataType, Expr, Literal, Result, Star};
 
 impl Parser<'_> {
     pub(super) fn postfix(&mut self) -> Result<Expr> {
+        let origin = self.origin();
         let mut expr = self.primary()?;
         loop {
             expr = if self.eat("[") {
@@ -15,7 +16,7 @@ impl Parser<'_> {
             } else if self.eat(".") {
                 Expr::ExtractValue { child: Box::new(expr), extraction: Box::new(Expr::string(self.identifier()?)) }
             } else if self.eat("::") {
-                expr.cast(self.data_type()?)
+                Expr::Cast { expr: Box::new(expr), data_type: self.data_type()?, mode: CastMode::Session, origin }
             } else if self.is(":") {
                 return Err(self.unsupported("extracting from a variant with `:`"));
             } else {
@@ -78,7 +79,7 @@ impl Parser<'_> {
             self.expect("AS")?;
             let data_type = self.data_type()?;
             self.expect(")")?;
-            return Ok(Expr::Cast { expr, data_type, mode });
+            return Ok(Expr::Cast { expr, data_type, mode, origin });
         }
         if self.any_at(self.at, &["FROM", "SELECT"]) && !self.ends_item(self.at + 1) && !self.is_at(self.at + 1, ".") {
             return Err(self.expected("an expression"));
