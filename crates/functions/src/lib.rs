@@ -14,6 +14,7 @@ pub mod codec;
 mod coercion;
 mod decimal;
 pub mod error;
+pub mod formats;
 mod generator;
 mod guard;
 pub mod hash;

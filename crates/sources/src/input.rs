@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
+pub use firesteel_functions::formats::csv::syntax::is_line_end;
 use firesteel_physical::to_runtime;
 use firesteel_plan::{ErrorClass, SparkError};
 use firesteel_runtime::storage::{self, Compression, Split, reading};
@@ -27,10 +28,6 @@ pub fn encoding(options: &mut Options) -> firesteel_plan::Result<String> {
         Some(encoding) => Ok(encoding.name().into()),
         None => Err(SparkError::unsupported(format!("the encoding `{name}`"))),
     }
-}
-
-pub fn is_line_end(byte: u8) -> bool {
-    byte == b'\n' || byte == b'\r'
 }
 
 /// Offsets in a text count its bytes once it is decompressed and in UTF-8.

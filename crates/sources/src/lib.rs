@@ -9,18 +9,18 @@ mod index;
 mod input;
 mod json;
 mod mode;
-mod options;
 mod parquet;
 mod partition;
 mod scan;
 mod table;
 mod tasks;
 mod text;
-mod values;
 mod writer;
 
 use std::sync::Arc;
 
+use firesteel_functions::Zone;
+use firesteel_functions::formats::{notation, options};
 use firesteel_physical::{ArrowBatch, Interrupt};
 use firesteel_plan::{DataSource, Result, SparkError, SqlConf, StructField, StructType, Write};
 use firesteel_runtime::{Driver, RddHandle};
@@ -41,6 +41,10 @@ pub struct Context<'a> {
 impl Context<'_> {
     fn spark_defaults(&self) -> bool {
         self.conf.flag("spark.firesteel.sparkDefaults")
+    }
+
+    fn notation(&self, options: &mut Options) -> Result<notation::Notation> {
+        notation::Notation::new(options, Zone::parse(self.conf.time_zone())?, self.spark_defaults())
     }
 }
 

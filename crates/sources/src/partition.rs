@@ -7,7 +7,7 @@ use firesteel_functions::Zone;
 use firesteel_functions::cast::{Mode, cast_array};
 use firesteel_plan::{DataType, Result};
 
-use crate::values::{Guess, Notation};
+use crate::notation::{Guess, Notation};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 

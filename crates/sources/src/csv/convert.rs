@@ -1,12 +1,7 @@
 //! From fields to Arrow columns, one column at a time, and what becomes of the rows that do not fit.
 
-use std::sync::Arc;
-
-use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, NullArray, NullBufferBuilder, PrimitiveArray, StringViewBuilder,
-};
-use arrow::datatypes::*;
-use firesteel_functions::types::to_arrow;
+use firesteel_functions::formats::csv::parse_column;
+use firesteel_physical::to_runtime;
 use firesteel_plan::{DataType, StructField};
 use firesteel_runtime::Result;
 
@@ -36,8 +31,11 @@ impl CsvDecoder {
         let mut parsed = Vec::new();
         for column in self.policy.columns_to_parse(columns, self.schema.fields.len()) {
             let position = column - usize::from(self.policy.corrupt_column.is_some_and(|corrupt| corrupt < column));
-            let parser = Parser { csv: self, chunk, position, faults: &mut faults };
-            parsed.push((column, parser.parse(&self.schema.fields[column].data_type)));
+            let cells = chunk.rows.iter().map(|row| self.cell(chunk, row, position));
+            let (data_type, fault) =
+                (&self.schema.fields[column].data_type, |at| faults.push((at, Fault::Value(position))));
+            let array = parse_column(&self.notation, data_type, self.policy.mode != Mode::Careful, cells, fault);
+            parsed.push((column, array.map_err(to_runtime)?));
         }
         if let Some(&(at, fault)) = faults.iter().min_by_key(|(at, _)| *at).filter(|_| self.policy.stops()) {
             let row = &chunk.rows[at];
@@ -101,73 +99,4 @@ fn explain_value(text: &str, StructField { name, data_type, .. }: &StructField) 
     format!(
         ", column {name:?}: {text:?} does not fit the type {data_type}.\n{cure}; to null every bad value, set {PERMISSIVE}."
     )
-}
-
-/// Parses the field at one position of every row. A bad value becomes null, and is noted.
-struct Parser<'a> {
-    csv: &'a CsvDecoder,
-    chunk: &'a Chunk<'a>,
-    position: usize,
-    faults: &'a mut Vec<(usize, Fault)>,
-}
-
-impl Parser<'_> {
-    fn parse(mut self, data_type: &DataType) -> ArrayRef {
-        let notation = &self.csv.notation;
-        match *data_type {
-            DataType::Byte => self.primitive::<Int8Type>(data_type, |text| text.parse().ok()),
-            DataType::Short => self.primitive::<Int16Type>(data_type, |text| text.parse().ok()),
-            DataType::Integer => self.primitive::<Int32Type>(data_type, |text| text.parse().ok()),
-            DataType::Long => self.primitive::<Int64Type>(data_type, |text| text.parse().ok()),
-            DataType::Float => self.primitive::<Float32Type>(data_type, |text| notation.float(text)),
-            DataType::Double => self.primitive::<Float64Type>(data_type, |text| notation.float(text)),
-            DataType::Decimal { precision, scale } => {
-                // Spark drops every comma, which turns 1,5 into 15. That takes a mode of Spark's.
-                let drop_commas = self.csv.policy.mode != Mode::Careful;
-                let parse = |text: &str| notation.decimal(text, precision, scale);
-                self.primitive::<Decimal128Type>(data_type, |text| {
-                    parse(text).or_else(|| drop_commas.then(|| parse(&text.replace(',', "")))?)
-                })
-            }
-            DataType::Date => self.primitive::<Date32Type>(data_type, |text| notation.date(text)),
-            DataType::Timestamp => {
-                self.primitive::<TimestampMicrosecondType>(data_type, |text| notation.timestamp(text))
-            }
-            DataType::TimestampNtz => {
-                self.primitive::<TimestampMicrosecondType>(data_type, |text| notation.timestamp_ntz(text))
-            }
-            DataType::Boolean => Arc::new(self.values(|text| notation.boolean(text)).collect::<BooleanArray>()),
-            DataType::Null => Arc::new(NullArray::new(self.chunk.rows.len())),
-            _ => {
-                let mut strings = StringViewBuilder::with_capacity(self.chunk.rows.len());
-                for row in self.chunk.rows {
-                    strings.append_option(self.csv.cell(self.chunk, row, self.position));
-                }
-                Arc::new(strings.finish())
-            }
-        }
-    }
-
-    fn primitive<T: ArrowPrimitiveType>(
-        &mut self,
-        data_type: &DataType,
-        parse: impl Fn(&str) -> Option<T::Native>,
-    ) -> ArrayRef {
-        let mut nulls = NullBufferBuilder::new(self.chunk.rows.len());
-        let values = self.values(parse).inspect(|value| nulls.append(value.is_some()));
-        let values: Vec<T::Native> = values.map(Option::unwrap_or_default).collect();
-        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(to_arrow(data_type)))
-    }
-
-    fn values<T>(&mut self, parse: impl Fn(&str) -> Option<T>) -> impl Iterator<Item = Option<T>> {
-        let (csv, chunk, position, faults) = (self.csv, self.chunk, self.position, &mut *self.faults);
-        chunk.rows.iter().enumerate().map(move |(at, row)| {
-            let text = csv.cell(chunk, row, position)?;
-            let value = parse(Some(csv.notation.trim(&text)).filter(|text| !text.is_empty())?);
-            if value.is_none() {
-                faults.push((at, Fault::Value(position)));
-            }
-            value
-        })
-    }
 }

@@ -6,8 +6,8 @@ use firesteel_runtime::{Result, Task};
 use super::read::CsvDecoder;
 use crate::Context;
 use crate::index::FileIndex;
+use crate::notation::Guess;
 use crate::scan::{Part, Surveyor, survey};
-use crate::values::Guess;
 
 pub fn schema(csv: &CsvDecoder, index: &FileIndex, context: &Context) -> firesteel_plan::Result<StructType> {
     let found = survey(csv, index, context)?;

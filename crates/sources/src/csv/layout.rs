@@ -8,7 +8,7 @@ use firesteel_runtime::Result;
 use super::chunks::Chunks;
 use super::syntax::Dialect;
 use crate::input::Text;
-use crate::values::has_decimal_comma;
+use crate::notation::has_decimal_comma;
 
 /// How many rows are looked at to find the header.
 const TOP_ROWS: usize = 30;

@@ -10,16 +10,14 @@ mod convert;
 mod infer;
 mod layout;
 mod read;
-mod syntax;
 mod write;
 
+use firesteel_functions::formats::csv::syntax;
 pub use read::open;
 pub use write::write;
 
 use firesteel_plan::{DataType, Result, StructType};
 
-use crate::input::is_line_end;
-use crate::options::{Options, invalid};
 use crate::unsupported_type;
 
 fn check_types(schema: &StructType) -> Result<()> {
@@ -30,25 +28,4 @@ fn check_types(schema: &StructType) -> Result<()> {
     };
     let field = schema.fields.iter().find(|field| unsupported(&field.data_type));
     field.map_or(Ok(()), |field| Err(unsupported_type("CSV", field)))
-}
-
-/// The option `sep`, in which a backslash starts an escape.
-fn separator(options: &mut Options) -> Result<Option<String>> {
-    let Some(text) = options.either("sep", "delimiter") else { return Ok(None) };
-    let pieces = text.split(r"\\").map(|piece| piece.replace(r"\t", "\t").replace(r"\u0000", "\0"));
-    let pieces: Vec<String> = pieces.collect();
-    if text.is_empty() || pieces.iter().any(|piece| piece.contains(['\\', '\n', '\r'])) {
-        return Err(invalid("sep", &text, r"one or more characters, with \t for a tab and \\ for a backslash"));
-    }
-    Ok(Some(pieces.join("\\")))
-}
-
-/// An option that is one character. The empty string turns it off, and gives `Some(None)`.
-fn character(options: &mut Options, name: &'static str) -> Result<Option<Option<u8>>> {
-    let parse = |text: String| match text.as_bytes() {
-        [] | [0] => Ok(None),
-        &[byte] if !is_line_end(byte) => Ok(Some(byte)),
-        _ => Err(invalid(name, &text, "one ASCII character")),
-    };
-    options.text(name).map(parse).transpose()
 }

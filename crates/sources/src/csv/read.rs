@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use firesteel_functions::formats::csv::{dialect, number_options, separator};
 use firesteel_physical::{from_runtime, to_runtime};
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructField, StructType};
 use firesteel_runtime::{self as runtime, Batches};
@@ -9,15 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::chunks::{Chunk, Chunks};
 use super::layout::{self, Record};
-use super::syntax::{Dialect, Escape, Quoting, Row};
-use super::{character, check_types, infer, separator};
+use super::syntax::{Dialect, Quoting, Row};
+use super::{check_types, infer};
 use crate::index::FileIndex;
 use crate::input::{MAX_ROW_SIZE, NOT_TEXT, Text, encoding};
 use crate::mode::{Mode, Policy};
+use crate::notation::Notation;
 use crate::options::Options;
 use crate::scan::{self, Columns, Decoder, Part};
 use crate::table::Reader;
-use crate::values::Notation;
 use crate::{Context, same_name};
 
 /// Without `multiLine`, the size of the largest quoted value with line ends. A task reads this far to find its first row.
@@ -85,33 +86,6 @@ pub fn open(
     Ok(Box::new(csv))
 }
 
-fn dialect(separator: &str, spark_defaults: bool, options: &mut Options) -> Result<Dialect> {
-    let quote = character(options, "quote")?.unwrap_or(Some(b'"'));
-    let escapes = match character(options, "escape")? {
-        None if spark_defaults => vec![Escape::With(b'\\')],
-        None => vec![Escape::Always(b'\\'), Escape::Doubled, Escape::With(b'\\')],
-        Some(mark) if mark == quote => vec![Escape::Doubled],
-        Some(mark) => vec![Escape::With(mark.unwrap_or_default())],
-    };
-    let max_multi_line = match options.flag("multiLine")? {
-        Some(true) => MAX_ROW_SIZE,
-        None if !spark_defaults => MAX_MULTI_LINE,
-        _ => 0,
-    };
-    options.only("lineSep", &["\n", "\r\n", "\r"])?;
-    options.only("unescapedQuoteHandling", &["STOP_AT_DELIMITER"])?;
-    options.only("maxCharsPerColumn", &["-1"])?;
-    Ok(Dialect {
-        separator: separator.into(),
-        quote,
-        escapes,
-        comment: character(options, "comment")?.flatten(),
-        trim_start: options.flag("ignoreLeadingWhiteSpace")?.unwrap_or(false),
-        trim_end: options.flag("ignoreTrailingWhiteSpace")?.unwrap_or(false),
-        max_multi_line,
-    })
-}
-
 impl CsvDecoder {
     fn new(
         separator: Option<&str>,
@@ -121,17 +95,17 @@ impl CsvDecoder {
     ) -> Result<Self> {
         let schema = given.cloned().unwrap_or_default();
         check_types(&schema)?;
-        let mut notation = Notation::new(options, context)?;
-        for (name, special) in ["nanValue", "positiveInf", "negativeInf"].into_iter().zip(&mut notation.special_numbers)
-        {
-            *special = options.text(name).unwrap_or(special.clone());
-        }
-        notation.prefer_date = options.flag("preferDate")?.unwrap_or(true);
+        let mut notation = context.notation(options)?;
+        number_options(&mut notation, options)?;
         // A sample would only save time, at the risk of a wrong type.
         options.parsed::<f64>("samplingRatio", "a number")?;
-
+        let max_multi_line = match options.flag("multiLine")? {
+            Some(true) => MAX_ROW_SIZE,
+            None if !notation.spark_defaults => MAX_MULTI_LINE,
+            _ => 0,
+        };
         Ok(Self {
-            dialect: dialect(separator.unwrap_or(","), notation.spark_defaults, options)?,
+            dialect: dialect(separator.unwrap_or(","), notation.spark_defaults, max_multi_line, options)?,
             encoding: encoding(options)?,
             has_header: options.flag("header")?.unwrap_or(false),
             expected_header: None,

@@ -1,12 +1,11 @@
 //! JSON files: a record on each line, or pretty-printed documents.
 //!
-//! [`tape`] parses text into a flat list of values without copying it, [`read`] finds the rows, [`convert`] builds the
-//! columns that a query uses, and [`infer`] finds their types.
+//! [`read`] finds the rows, [`convert`] builds the columns that a query uses, and [`infer`] finds their types. The
+//! grammar and the conversions are in [`firesteel_functions::formats::json`].
 
 mod convert;
 mod infer;
 mod read;
-mod tape;
 mod write;
 
 use firesteel_plan::{DataType, Result, StructType};

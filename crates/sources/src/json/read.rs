@@ -2,21 +2,21 @@
 
 use std::ops::Range;
 
+use firesteel_functions::formats::json::{Kind, Syntax, SyntaxError, Tape};
 use firesteel_plan::{Result, StructType};
 use firesteel_runtime::{self as runtime, Batches};
 use memchr::memchr2_iter;
 use serde::{Deserialize, Serialize};
 
-use super::tape::{Kind, SyntaxError, Tape};
 use super::{check_types, infer};
 use crate::Context;
 use crate::index::FileIndex;
 use crate::input::{CHUNK_SIZE, NOT_TEXT, Text, Window, encoding, excerpt};
 use crate::mode::{Mode, PERMISSIVE, Policy};
+use crate::notation::Notation;
 use crate::options::Options;
 use crate::scan::{Columns, Decoder, Part};
 use crate::table::Reader;
-use crate::values::Notation;
 
 const BATCH_ROWS: usize = 8192;
 /// Sparse records can make a schema far wider than the text, so wide batches get fewer rows.
@@ -42,7 +42,7 @@ pub fn open(
     check_types(&schema, false)?;
     let policy = Policy::new(&schema, &mut options, context)?;
     let mut json = JsonDecoder {
-        notation: Notation::new(&mut options, context)?,
+        notation: context.notation(&mut options)?,
         encoding: encoding(&mut options)?,
         multi_line: options.flag("multiLine")?.or((policy.mode != Mode::Careful).then_some(false)),
         schema,
@@ -138,7 +138,7 @@ impl JsonDecoder {
     }
 
     pub fn rows<'a>(&self, block: &'a Block) -> runtime::Result<(Tape<'a>, Vec<Row>)> {
-        let (mut tape, mut rows, mut start) = (Tape::new(&block.text), Vec::new(), 0);
+        let (mut tape, mut rows, mut start) = (Tape::new(&block.text, Syntax::FILES), Vec::new(), 0);
         // A block ends with a line end, which is no part of its last record.
         let last = block.text.len() - 1;
         let ends = memchr2_iter(b'\n', b'\r', block.text.as_bytes()).filter(|&end| !block.is_document || end == last);
@@ -175,7 +175,9 @@ fn is_pretty_printed(source: &Text) -> runtime::Result<bool> {
         let lines = String::from_utf8_lossy(window.lines());
         match lines.split(['\n', '\r']).find(|line| !line.trim().is_empty()) {
             Some(line) => {
-                return Ok(Tape::new(line).parse(0..line.len()).is_err_and(|error| error.offset == line.len()));
+                return Ok(Tape::new(line, Syntax::FILES)
+                    .parse(0..line.len())
+                    .is_err_and(|error| error.offset == line.len()));
             }
             None if is_last => return Ok(false),
             None => {}

@@ -1,18 +1,17 @@
-//! How values are spelt in text files, and the narrowest type that holds all of a column's.
+//! How values are spelt in JSON and CSV, and the narrowest type that holds all of a column's.
 
 use std::borrow::Cow;
 use std::str::FromStr;
 
 use arrow::array::{ArrayRef, AsArray, StringViewArray, StringViewBuilder};
 use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
-use firesteel_functions::pattern::Pattern;
-use firesteel_functions::text::{Style, to_strings};
-use firesteel_functions::{Zone, text};
 use firesteel_plan::{DataType, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::Context;
-use crate::options::Options;
+use super::options::Options;
+use crate::pattern::Pattern;
+use crate::text::{Style, to_strings};
+use crate::{Zone, text};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Notation {
@@ -28,6 +27,9 @@ pub struct Notation {
     pub prefer_date: bool,
     /// `007` is a number, and ` 7` is a double.
     pub spark_defaults: bool,
+    /// Functions keep even those habits of Spark's that would hide a fault in a file: `2020` is a date, `1d` is a
+    /// double, and a tiny decimal is written with an exponent.
+    pub loose: bool,
 }
 
 /// The type of the values seen so far. Numbers are in the order in which they widen.
@@ -80,19 +82,19 @@ impl Default for Notation {
             decimal_comma: false,
             prefer_date: true,
             spark_defaults: false,
+            loose: false,
         }
     }
 }
 
 impl Notation {
     /// Takes the options that readers and writers share.
-    pub fn new(options: &mut Options, context: &Context) -> Result<Self> {
+    pub fn new(options: &mut Options, session_zone: Zone, spark_defaults: bool) -> Result<Self> {
         let mut pattern = |name| options.text(name).map(|text| Pattern::new(&text)).transpose();
         let (date, timestamp, timestamp_ntz) =
             (pattern("dateFormat")?, pattern("timestampFormat")?, pattern("timestampNTZFormat")?);
         options.only("locale", &["en", "en-US"])?;
-        let zone = Zone::parse(options.text("timeZone").as_deref().unwrap_or(context.conf.time_zone()))?;
-        let spark_defaults = context.spark_defaults();
+        let zone = options.text("timeZone").map_or(Ok(session_zone), |name| Zone::parse(&name))?;
         Ok(Self { zone, date, timestamp, timestamp_ntz, spark_defaults, ..Self::default() })
     }
 
@@ -153,13 +155,17 @@ impl Notation {
         if let Some(position) = self.special_numbers.iter().position(|special| special == text) {
             return ["NaN", "inf", "-inf"][position].parse().ok();
         }
+        let bare = text.strip_suffix(['d', 'D', 'f', 'F']).filter(|_| self.loose);
+        let text = bare.unwrap_or(text);
         // Rust would also take the words "nan" and "inf" in any case.
         let is_number = text.ends_with(|c: char| c.is_ascii_digit() || c == '.') || text.ends_with("Infinity");
         self.with_point(text).filter(|_| is_number)?.parse().ok()
     }
 
-    pub fn decimal(&self, text: &str, precision: u8, scale: i8) -> Option<i128> {
-        text::parse_decimal(&self.with_point(text)?, precision, scale)
+    /// With `drop_commas`, Spark's way: every comma is taken to group digits, which turns 1,5 into 15.
+    pub fn decimal(&self, text: &str, precision: u8, scale: i8, drop_commas: bool) -> Option<i128> {
+        let parse = |text: &str| text::parse_decimal(&self.with_point(text)?, precision, scale);
+        parse(text).or_else(|| drop_commas.then(|| parse(&text.replace(',', "")))?)
     }
 
     /// Among decimal commas, `1.234` is probably a thousand and more, so it is not taken for a number at all.
@@ -173,14 +179,14 @@ impl Notation {
     pub fn date(&self, text: &str) -> Option<i32> {
         match &self.date {
             Some(pattern) => pattern.parse_date(text),
-            None => text::parse_date(iso(text)?),
+            None => text::parse_date(self.iso(text)?),
         }
     }
 
     pub fn timestamp(&self, text: &str) -> Option<i64> {
         match &self.timestamp {
             Some(pattern) => pattern.parse_timestamp(text, self.zone),
-            None => text::parse_timestamp(iso(text)?, self.zone),
+            None => text::parse_timestamp(self.iso(text)?, self.zone),
         }
         // A column of timestamps may have been widened from dates.
         .or_else(|| {
@@ -191,8 +197,15 @@ impl Notation {
     pub fn timestamp_ntz(&self, text: &str) -> Option<i64> {
         match &self.timestamp_ntz {
             Some(pattern) => pattern.parse_timestamp_ntz(text),
-            None => text::parse_timestamp_ntz(iso(text)?),
+            None => text::parse_timestamp_ntz(self.iso(text)?),
         }
+    }
+
+    /// Passes text that begins with a year, month and day. A cast would also take `45293` for a year.
+    fn iso<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let is_full =
+            matches!(text.as_bytes(), [_, _, _, _, b'-', _, b'-', _, ..] | [_, _, _, _, b'-', _, _, b'-', _, ..]);
+        (is_full || self.loose).then_some(text)
     }
 
     /// Values as a file spells them.
@@ -207,7 +220,7 @@ impl Notation {
             }
             (DataType::Timestamp, _) => (timestamp, *zone, "XXX"),
             (DataType::TimestampNtz, _) => (timestamp_ntz, Zone::UTC, ""),
-            _ => return to_strings(values, data_type, *zone, Style::Cast),
+            _ => return to_strings(values, data_type, *zone, if self.loose { Style::LegacyCast } else { Style::Cast }),
         };
         // Spark always writes milliseconds, and so loses the microseconds.
         let short = Pattern::new(&format!("yyyy-MM-dd'T'HH:mm:ss.SSS{suffix}"))?;
@@ -229,12 +242,6 @@ fn formatted<'a>(
         strings.append_option(value.map(|_| &text));
     }
     strings.finish()
-}
-
-/// Passes text that begins with a year, month and day. A cast would also take `45293` for a year.
-fn iso(text: &str) -> Option<&str> {
-    matches!(text.as_bytes(), [_, _, _, _, b'-', _, b'-', _, ..] | [_, _, _, _, b'-', _, _, b'-', _, ..])
-        .then_some(text)
 }
 
 /// Whether `text` is a number whose comma can only be a decimal mark.

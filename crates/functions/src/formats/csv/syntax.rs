@@ -5,8 +5,6 @@ use std::ops::Range;
 use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
-use crate::input::is_line_end;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dialect {
     pub separator: String,
@@ -80,6 +78,7 @@ impl Field {
         Self { start: bytes.start as u32, end: bytes.end as u32, quoting }
     }
 
+    #[inline]
     pub fn bytes(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -112,7 +111,7 @@ impl Dialect {
 
     /// Returns the row's end and whether a quote stayed open, or `None` if the row may go on after `lines`.
     #[inline]
-    fn row(&self, lines: &[u8], mut at: usize, is_last: bool, fields: &mut Vec<Field>) -> Option<(usize, bool)> {
+    pub fn row(&self, lines: &[u8], mut at: usize, is_last: bool, fields: &mut Vec<Field>) -> Option<(usize, bool)> {
         loop {
             if self.trim_start {
                 at = self.skip_spaces(lines, at);
@@ -220,6 +219,11 @@ impl Dialect {
         }
         plain + rest
     }
+}
+
+#[inline]
+pub fn is_line_end(byte: u8) -> bool {
+    byte == b'\n' || byte == b'\r'
 }
 
 fn line_end(lines: &[u8], from: usize) -> usize {

@@ -1,10 +1,56 @@
-//! The grammar. Like Spark's, it also allows single quotes, `NaN` and `Infinity`.
+//! The grammar. Like Spark's, it allows more than the standard does, as [`Syntax`] says.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-const MAX_DEPTH: usize = 50;
+use firesteel_plan::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::formats::options::Options;
+
 pub const SPECIAL_NUMBERS: [&str; 6] = ["NaN", "Infinity", "+Infinity", "-Infinity", "+INF", "-INF"];
+
+/// What is allowed beyond the standard.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Syntax {
+    pub single_quotes: bool,
+    pub special_numbers: bool,
+    pub comments: bool,
+    pub unquoted_names: bool,
+    pub leading_zeros: bool,
+    pub any_escape: bool,
+    pub control_characters: bool,
+    /// 1,000 levels of nesting, and not 50.
+    pub deep: bool,
+}
+
+impl Syntax {
+    pub const STRICT: Self = Self {
+        single_quotes: false,
+        special_numbers: false,
+        comments: false,
+        unquoted_names: false,
+        leading_zeros: false,
+        any_escape: false,
+        control_characters: false,
+        deep: true,
+    };
+    pub const FILES: Self = Self { single_quotes: true, special_numbers: true, deep: false, ..Self::STRICT };
+
+    pub fn new(options: &mut Options) -> Result<Self> {
+        let mut flag = |name, default| options.flag(name).map(|flag| flag.unwrap_or(default));
+        Ok(Self {
+            single_quotes: flag("allowSingleQuotes", true)?,
+            special_numbers: flag("allowNonNumericNumbers", true)?,
+            comments: flag("allowComments", false)?,
+            unquoted_names: flag("allowUnquotedFieldNames", false)?,
+            leading_zeros: flag("allowNumericLeadingZeros", false)?,
+            any_escape: flag("allowBackslashEscapingAnyCharacter", false)?,
+            control_characters: flag("allowUnquotedControlChars", false)?,
+            deep: true,
+        })
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -30,6 +76,7 @@ struct Node {
 /// Values in the order in which they begin. An object's keys and values alternate.
 pub struct Tape<'a> {
     pub text: &'a str,
+    syntax: Syntax,
     nodes: Vec<Node>,
 }
 
@@ -39,20 +86,34 @@ pub struct SyntaxError {
 }
 
 impl<'a> Tape<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, nodes: Vec::new() }
+    pub fn new(text: &'a str, syntax: Syntax) -> Self {
+        Self { text, syntax, nodes: Vec::new() }
     }
 
     /// Parses the values in a range of the text, and returns their nodes.
     pub fn parse(&mut self, range: Range<usize>) -> Result<Range<usize>, SyntaxError> {
         let first = self.nodes.len();
-        let mut parser = Parser { bytes: &self.text.as_bytes()[..range.end], at: range.start, nodes: &mut self.nodes };
-        while parser.peek().is_some() {
-            if let Err(expected) = parser.value(0) {
-                return Err(SyntaxError { offset: parser.at, expected });
-            }
-        }
+        let mut parser = self.parser(range);
+        while parser.root()? {}
         Ok(first..self.nodes.len())
+    }
+
+    /// Parses the first value in a range, if it is not blank. What follows the value is not looked at.
+    pub fn parse_first(&mut self, range: Range<usize>) -> Result<Option<usize>, SyntaxError> {
+        let node = self.nodes.len();
+        Ok(self.parser(range).root()?.then_some(node))
+    }
+
+    /// Forgets everything, and parses the first value of another text.
+    pub fn read(&mut self, text: &'a str) -> Result<Option<usize>, SyntaxError> {
+        self.text = text;
+        self.nodes.clear();
+        self.parse_first(0..text.len())
+    }
+
+    fn parser(&mut self, range: Range<usize>) -> Parser<'_> {
+        let bytes = &self.text.as_bytes()[..range.end];
+        Parser { bytes, at: range.start, syntax: self.syntax, nodes: &mut self.nodes }
     }
 
     pub fn kind(&self, node: usize) -> Kind {
@@ -95,15 +156,36 @@ impl<'a> Tape<'a> {
 struct Parser<'a> {
     bytes: &'a [u8],
     at: usize,
+    syntax: Syntax,
     nodes: &'a mut Vec<Node>,
 }
 
 impl Parser<'_> {
+    /// Returns whether there was a value.
+    fn root(&mut self) -> Result<bool, SyntaxError> {
+        let found = self.peek().map(|_| self.value(0)).transpose();
+        found.map(|found| found.is_some()).map_err(|expected| SyntaxError { offset: self.at, expected })
+    }
+
     fn peek(&mut self) -> Option<u8> {
-        while matches!(self.bytes.get(self.at)?, b' ' | b'\t' | b'\n' | b'\r') {
-            self.at += 1;
+        loop {
+            match *self.bytes.get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                b'/' if let Some(length) = self.comment() => self.at += length,
+                byte => return Some(byte),
+            }
         }
-        Some(self.bytes[self.at])
+    }
+
+    /// The length of the comment that begins here.
+    #[cold]
+    fn comment(&self) -> Option<usize> {
+        match &self.bytes[self.at..] {
+            _ if !self.syntax.comments => None,
+            [_, b'/', rest @ ..] => Some(memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()) + 2),
+            [_, b'*', rest @ ..] => Some(memchr::memmem::find(rest, b"*/")? + 4),
+            _ => None,
+        }
     }
 
     fn eat(&mut self, byte: u8) -> bool {
@@ -117,8 +199,9 @@ impl Parser<'_> {
         let (node, start) = (self.nodes.len(), self.at as u32);
         self.nodes.push(Node { kind: Kind::Null, escaped: false, start, end: start, next: 0 });
         let (kind, escaped) = match first {
-            b'"' | b'\'' => (Kind::String, self.string(first)?),
-            b'[' | b'{' if depth == MAX_DEPTH => return Err("no more than 50 levels of nesting"),
+            _ if self.is_quote(first) => (Kind::String, self.string(first)?),
+            b'[' | b'{' if depth == 50 && !self.syntax.deep => return Err("no more than 50 levels of nesting"),
+            b'[' | b'{' if depth == 1000 => return Err("no more than 1000 levels of nesting"),
             b'[' => self.items(b']', |parser| parser.value(depth + 1)).map(|()| (Kind::Array, false))?,
             b'{' => self.items(b'}', |parser| parser.member(depth + 1)).map(|()| (Kind::Object, false))?,
             _ => (self.word().ok_or("a value")?, false),
@@ -140,9 +223,27 @@ impl Parser<'_> {
     }
 
     fn member(&mut self, depth: usize) -> Result<(), &'static str> {
-        self.peek().filter(|quote| b"\"'".contains(quote)).ok_or("a name in quotes")?;
-        self.value(depth)?;
+        if self.peek().is_some_and(|byte| self.is_quote(byte)) {
+            self.value(depth)?;
+        } else {
+            self.bare_name().ok_or("a name in quotes")?;
+        }
         if self.eat(b':') { self.value(depth) } else { Err("a colon") }
+    }
+
+    fn is_quote(&self, byte: u8) -> bool {
+        byte == b'"' || byte == b'\'' && self.syntax.single_quotes
+    }
+
+    /// Its node is no string, so that its text is read as it is written.
+    fn bare_name(&mut self) -> Option<()> {
+        let is_letter = |byte: &&u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_$@#*+-".contains(byte);
+        let (start, length) = (self.at as u32, self.bytes[self.at..].iter().take_while(is_letter).count());
+        (length > 0 && self.syntax.unquoted_names).then(|| {
+            self.at += length;
+            let next = self.nodes.len() as u32 + 1;
+            self.nodes.push(Node { kind: Kind::Null, escaped: false, start, end: self.at as u32, next });
+        })
     }
 
     /// Returns whether the string has escapes.
@@ -159,8 +260,10 @@ impl Parser<'_> {
                     return Ok(escaped);
                 }
                 [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => 6,
-                [b'\\', letter, ..] if br#""'\/bfnrt"#.contains(letter) => 2,
+                [b'\\', letter, ..] if br"\/bfnrt".contains(letter) || self.is_quote(*letter) => 2,
+                [b'\\', letter, ..] if self.syntax.any_escape && *letter != b'u' => 2,
                 [b'\\', ..] => return Err("a known escape"),
+                [_, ..] if self.syntax.control_characters => 1,
                 _ => return Err("a closing quote"),
             };
             escaped = true;
@@ -174,22 +277,22 @@ impl Parser<'_> {
         let kind = match word {
             b"null" => Kind::Null,
             b"true" | b"false" => Kind::Boolean,
-            _ => {
-                number(word).or_else(|| SPECIAL_NUMBERS.iter().any(|s| s.as_bytes() == word).then_some(Kind::Float))?
-            }
+            _ if let Some(kind) = number(word, self.syntax.leading_zeros) => kind,
+            _ if self.syntax.special_numbers && SPECIAL_NUMBERS.iter().any(|s| s.as_bytes() == word) => Kind::Float,
+            _ => return None,
         };
         self.at += word.len();
         Some(kind)
     }
 }
 
-fn number(word: &[u8]) -> Option<Kind> {
+fn number(word: &[u8], leading_zeros: bool) -> Option<Kind> {
     fn after_digits(bytes: &[u8]) -> Option<&[u8]> {
         let count = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
         (count > 0).then(|| &bytes[count..])
     }
     let unsigned = word.strip_prefix(b"-").unwrap_or(word);
-    let rest = after_digits(unsigned).filter(|_| !matches!(unsigned, [b'0', b'0'..=b'9', ..]))?;
+    let rest = after_digits(unsigned).filter(|_| leading_zeros || !matches!(unsigned, [b'0', b'0'..=b'9', ..]))?;
     let exponent = match rest {
         [] => return Some(Kind::Integer),
         [b'.', fraction @ ..] => after_digits(fraction)?,
@@ -211,9 +314,9 @@ fn unescape(mut rest: &str) -> String {
         plain.push_str(&rest[..at]);
         rest = &rest[at..];
         if !rest.starts_with("\\u") {
-            let letter = char::from(rest.as_bytes()[1]);
+            let letter = rest[1..].chars().next().unwrap_or_default();
             plain.push("bfnrt".find(letter).map_or(letter, |at| ['\x08', '\x0c', '\n', '\r', '\t'][at]));
-            rest = &rest[2..];
+            rest = &rest[1 + letter.len_utf8()..];
             continue;
         }
         let units = std::iter::from_fn(|| {

@@ -1,0 +1,239 @@
+//! From values on a tape to Arrow columns, one level of nesting at a time.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{self as types, DataType as ArrowType};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use firesteel_plan::{DataType, Result, SparkError, StructField};
+
+use super::{Kind, Layout, SPECIAL_NUMBERS, Tape};
+use crate::cast::{Mode, cast_array};
+use crate::error::OrSpark;
+use crate::formats::notation::Notation;
+use crate::types::{TypeClass, to_arrow};
+
+/// A node for each row of a column, or none where it is null or missing.
+type Nodes = [Option<usize>];
+
+/// A value that does not fit its type, and became null.
+pub struct Fault<'a> {
+    pub node: usize,
+    pub name: &'a str,
+    pub data_type: &'a DataType,
+}
+
+pub struct Builder<'a> {
+    tape: &'a Tape<'a>,
+    notation: &'a Notation,
+    /// An empty string stands for null in a column of another type.
+    empty_is_null: bool,
+    /// The innermost field that is being built.
+    name: &'a str,
+    pub faults: Vec<Fault<'a>>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(tape: &'a Tape<'a>, notation: &'a Notation, empty_is_null: bool) -> Self {
+        Self { tape, notation, empty_is_null, name: "", faults: Vec::new() }
+    }
+
+    /// Like [`Self::column`], but a lone object can stand for an array of one struct.
+    pub fn documents(&mut self, data_type: &'a DataType, nodes: &Nodes) -> Result<ArrayRef> {
+        let tape = self.tape;
+        match data_type {
+            DataType::Array { element, .. } if matches!(**element, DataType::Struct(_)) => {
+                let is_container = |node| matches!(tape.kind(node), Kind::Array | Kind::Object).then_some(node);
+                let containers = self.values(data_type, nodes, is_container);
+                self.list(element, containers)
+            }
+            _ => self.column(data_type, nodes),
+        }
+    }
+
+    pub fn fields(&mut self, fields: &[&'a StructField], objects: &Nodes) -> Result<Vec<ArrayRef>> {
+        let positions: HashMap<&str, usize, foldhash::fast::RandomState> =
+            fields.iter().enumerate().map(|(position, field)| (field.name.as_str(), position)).collect();
+        let mut columns = vec![vec![None; objects.len()]; fields.len()];
+        for (row, object) in objects.iter().enumerate().filter(|_| !fields.is_empty()) {
+            for (name, value) in object.iter().flat_map(|&object| self.tape.members(object)) {
+                positions.get(&*name).inspect(|&&position| columns[position][row] = self.present(value));
+            }
+        }
+        let build = |(field, nodes): (&&'a StructField, Vec<_>)| {
+            self.name = &field.name;
+            self.column(&field.data_type, &nodes)
+        };
+        fields.iter().zip(columns).map(build).collect()
+    }
+
+    fn present(&self, node: usize) -> Option<usize> {
+        Some(node).filter(|&node| self.tape.kind(node) != Kind::Null)
+    }
+
+    pub fn column(&mut self, data_type: &'a DataType, nodes: &Nodes) -> Result<ArrayRef> {
+        let (tape, notation) = (self.tape, self.notation);
+        let of_kind = |kind, node| (tape.kind(node) == kind).then_some(node);
+        let string = |node| of_kind(Kind::String, node).map(|node| tape.text(node));
+        Ok(match (data_type, &to_arrow(data_type)) {
+            (DataType::Byte, _) => {
+                let unsigned = |node| integer::<u8>(tape, node).filter(|_| notation.loose).map(|byte| byte as i8);
+                self.primitive::<types::Int8Type>(data_type, nodes, |node| {
+                    integer(tape, node).or_else(|| unsigned(node))
+                })
+            }
+            (DataType::Short, _) => self.primitive::<types::Int16Type>(data_type, nodes, |node| integer(tape, node)),
+            (DataType::Integer, _) => self.primitive::<types::Int32Type>(data_type, nodes, |node| integer(tape, node)),
+            (DataType::Long, _) => self.primitive::<types::Int64Type>(data_type, nodes, |node| integer(tape, node)),
+            (DataType::Float, _) => self.primitive::<types::Float32Type>(data_type, nodes, |node| float(tape, node)),
+            (DataType::Double, _) => self.primitive::<types::Float64Type>(data_type, nodes, |node| float(tape, node)),
+            (&DataType::Decimal { precision, scale }, _) => {
+                let parse = |node| {
+                    notation.decimal(
+                        &tape.text(node),
+                        precision,
+                        scale,
+                        notation.loose && tape.kind(node) == Kind::String,
+                    )
+                };
+                self.primitive::<types::Decimal128Type>(data_type, nodes, parse)
+            }
+            (DataType::Date, _) => {
+                self.primitive::<types::Date32Type>(data_type, nodes, |node| notation.date(&string(node)?))
+            }
+            (DataType::Timestamp, _) => {
+                let seconds = |node| integer::<i64>(tape, node)?.checked_mul(1_000_000);
+                let parse = |node| seconds(node).or_else(|| notation.timestamp(&string(node)?));
+                self.primitive::<types::TimestampMicrosecondType>(data_type, nodes, parse)
+            }
+            (DataType::TimestampNtz, _) => {
+                let parse = |node| notation.timestamp_ntz(&string(node)?);
+                self.primitive::<types::TimestampMicrosecondType>(data_type, nodes, parse)
+            }
+            (DataType::Boolean, _) => {
+                let parse = |node| of_kind(Kind::Boolean, node).map(|node| tape.text(node) == "true");
+                Arc::new(BooleanArray::from(self.values(data_type, nodes, parse)))
+            }
+            (DataType::Binary, _) => {
+                let parse = |node| BASE64_STANDARD.decode(&*string(node)?).ok();
+                Arc::new(BinaryArray::from_iter(self.values(data_type, nodes, parse)))
+            }
+            (DataType::Struct(schema), ArrowType::Struct(fields)) => {
+                let objects = self.values(data_type, nodes, |node| of_kind(Kind::Object, node));
+                let children = self.fields(&Vec::from_iter(&schema.fields), &objects)?;
+                let nulls = objects.iter().map(Option::is_some).collect();
+                Arc::new(
+                    StructArray::try_new_with_length(fields.clone(), children, Some(nulls), nodes.len()).or_spark()?,
+                )
+            }
+            (DataType::Array { element, .. }, _) => {
+                let arrays = self.values(data_type, nodes, |node| of_kind(Kind::Array, node));
+                self.list(element, arrays)?
+            }
+            (DataType::Map { value, .. }, ArrowType::Map(entries, sorted))
+                if let ArrowType::Struct(pair) = entries.data_type() =>
+            {
+                let objects = self.values(data_type, nodes, |node| of_kind(Kind::Object, node));
+                let (offsets, items, values, nulls) = self.items(value, objects, true)?;
+                let keys = Arc::new(StringViewArray::from_iter_values(items.iter().map(|item| tape.text(item - 1))));
+                let pairs = StructArray::try_new(pair.clone(), vec![keys, values], None).or_spark()?;
+                Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, Some(nulls), *sorted).or_spark()?)
+            }
+            (DataType::Null, _) => Arc::new(NullArray::new(nodes.len())),
+            (_, ArrowType::Utf8View) => {
+                let text = |node| match tape.kind(node) {
+                    kind if kind == Kind::String || !notation.loose => tape.text(node),
+                    _ => Layout::COMPACT.text(tape, node).into(),
+                };
+                Arc::new(nodes.iter().map(|node| node.map(text)).collect::<StringViewArray>())
+            }
+            _ if data_type.is_interval() => {
+                let texts: ArrayRef = Arc::new(StringViewArray::from_iter(self.values(data_type, nodes, string)));
+                let cast = cast_array(&texts, &DataType::String, data_type, Mode::Try, notation.zone)?;
+                let lost = (0..nodes.len()).filter(|&row| cast.is_null(row) && texts.is_valid(row));
+                self.faults
+                    .extend(lost.filter_map(|row| Some(Fault { node: nodes[row]?, name: self.name, data_type })));
+                cast
+            }
+            _ => return Err(SparkError::unsupported(format!("reading {} from JSON", data_type.sql()))),
+        })
+    }
+
+    fn list(&mut self, element: &'a DataType, containers: Vec<Option<usize>>) -> Result<ArrayRef> {
+        let (offsets, _, values, nulls) = self.items(element, containers, false)?;
+        let item = crate::types::item(to_arrow(element));
+        Ok(Arc::new(ListArray::try_new(item, offsets, values, Some(nulls)).or_spark()?))
+    }
+
+    /// The elements of arrays, or the values of objects that are maps: their offsets, nodes and column, and which
+    /// containers are not null. As in Spark, a container is null if one of its items does not fit.
+    fn items(
+        &mut self,
+        data_type: &'a DataType,
+        mut containers: Vec<Option<usize>>,
+        are_maps: bool,
+    ) -> Result<(OffsetBuffer<i32>, Vec<usize>, ArrayRef, NullBuffer)> {
+        let (tape, keys) = (self.tape, usize::from(are_maps));
+        let items_of = |container: Option<usize>| {
+            let lone = container.filter(|&node| !are_maps && tape.kind(node) == Kind::Object);
+            let others = container.filter(|_| lone.is_none()).into_iter();
+            others.flat_map(move |node| tape.children(node).skip(keys).step_by(keys + 1)).chain(lone)
+        };
+        loop {
+            let offsets = OffsetBuffer::from_lengths(containers.iter().map(|&node| items_of(node).count()));
+            let items: Vec<usize> = containers.iter().flat_map(|&node| items_of(node)).collect();
+            let (name, known) = (self.name, self.faults.len());
+            let values = self.column(data_type, &items.iter().map(|&item| self.present(item)).collect::<Vec<_>>())?;
+            self.name = name;
+            let bad: Vec<usize> =
+                self.faults[known..].iter().filter_map(|fault| items.binary_search(&fault.node).ok()).collect();
+            if bad.is_empty() {
+                return Ok((offsets, items, values, containers.iter().map(Option::is_some).collect()));
+            }
+            for item in bad {
+                let spoilt = containers[offsets.partition_point(|&offset| offset as usize <= item) - 1].take();
+                // That spoils the containers around it too, as far as the nearest struct.
+                self.faults.extend(spoilt.filter(|_| self.notation.loose).map(|node| Fault { node, name, data_type }));
+            }
+        }
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(
+        &mut self,
+        data_type: &'a DataType,
+        nodes: &Nodes,
+        parse: impl Fn(usize) -> Option<T::Native>,
+    ) -> ArrayRef {
+        Arc::new(
+            PrimitiveArray::<T>::from_iter(self.values(data_type, nodes, parse)).with_data_type(to_arrow(data_type)),
+        )
+    }
+
+    fn values<T>(
+        &mut self,
+        data_type: &'a DataType,
+        nodes: &Nodes,
+        parse: impl Fn(usize) -> Option<T>,
+    ) -> Vec<Option<T>> {
+        let mut value = |node| {
+            let value = parse(node);
+            if value.is_none() && !(self.empty_is_null && self.tape.text(node).is_empty()) {
+                self.faults.push(Fault { node, name: self.name, data_type });
+            }
+            value
+        };
+        nodes.iter().map(|node| node.and_then(&mut value)).collect()
+    }
+}
+
+fn integer<T: FromStr>(tape: &Tape, node: usize) -> Option<T> {
+    (tape.kind(node) == Kind::Integer).then(|| tape.text(node).parse().ok())?
+}
+
+fn float<T: FromStr>(tape: &Tape, node: usize) -> Option<T> {
+    let text = tape.text(node);
+    (tape.kind(node) != Kind::String || SPECIAL_NUMBERS.contains(&&*text)).then(|| text.parse().ok())?
+}
