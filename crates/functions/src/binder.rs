@@ -16,6 +16,7 @@ use crate::Zone;
 use crate::call::Call;
 use crate::cast::Mode;
 use crate::error::{OrSpark, mismatch};
+use crate::pattern::Policy;
 use crate::registry::{Function, REGISTRY};
 use crate::typed::{Typed, any_nullable};
 use crate::window::Over;
@@ -28,6 +29,9 @@ pub struct Binder {
     pub(crate) zone_name: Arc<str>,
     /// When the query started, in microseconds.
     pub(crate) now: i64,
+    pub(crate) policy: Policy,
+    /// What plain `TIMESTAMP` means.
+    pub(crate) timestamp_type: DataType,
     /// Whether decimal arithmetic gives up digits of the fraction to keep those before the point.
     pub(crate) precision_loss: bool,
     pub(crate) origin: Origin,
@@ -59,6 +63,8 @@ impl Binder {
             case_sensitive: conf.case_sensitive(),
             zone_name: conf.time_zone().into(),
             now: chrono::Utc::now().timestamp_micros(),
+            policy: Policy::of(conf),
+            timestamp_type: conf.timestamp_type(),
             precision_loss: conf.flag("spark.sql.decimalOperations.allowPrecisionLoss"),
             origin: Origin::default(),
         })

@@ -56,10 +56,13 @@ impl Civil {
         year.div_euclid(400) * ERA + of_era * 365 + of_era / 4 - of_era / 100 + of_year - EPOCH
     }
 
+    pub fn exists(self) -> bool {
+        (1..=12).contains(&self.month) && (1..=self.month_length()).contains(&self.day)
+    }
+
     /// The date, if there is such a day.
     pub fn date(self) -> Option<i32> {
-        let exists = (1..=12).contains(&self.month) && (1..=self.month_length()).contains(&self.day);
-        exists.then(|| self.days().try_into().ok())?
+        self.exists().then(|| self.days().try_into().ok())?
     }
 
     pub fn is_leap(self) -> bool {

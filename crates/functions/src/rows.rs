@@ -7,8 +7,8 @@ use arrow::array::{
     PrimitiveArray, PrimitiveBuilder, StringViewArray, StringViewBuilder,
 };
 use arrow::datatypes::{
-    Date32Type, DurationMicrosecondType, Float64Type, Int8Type, Int32Type, Int64Type, IntervalMonthDayNano,
-    IntervalMonthDayNanoType, IntervalYearMonthType, TimestampMicrosecondType,
+    Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int8Type, Int32Type, Int64Type,
+    IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalYearMonthType, TimestampMicrosecondType,
 };
 use firesteel_plan::{DataType, Result, SparkError};
 
@@ -45,6 +45,8 @@ pub(crate) struct Local;
 pub(crate) struct Months;
 pub(crate) struct Micros;
 pub(crate) struct Interval;
+/// A decimal number of seconds, as microseconds.
+pub(crate) struct Seconds;
 
 macro_rules! values {
     ($($marker:ty: $data_type:expr, $in:ty, $out:ty, $array:ty, $builder:ty, $new:expr;)*) => {$(
@@ -96,6 +98,7 @@ primitives! {
     Local: DataType::TimestampNtz, i64, TimestampMicrosecondType;
     Months: DataType::YEAR_TO_MONTH, i32, IntervalYearMonthType;
     Micros: DataType::DAY_TO_SECOND, i64, DurationMicrosecondType;
+    Seconds: DataType::Decimal { precision: 18, scale: 6 }, i128, Decimal128Type;
     Interval: DataType::CalendarInterval, IntervalMonthDayNano, IntervalMonthDayNanoType;
 }
 
@@ -155,6 +158,7 @@ macro_rules! tuples {
 }
 
 tuples! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5) }
+tuples! { (A 0, B 1, C 2, D 3, E 4, F 5, G 6) }
 
 impl Registry {
     /// Declares a function that is null if an argument is, and otherwise has a value.

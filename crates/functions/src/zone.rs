@@ -1,7 +1,7 @@
 //! Time zones, as Java spells and applies them.
 
 use chrono::{DateTime, Offset, TimeZone};
-use chrono_tz::Tz;
+use chrono_tz::{OffsetComponents, Tz, TzOffset};
 use firesteel_plan::{ErrorClass, Result, SparkError};
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,7 @@ impl Zone {
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        if matches!(name, "Z" | "UT" | "UTC" | "GMT" | "Etc/UTC") {
+        if matches!(name, "Z" | "UT" | "UTC" | "Etc/UTC") {
             return Some(Self::UTC);
         }
         let offset = ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
@@ -47,8 +47,20 @@ impl Zone {
         let short = || SHORT_IDS.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         match (name.len() == 3).then(short).flatten() {
             Some(full) => Self::named(full),
-            None => name.parse().ok().map(Self::Region),
+            None => Self::region(name),
         }
+    }
+
+    pub(crate) fn region(name: &str) -> Option<Self> {
+        name.parse().ok().map(Self::Region)
+    }
+
+    /// Whether summer time is in force. The tables call Irish summer time standard, and its winter time a saving.
+    pub(crate) fn is_summer(self, micros: i64) -> bool {
+        let Self::Region(region) = self else { return false };
+        let [now, opposite] =
+            [0, 182 * DAY].map(|later| region_offset(region, micros.saturating_add(later)).dst_offset());
+        now.num_seconds() > 0 || now.is_zero() && opposite.num_seconds() < 0
     }
 
     /// Seconds east of Greenwich at an instant.
@@ -56,7 +68,7 @@ impl Zone {
     pub fn offset(self, micros: i64) -> i32 {
         match self {
             Self::Fixed(seconds) => seconds,
-            Self::Region(region) => region_offset(region, micros),
+            Self::Region(region) => region_offset(region, micros).fix().local_minus_utc(),
         }
     }
 
@@ -81,21 +93,21 @@ impl Zone {
     }
 }
 
-fn region_offset(region: Tz, micros: i64) -> i32 {
+fn region_offset(region: Tz, micros: i64) -> TzOffset {
     let mut seconds = micros.div_euclid(SECOND);
-    let this = Civil::new_year(Civil::from_days(micros.div_euclid(DAY)).year);
-    if this.year > LAST_YEAR {
+    if micros >= Civil::new_year(LAST_YEAR + 1).days() * DAY {
+        let this = Civil::new_year(Civil::from_days(micros.div_euclid(DAY)).year);
         // The last rules go on for ever, so an earlier year with the same calendar has the same changes.
         let mut years = (LAST_YEAR - 28..=LAST_YEAR).map(Civil::new_year);
         let twin = years.find(|year| year.is_leap() == this.is_leap() && weekday(year.days()) == weekday(this.days()));
         seconds -= (this.days() - twin.unwrap_or(this).days()) * (DAY / SECOND);
     }
     let instant = DateTime::from_timestamp(seconds, 0).unwrap_or(DateTime::<chrono::Utc>::MIN_UTC);
-    region.offset_from_utc_datetime(&instant.naive_utc()).fix().local_minus_utc()
+    region.offset_from_utc_datetime(&instant.naive_utc())
 }
 
 /// Reads `+h`, `+hh`, `+h:m`, `+hh:mm`, `+hhmm` and the forms with seconds.
-pub(crate) fn parse_offset(text: &str) -> Option<i32> {
+fn parse_offset(text: &str) -> Option<i32> {
     let (sign, digits) = text.split_at_checked(1)?;
     let parts: Vec<&[u8]> = match digits.len() {
         _ if digits.contains(':') => digits.split(':').map(str::as_bytes).collect(),

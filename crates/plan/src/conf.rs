@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, SparkError};
+use crate::{DataType, Result, SparkError};
 
 /// The settings that a user changed, over Spark's defaults. Values are checked when they are set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,11 +18,12 @@ enum Kind {
     Count,
     Size,
     Text,
+    Choice(&'static [&'static str]),
     /// It would change answers, and only the default is implemented.
     Fixed,
 }
 
-use Kind::{Count, Fixed, Flag, Size, Text};
+use Kind::{Choice, Count, Fixed, Flag, Size, Text};
 
 const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.connect.session.planCompression.defaultAlgorithm", "NONE", Fixed),
@@ -67,7 +68,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.legacy.interval.enabled", "false", Fixed),
     ("spark.sql.legacy.literal.pickMinimumPrecision", "true", Fixed),
     ("spark.sql.legacy.sizeOfNull", "true", Fixed),
-    ("spark.sql.legacy.timeParserPolicy", "CORRECTED", Fixed),
+    ("spark.sql.legacy.timeParserPolicy", "CORRECTED", Choice(&["CORRECTED", "LEGACY", "EXCEPTION"])),
     ("spark.sql.mapKeyDedupPolicy", "EXCEPTION", Fixed),
     ("spark.sql.orderByOrdinal", "true", Fixed),
     ("spark.sql.parquet.binaryAsString", "false", Fixed),
@@ -105,6 +106,8 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.sources.default", "parquet", Text),
     ("spark.sql.sources.partitionColumnTypeInference.enabled", "true", Fixed),
     ("spark.sql.sources.partitionOverwriteMode", "STATIC", Text),
+    ("spark.sql.timeType.enabled", "false", Fixed),
+    ("spark.sql.timestampNanosTypes.enabled", "false", Fixed),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ", Fixed),
     ("spark.sql.variable.substitute", "true", Flag),
 ];
@@ -119,6 +122,10 @@ impl SqlConf {
             Some((_, Flag)) if parse_flag(value).is_none() => "true or false",
             Some((_, Count)) if parse_count(value).is_none() => "a positive whole number",
             Some((_, Size)) if parse_size(value).is_none() => "a size such as 64m",
+            Some((_, Choice(choices))) if !choices.iter().any(|choice| value.trim().eq_ignore_ascii_case(choice)) => {
+                let message = format!("{key} must be one of {}, not '{value}'.", choices.join(", "));
+                return Err(SparkError::illegal_argument("INVALID_CONF_VALUE.OUT_OF_RANGE_OF_OPTIONS", message));
+            }
             Some((default, Fixed)) if !value.trim().eq_ignore_ascii_case(default) => {
                 return Err(SparkError::unsupported(format!("setting {key} to anything but {default}")));
             }
@@ -200,6 +207,13 @@ impl SqlConf {
 
     pub fn time_zone(&self) -> &str {
         self.get("spark.sql.session.timeZone").unwrap_or("UTC")
+    }
+
+    /// What plain `TIMESTAMP` means.
+    pub fn timestamp_type(&self) -> DataType {
+        let is_ntz =
+            self.get("spark.sql.timestampType").is_some_and(|name| name.trim().eq_ignore_ascii_case("TIMESTAMP_NTZ"));
+        if is_ntz { DataType::TimestampNtz } else { DataType::Timestamp }
     }
 
     pub fn shuffle_partitions(&self) -> usize {

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use firesteel_functions::Zone;
 use firesteel_functions::formats::{notation, options};
+use firesteel_functions::pattern::Policy;
 use firesteel_physical::{ArrowBatch, Interrupt};
 use firesteel_plan::{DataSource, Result, SparkError, SqlConf, StructField, StructType, Write};
 use firesteel_runtime::{Driver, RddHandle};
@@ -44,7 +45,12 @@ impl Context<'_> {
     }
 
     fn notation(&self, options: &mut Options) -> Result<notation::Notation> {
-        notation::Notation::new(options, Zone::parse(self.conf.time_zone())?, self.spark_defaults())
+        notation::Notation::new(
+            options,
+            Zone::parse(self.conf.time_zone())?,
+            Policy::of(self.conf),
+            self.spark_defaults(),
+        )
     }
 }
 

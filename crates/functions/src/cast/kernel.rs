@@ -8,8 +8,8 @@ use arrow::array::{
 };
 use arrow::compute::cast as arrow_cast;
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType as Arrow, Date32Type, Decimal128Type, DurationMicrosecondType, Float32Type,
-    Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, IntervalYearMonthType, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType as Arrow, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type, TimestampMicrosecondType,
 };
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError};
 
@@ -18,7 +18,7 @@ use crate::Zone;
 use crate::calendar::{DAY, SECOND};
 use crate::decimal::{self, POWERS, Rounding};
 use crate::error::{OrSpark, cure};
-use crate::text::{self, Style, interval_unit, to_strings};
+use crate::text::{self, Style, to_strings};
 use crate::types::{TypeClass, entries, entry_fields, item, nested_fields, to_arrow};
 
 pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, zone: Zone) -> Result<ArrayRef> {
@@ -35,6 +35,7 @@ pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, 
             let style = if mode == Mode::Legacy { Style::LegacyCast } else { Style::Cast };
             Arc::new(to_strings(array, from, zone, style)?)
         }
+        _ if from.is_interval() || to.is_interval() => super::intervals::convert(array, from, to, mode)?,
         (String, _) => cast.parse()?,
         (Array { element: from, .. }, Array { element: to, .. }) => {
             let list = array.as_list::<i32>();
@@ -59,18 +60,6 @@ pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, 
         (Float | Double, _) => cast.convert_doubles()?,
         (&Decimal { scale, .. }, _) => cast.convert_decimals(scale)?,
         (Date | Timestamp | TimestampNtz, _) => cast.convert_times()?,
-        (YearMonthInterval { .. }, &YearMonthInterval { end, .. }) => {
-            let months = array.as_primitive::<IntervalYearMonthType>();
-            cast.each::<_, IntervalYearMonthType>(months, |months| months - months % interval_unit(end) as i32)
-        }
-        (DayTimeInterval { .. }, &DayTimeInterval { end, .. }) => {
-            let unit = if interval_unit(end) == SECOND { 1 } else { interval_unit(end) };
-            cast.each::<_, DurationMicrosecondType>(&cast.longs()?, |micros| micros - micros % unit)
-        }
-        (&YearMonthInterval { end, .. } | &DayTimeInterval { end, .. }, _) => {
-            let strict = Cast { mode: if mode == Mode::Try { mode } else { Mode::Ansi }, ..cast };
-            strict.integers(strict.longs()?.iter(), |count| Some(count / interval_unit(end)))?
-        }
         _ => cast.convert_integers()?,
     })
 }
@@ -85,10 +74,7 @@ struct Cast<'a> {
 
 impl Cast<'_> {
     fn longs(&self) -> Result<Int64Array> {
-        Ok(match self.array.as_primitive_opt::<IntervalYearMonthType>() {
-            Some(months) => months.unary(i64::from),
-            None => arrow_cast(self.array, &Arrow::Int64).or_spark()?.as_primitive().clone(),
-        })
+        Ok(arrow_cast(self.array, &Arrow::Int64).or_spark()?.as_primitive().clone())
     }
 
     fn each<T: ArrowPrimitiveType, R: ArrowPrimitiveType>(

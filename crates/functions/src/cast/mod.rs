@@ -1,5 +1,6 @@
 //! Which casts Spark allows, and what they become.
 
+pub(crate) mod intervals;
 mod kernel;
 
 use datafusion::logical_expr::cast as native_cast;
@@ -27,7 +28,8 @@ pub enum Mode {
 pub(crate) fn register(registry: &mut Registry) {
     registry
         .rule("$cast", |b, [value, target]| {
-            let safe = b.mode != Mode::Ansi || always_fits(&value.data_type, &target.data_type);
+            let insists = value.data_type.is_interval() || target.data_type.is_interval();
+            let safe = b.mode != Mode::Ansi && !insists || always_fits(&value.data_type, &target.data_type);
             b.kernel_if_safe(vec![value], target.data_type, safe)
         })
         .kernel(|call, arguments| {
@@ -57,6 +59,8 @@ impl Binder {
         let (sql, name) = (value.sql.clone(), value.name.clone());
         let expr = if to_arrow(from) == to_arrow(&to) && !from.contains(TypeClass::is_interval) {
             value.expr
+        } else if let Some(special) = value.as_str().map(|text| self.special_time(text, &to)).transpose()?.flatten() {
+            special.expr
         } else if from.is_integral() && to.is_integral() && always_fits(from, &to) && value.as_constant().is_none() {
             // DataFusion can see through its own casts, to prune files and to estimate.
             native_cast(value.expr, to_arrow(&to))
@@ -91,7 +95,6 @@ fn allowed(from: &DataType, to: &DataType, ansi: bool) -> Result<bool> {
     Ok(match (from, to) {
         _ if from == to => true,
         (Null, _) | (_, String) => true,
-        (String, _) if to.is_interval() => return lacking(),
         (String, _) => !to.is_nested() && *to != Null,
         (Array { element: a, contains_null }, Array { element: b, contains_null: to }) => {
             keeps_nulls(a, *contains_null, b, *to)?
@@ -108,12 +111,11 @@ fn allowed(from: &DataType, to: &DataType, ansi: bool) -> Result<bool> {
             })?
         }
         (YearMonthInterval { .. }, YearMonthInterval { .. }) | (DayTimeInterval { .. }, DayTimeInterval { .. }) => true,
-        (YearMonthInterval { .. } | DayTimeInterval { .. }, _) if to.is_integral() => true,
         (YearMonthInterval { .. } | DayTimeInterval { .. }, other)
         | (other, YearMonthInterval { .. } | DayTimeInterval { .. })
             if other.digits().is_some() =>
         {
-            return lacking();
+            true
         }
         (Boolean | Timestamp, other) | (other, Boolean | Timestamp) if other.is_numeric() => true,
         (Date | Timestamp, Boolean) | (Boolean, Timestamp) => !ansi,

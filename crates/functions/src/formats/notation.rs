@@ -9,7 +9,7 @@ use firesteel_plan::{DataType, Result};
 use serde::{Deserialize, Serialize};
 
 use super::options::Options;
-use crate::pattern::Pattern;
+use crate::pattern::{Pattern, Policy};
 use crate::text::{Style, to_strings};
 use crate::{Zone, text};
 
@@ -89,10 +89,10 @@ impl Default for Notation {
 
 impl Notation {
     /// Takes the options that readers and writers share.
-    pub fn new(options: &mut Options, session_zone: Zone, spark_defaults: bool) -> Result<Self> {
-        let mut pattern = |name| options.text(name).map(|text| Pattern::new(&text)).transpose();
-        let (date, timestamp, timestamp_ntz) =
-            (pattern("dateFormat")?, pattern("timestampFormat")?, pattern("timestampNTZFormat")?);
+    pub fn new(options: &mut Options, session_zone: Zone, policy: Policy, spark_defaults: bool) -> Result<Self> {
+        let mut pattern = |name, policy| options.text(name).map(|text| Pattern::for_files(&text, policy)).transpose();
+        let (date, timestamp) = (pattern("dateFormat", policy)?, pattern("timestampFormat", policy)?);
+        let timestamp_ntz = pattern("timestampNTZFormat", Policy::Corrected)?;
         options.only("locale", &["en", "en-US"])?;
         let zone = options.text("timeZone").map_or(Ok(session_zone), |name| Zone::parse(&name))?;
         Ok(Self { zone, date, timestamp, timestamp_ntz, spark_defaults, ..Self::default() })

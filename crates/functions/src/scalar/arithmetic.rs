@@ -4,8 +4,7 @@ use std::fmt::Display;
 
 use arrow::array::{ArrayRef, ArrowNativeTypeOp};
 use arrow::datatypes::{
-    ArrowPrimitiveType, Decimal128Type, DurationMicrosecondType, Float32Type, Float64Type, Int8Type, Int16Type,
-    Int32Type, Int64Type, IntervalYearMonthType, i256,
+    ArrowPrimitiveType, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, i256,
 };
 use firesteel_plan::{DataType, Result, SparkError};
 
@@ -45,7 +44,7 @@ pub(super) fn register(r: &mut Registry) {
     }
     r.rule("+ -", |b, [left, right]| {
         if [&left, &right].iter().any(|side| side.data_type.is_datetime() || side.data_type.is_interval()) {
-            return super::intervals::add(b, left, right);
+            return super::time::add(b, left, right);
         }
         let sql = format!("({} {} {})", left.sql, b.name, right.sql);
         Ok(b.call(if b.name == "+" { "$add" } else { "$subtract" }, [left, right])?.printed(sql))
@@ -54,12 +53,10 @@ pub(super) fn register(r: &mut Registry) {
     r.rule("*", |b, mut operands: [Typed; 2]| {
         operands.sort_by_key(|operand| !operand.data_type.is_interval());
         let (sql, [left, right]) = (format!("({} * {})", operands[0].sql, operands[1].sql), operands);
-        let product = if left.data_type.is_interval() {
-            super::intervals::multiply(b, left, right)
-        } else {
-            b.call("$multiply", [left, right])
-        };
-        Ok(product?.printed(sql))
+        if left.data_type.is_interval() {
+            return super::time::multiply(b, left, right);
+        }
+        Ok(b.call("$multiply", [left, right])?.printed(sql))
     })
     .prints_itself();
     let tried = [("try_add", "+"), ("try_subtract", "-"), ("try_multiply", "*"), ("try_divide", "/"), ("try_mod", "%")];
@@ -74,6 +71,9 @@ pub(super) fn register(r: &mut Registry) {
     r.rule("+ positive", |b, [value]| signed(b, value)).prints(|_, arguments| format!("(+ {})", arguments.concat()));
     r.rule("-", |b, [value]| b.call("negative", [value])).prints(|_, arguments| format!("(- {})", arguments.concat()));
     r.rule("negative abs", |b, [value]| {
+        if value.data_type.is_interval() {
+            return super::time::negate(b, value);
+        }
         let value = signed(b, value)?;
         let (result, safe) = (value.data_type.clone(), !value.data_type.is_integral() || b.mode != Mode::Ansi);
         b.kernel_if_safe(vec![value], result, safe)
@@ -84,7 +84,6 @@ pub(super) fn register(r: &mut Registry) {
 
 fn signed(b: &Bind, value: Typed) -> Result<Typed> {
     match value.data_type {
-        DataType::CalendarInterval => Err(b.unsupported_for(&value.data_type)),
         _ if value.data_type.is_numeric() || value.data_type.is_interval() => Ok(value),
         _ => b.coerce(value, &DataType::Double),
     }
@@ -92,8 +91,8 @@ fn signed(b: &Bind, value: Typed) -> Result<Typed> {
 
 fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed> {
     let mut types = [beside(&left, &right.data_type), beside(&right, &left.data_type)];
-    if let Some(interval) = types.iter().find(|side| side.is_interval() && !matches!(operator, Add | Subtract)) {
-        return Err(b.unsupported_for(interval));
+    if types.iter().any(DataType::is_interval) {
+        return super::time::divide(b, left, right);
     }
     if operator == Divide && types[0] == DataType::Null {
         types[0] = DataType::Double;
@@ -130,7 +129,7 @@ fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed
                 _ if operator == Quotient && (common.is_integral() || common == DataType::Null) => DataType::Long,
                 DataType::Null => DataType::Double,
                 _ if operator == Divide && common.is_numeric() => DataType::Double,
-                _ if operator != Quotient && (common.is_numeric() || common.is_interval()) => common,
+                _ if operator != Quotient && common.is_numeric() => common,
                 _ => return Err(problem("BINARY_OP_WRONG_TYPE")),
             };
             ([common.clone(), common.clone()], common.clone(), common.is_floating())
@@ -162,8 +161,6 @@ fn evaluate(operator: Operator, call: &Call, arguments: &Arguments) -> Result<Ar
         DataType::Long => numbers::<Int64Type>,
         DataType::Float => numbers::<Float32Type>,
         DataType::Double => numbers::<Float64Type>,
-        DataType::YearMonthInterval { .. } => numbers::<IntervalYearMonthType>,
-        DataType::DayTimeInterval { .. } => numbers::<DurationMicrosecondType>,
         DataType::Decimal { .. } => decimals,
         _ => return Err(SparkError::unsupported(format!("arithmetic on {}", call.arguments[0].sql()))),
     };
@@ -193,7 +190,7 @@ fn failure(operator: Operator, call: &Call, by_zero: bool, operation: impl Displ
 fn numbers<T: ArrowPrimitiveType>(operator: Operator, call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let zero = T::Native::ZERO;
     let error = &|a, b| failure(operator, call, b == zero, format_args!("The result for {a:?} and {b:?}"));
-    let checked = call.mode != Mode::Legacy && !call.result.is_floating() || call.result.is_interval();
+    let checked = call.mode != Mode::Legacy && !call.result.is_floating();
     match operator {
         Add if checked => call.binary::<T, T>(arguments, |a, b| a.add_checked(b).ok(), error),
         Subtract if checked => call.binary::<T, T>(arguments, |a, b| a.sub_checked(b).ok(), error),
@@ -291,8 +288,6 @@ fn negate(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
         DataType::Long => typed::<Int64Type>,
         DataType::Float => typed::<Float32Type>,
         DataType::Double => typed::<Float64Type>,
-        DataType::YearMonthInterval { .. } => typed::<IntervalYearMonthType>,
-        DataType::DayTimeInterval { .. } => typed::<DurationMicrosecondType>,
         _ => typed::<Decimal128Type>,
     };
     kernel(call, arguments)

@@ -9,7 +9,7 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, concat, interleave, take};
-use arrow::datatypes::{DataType as Arrow, Int32Type, Int64Type};
+use arrow::datatypes::{DataType as Arrow, Int32Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use firesteel_plan::{DataType, ErrorClass, Literal, Result, SparkError};
 
@@ -139,22 +139,6 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(repeat)
     .reads_nulls();
-    r.declare(
-        "sequence",
-        2..=3,
-        Box::new(|b, bounds| {
-            let (bounds, common) = b
-                .unify(bounds, "sequence")
-                .map_err(|_| SparkError::unsupported("`sequence` of anything but integers"))?;
-            if !common.is_integral() {
-                return Err(b.unsupported_for(&common));
-            }
-            let bounds = bounds.into_iter().map(|bound| b.cast(bound, &DataType::Long)).collect::<Result<Vec<_>>>()?;
-            b.cast(b.kernel(bounds, DataType::array(DataType::Long, false))?, &DataType::array(common, false))
-        }),
-    )
-    .kernel(sequence)
-    .fallible();
     register_searches(r);
 }
 
@@ -296,7 +280,7 @@ fn select_elements(array: &ArrayRef, mut pick: impl FnMut(usize, Range<usize>, &
     })
 }
 
-fn limited(elements: usize) -> Result<usize> {
+pub(super) fn limited(elements: usize) -> Result<usize> {
     if elements > MAX_ELEMENTS {
         let message = format!("The arrays of one batch of rows may hold at most {MAX_ELEMENTS} elements.");
         return Err(SparkError::runtime("COLLECTION_SIZE_LIMIT_EXCEEDED.PARAMETER", message));
@@ -430,30 +414,4 @@ fn repeat(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
         picks.resize(limited(picks.len() + count)?, arguments.at(0, row));
         Ok(())
     })
-}
-
-fn sequence(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let (mut values, mut offsets, nulls) = (vec![], vec![0], arguments.nulls());
-    for row in 0..arguments.rows {
-        let bound = |at: usize| {
-            Some(i128::from(arguments.arrays.get(at)?.as_primitive::<Int64Type>().value(arguments.at(at, row))))
-        };
-        if let (Some(start), Some(stop), true) =
-            (bound(0), bound(1), nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)))
-        {
-            let step = bound(2).unwrap_or(if start <= stop { 1 } else { -1 });
-            if start != stop && step.signum() != (stop - start).signum() {
-                return Err(SparkError::illegal_argument(
-                    "",
-                    format!("Steps of {step} do not lead from {start} to {stop}."),
-                ));
-            }
-            let count = usize::try_from((stop - start).checked_div(step).unwrap_or(0) + 1).unwrap_or(usize::MAX);
-            limited(values.len().saturating_add(count))?;
-            values.extend((0..count as i128).map(|index| (start + index * step) as i64));
-        }
-        offsets.push(values.len() as i32);
-    }
-    let values = Arc::new(Int64Array::from(values));
-    Ok(Arc::new(ListArray::try_new(item(Arrow::Int64), OffsetBuffer::new(offsets.into()), values, nulls).or_spark()?))
 }

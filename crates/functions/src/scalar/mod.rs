@@ -3,16 +3,14 @@
 mod arithmetic;
 mod arrays;
 mod conditionals;
-mod dates;
 mod formatting;
-mod intervals;
 mod java_regex;
 mod math;
 mod predicates;
 mod regex;
 mod strings;
 mod structs;
-mod time_formats;
+mod time;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -35,17 +33,15 @@ pub(crate) fn register(registry: &mut Registry) {
     arithmetic::register(registry);
     arrays::register(registry);
     conditionals::register(registry);
-    dates::register(registry);
     formatting::register(registry);
     crate::hash::register(registry);
-    intervals::register(registry);
     math::register(registry);
     crate::partition::register(registry);
     predicates::register(registry);
     regex::register(registry);
     strings::register(registry);
     structs::register(registry);
-    time_formats::register(registry);
+    time::register(registry);
 }
 
 /// Runs a kernel of DataFusion's that agrees with Spark.

@@ -2,10 +2,12 @@
 
 use super::{Kind, Parser};
 use crate::IntervalField::{self, Day, Hour, Minute, Month, Second, Year};
-use crate::{Literal, Result, SparkError};
+use crate::{ErrorClass, Literal, Result, SparkError};
 
 const SECOND: i128 = 1_000_000;
 const DAY: i128 = 86_400 * SECOND;
+
+const OUT_OF_RANGE: &str = "_LEGACY_ERROR_TEMP_0063";
 
 /// Each unit's field, and its length in months or microseconds.
 const UNITS: [(&str, IntervalField, i128); 9] = [
@@ -36,6 +38,25 @@ pub fn parse_interval(text: &str) -> Result<Literal> {
     })
 }
 
+/// The months or microseconds that text spells when it is cast to an interval with these fields. It is either bare, as
+/// `1 02`, or a whole literal with the same fields, as `INTERVAL '1 02' DAY TO HOUR`.
+pub fn parse_interval_fields(text: &str, start: IntervalField, end: IntervalField) -> Result<i64> {
+    let literal = || {
+        let [before, value, after] = text.split('\'').collect::<Vec<_>>()[..] else { return None };
+        let (keyword, sign) = before.trim_start().split_at_checked("interval".len())?;
+        let fields = [start.name(), "to", end.name()].into_iter().take(if start == end { 1 } else { 3 });
+        let is_literal = keyword.eq_ignore_ascii_case("interval") && after.to_lowercase().split_whitespace().eq(fields);
+        let (sign, rest) = split_sign(sign);
+        (is_literal && rest.is_empty()).then_some((sign, value))
+    };
+    let (sign, value) = literal().unwrap_or((1, text));
+    let ticks = range_terms(value, start, end).and_then(|terms| {
+        let sum = sign * terms.iter().map(|(_, amount)| amount).sum::<i128>();
+        if end <= Month { i32::try_from(sum).map(i64::from) } else { sum.try_into() }.map_err(|_| invalid(value))
+    });
+    ticks.map_err(|error| SparkError::illegal_argument(error.condition.replace(OUT_OF_RANGE, ""), error.message))
+}
+
 impl Parser<'_> {
     /// Whether the word `INTERVAL` that is next starts a literal, and is not a column.
     pub(super) fn is_interval(&self) -> bool {
@@ -55,7 +76,8 @@ impl Parser<'_> {
     fn interval_terms(&mut self) -> Result<Vec<Term>> {
         if !self.is_term(self.at) {
             let text = self.string()?;
-            return terms(&text).ok_or_else(|| invalid(&text));
+            return terms(&text)
+                .ok_or_else(|| SparkError { condition: "INVALID_TYPED_LITERAL".into(), ..invalid(&text) });
         }
         let mut all = Vec::new();
         while self.is_term(self.at) {
@@ -63,10 +85,10 @@ impl Parser<'_> {
             let value = if self.peek().kind == Kind::String { self.string()? } else { self.next().text.to_owned() };
             let range = if all.is_empty() && self.is_at(self.at + 1, "TO") { self.interval_fields()? } else { None };
             let terms = match range {
-                Some((start, end)) => range_terms(&value, start, end),
-                None => term(&value, self.next().text).map(|term| vec![term]),
+                Some((start, end)) => range_terms(&value, start, end)?,
+                None => vec![term(&value, self.next().text).ok_or_else(|| invalid_term(&value))?],
             };
-            all.extend(terms.ok_or_else(|| invalid(&value))?.into_iter().map(|(field, amount)| (field, sign * amount)));
+            all.extend(terms.into_iter().map(|(field, amount)| (field, sign * amount)));
         }
         Ok(all)
     }
@@ -118,18 +140,28 @@ fn terms(text: &str) -> Option<Vec<Term>> {
 }
 
 /// Text such as `-1 02:03`, which has one number for each field from `start` to `end`.
-fn range_terms(text: &str, start: IntervalField, end: IntervalField) -> Option<Vec<Term>> {
+fn range_terms(text: &str, start: IntervalField, end: IntervalField) -> Result<Vec<Term>> {
+    let unmatched = || {
+        let notice = if end <= Month { "" } else { "_WITH_NOTICE" };
+        SparkError { condition: format!("INVALID_INTERVAL_FORMAT.UNMATCHED_FORMAT_STRING{notice}"), ..invalid(text) }
+    };
     let (sign, mut rest) = split_sign(text);
     let mut terms = Vec::new();
     for index in start as usize..=end as usize {
+        let next =
+            if index == end as usize { Some((rest, "")) } else { rest.split_once(["-", "", " ", ":", ":"][index]) };
         let (value, after) =
-            if index == end as usize { (rest, "") } else { rest.split_once(["-", "", " ", ":", ":"][index])? };
-        let (field, amount) = term(value, UNITS[index].0)?;
-        let fits = field == start || amount < UNITS[index - 1].2;
-        terms.push((fits && value.starts_with(|c: char| c.is_ascii_digit())).then_some((field, sign * amount))?);
+            next.filter(|(value, _)| value.starts_with(|c: char| c.is_ascii_digit())).ok_or_else(unmatched)?;
+        let (field, amount) = term(value, UNITS[index].0).ok_or_else(unmatched)?;
+        if field != start && amount >= UNITS[index - 1].2 {
+            let message =
+                format!("'{text}' has {value} {}s, which is a whole {} or more.", field.name(), UNITS[index - 1].0);
+            return Err(if field == Month { invalid(text) } else { SparkError::parse(OUT_OF_RANGE, message) });
+        }
+        terms.push((field, sign * amount));
         rest = after;
     }
-    Some(terms)
+    Ok(terms)
 }
 
 fn literal(terms: &[Term]) -> Result<Literal> {
@@ -146,8 +178,18 @@ fn literal(terms: &[Term]) -> Result<Literal> {
 }
 
 fn narrow<T: TryFrom<i128>>(amount: i128) -> Result<T> {
-    let overflow = |_| SparkError::parse("INVALID_INTERVAL_FORMAT.ARITHMETIC_EXCEPTION", "The interval is too long.");
+    let overflow =
+        |_| SparkError::illegal_argument("INVALID_INTERVAL_FORMAT.ARITHMETIC_EXCEPTION", "The interval is too long.");
     amount.try_into().map_err(overflow)
+}
+
+fn invalid_term(value: &str) -> SparkError {
+    let (class, condition) = match value {
+        _ if value.contains(char::is_alphabetic) => (ErrorClass::Parse, "_LEGACY_ERROR_TEMP_0026"),
+        _ if value.contains('.') => (ErrorClass::IllegalArgument, "INVALID_INTERVAL_FORMAT.INVALID_FRACTION"),
+        _ => (ErrorClass::IllegalArgument, "INVALID_INTERVAL_FORMAT.INVALID_VALUE"),
+    };
+    SparkError::new(class, condition, invalid(value).message)
 }
 
 fn invalid(text: &str) -> SparkError {

@@ -16,7 +16,7 @@ mod types;
 
 use std::collections::HashMap;
 
-pub use interval::parse_interval;
+pub use interval::{parse_interval, parse_interval_fields};
 use lexer::{Kind, Token};
 
 use crate::{DataType, Expr, Literal, MAX_DEPTH, Origin, Result, SparkError, Statement, StructType};
