@@ -78,14 +78,7 @@ pub fn has_grouping(expr: &Value) -> bool {
 impl Analyzer<'_> {
     pub(crate) fn aggregate(&mut self, clauses: Clauses) -> Result<Resolved> {
         let input = self.relation(clauses.input)?;
-        // The select list may name the column that `window` makes, so that must be refused first.
-        if let Grouping::By(keys) = clauses.grouping
-            && keys
-                .iter()
-                .any(|key| matches!(key, Expr::Function(function) if function.name.eq_ignore_ascii_case("window")))
-        {
-            return Err(SparkError::unsupported("the function `window`"));
-        }
+        let input = self.with_window_key(input, clauses.grouping)?;
         let mut items = self.select_list(&input, clauses.output)?;
         let scope = Scope::of(&input).with_aliases(&items, Precedence::Columns);
         let (keys, sets) = match clauses.grouping {
@@ -143,6 +136,7 @@ impl Analyzer<'_> {
     ) -> Result<Resolved> {
         let mut input = input.plainly_correlated("an aggregate")?;
         let mut values = keys.iter().map(|key| self.binder.key(key.clone())).collect::<Result<Vec<_>>>()?;
+        input = self.add_time_window(input, values.iter().map(|value| &value.expr), true)?;
         input = self.prepare(input, values.iter_mut().map(|value| &mut value.expr).collect())?;
         let mut set_index = None;
         if let Some(sets) = sets {

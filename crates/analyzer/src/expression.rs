@@ -26,6 +26,10 @@ const SEEDED: &[(&str, usize)] =
 /// What Spark's `SHOW FUNCTIONS` lists, to tell a function that we lack from a misspelt one.
 const SPARK_FUNCTIONS: &str = include_str!("spark_functions.txt");
 
+/// Spark has these only if `spark.sql.timeType.enabled` is set.
+const TIME_FUNCTIONS: &str = "make_time time time_diff time_from_micros time_from_millis time_from_seconds \
+    time_to_micros time_to_millis time_to_seconds time_trunc to_time try_to_time";
+
 /// Aliases and some functions repeat an argument, so an expression can double at each level.
 const MAX_NODES: usize = 200_000;
 const CHAINED: [&str; 7] = ["+", "-", "*", "and", "or", "concat", "when"];
@@ -172,6 +176,7 @@ impl Analyzer<'_> {
         match (kind, name.as_str(), &function.arguments[..]) {
             _ if let Some(udf) = registered => self.python(scope, &udf, &function.arguments),
             (_, "not" | "!", [Expr::InSubquery { values, query }]) => self.in_subquery(scope, values, query, true),
+            (_, "window" | "session_window", _) => self.time_window(scope, function),
             (_, "grouping" | "grouping_id", arguments) => {
                 let keys = self.expressions(scope, arguments)?;
                 Ok(crate::aggregate::grouping(&name, keys))
@@ -184,6 +189,10 @@ impl Analyzer<'_> {
                 arguments.push(Typed::long(self.seeds.hash_one(std::ptr::from_ref(function)) as i64));
                 Ok(self.binder.call(&name, arguments)?.printed(sql))
             }
+            (None, ..) if TIME_FUNCTIONS.split(' ').any(|known| known == name) => Err(SparkError::analysis(
+                "UNSUPPORTED_TIME_TYPE",
+                format!("`{name}` needs the type TIME, which is turned off."),
+            )),
             (None, ..) if SPARK_FUNCTIONS.split_whitespace().any(|known| known == name) => {
                 Err(SparkError::unsupported(format!("the function `{name}`")))
             }

@@ -21,6 +21,7 @@ mod scope;
 mod select;
 mod set_operation;
 mod subquery;
+mod time_window;
 
 use std::collections::HashMap;
 use std::hash::RandomState;
@@ -35,6 +36,7 @@ use firesteel_plan::{PythonUdf, Relation, Result, SparkError, SqlConf, StructFie
 use crate::relation::Definition;
 use crate::resolved::Attribute;
 use crate::subquery::Subquery;
+use crate::time_window::TimeWindow;
 
 /// A plan and its schema in Spark's terms. Their columns match by position.
 #[derive(Clone, Debug)]
@@ -72,6 +74,8 @@ struct Analyzer<'a> {
     outer: Vec<Vec<Rc<Attribute>>>,
     /// Subqueries that are yet to be joined in, by the columns that stand for their results.
     subqueries: HashMap<String, Rc<Subquery>>,
+    /// Calls of `window` and `session_window` whose columns are yet to be made.
+    time_windows: Vec<TimeWindow>,
     /// Gives each `rand()` a seed of its own.
     seeds: RandomState,
 }
@@ -85,6 +89,7 @@ pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Re
         definitions: None,
         outer: vec![],
         subqueries: HashMap::new(),
+        time_windows: vec![],
         seeds: RandomState::new(),
     };
     analyzer.relation(relation)?.into_table()

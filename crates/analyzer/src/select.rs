@@ -178,6 +178,7 @@ impl Analyzer<'_> {
 
     /// Joins in the subqueries that `exprs` use, and computes their window functions, which leaves them plain.
     pub(crate) fn prepare(&mut self, mut input: Resolved, exprs: Vec<&mut Value>) -> Result<Resolved> {
+        input = self.add_time_window(input, exprs.iter().map(|expr| &**expr), false)?;
         for expr in exprs.iter().filter(|expr| expr.as_literal().is_none()) {
             if !self.subqueries.is_empty() || !self.outer.is_empty() {
                 input = self.join_subqueries(input, expr)?;
