@@ -7,7 +7,7 @@ use firesteel_plan::{DataType, Expr, Literal, Result, SparkError};
 
 use crate::Analyzer;
 use crate::resolved::{Attribute, Attributes, Resolved};
-use crate::scope::{Precedence, Scope};
+use crate::scope::Scope;
 use crate::select::Item;
 
 pub fn to_df(input: Resolved, names: &[String]) -> Result<Resolved> {
@@ -25,23 +25,15 @@ fn suits(value: &DataType, column: &DataType) -> bool {
 }
 
 impl Analyzer<'_> {
-    pub(crate) fn with_columns(&mut self, input: Resolved, columns: &[Expr]) -> Result<Resolved> {
-        let mut added: Vec<Item> = vec![];
-        for column in columns {
-            added.push(self.item(Scope::of(&input).with_aliases(&added, Precedence::Columns), column)?);
+    /// The columns whose whole names match a Java pattern.
+    pub(crate) fn matching(&self, input: &Resolved, pattern: &str) -> Result<Attributes> {
+        let pattern = Typed::string(&format!("^(?{}:{pattern})$", if self.binder.case_sensitive { "" } else { "iu" }));
+        let mut found = vec![];
+        for attribute in &input.output {
+            let matches = self.binder.call("rlike", [Typed::string(attribute.name()), pattern.clone()])?;
+            found.extend((self.binder.evaluate(&matches)? == Some(true.into())).then(|| attribute.clone()));
         }
-        let name =
-            |item: &Item| item.generator.as_ref().map_or(item.name.clone(), |generator| generator.names.concat());
-        self.no_duplicates(added.iter().map(name).collect())?;
-        let mut items = input.items();
-        for new in added {
-            let (name, mut replaced) = (name(&new), false);
-            for old in items.iter_mut().filter(|old| self.binder.same_name(&old.name, &name)) {
-                (*old, replaced) = (new.clone(), true);
-            }
-            items.extend((!replaced).then_some(new));
-        }
-        self.select(input, items)
+        Ok(found)
     }
 
     pub(crate) fn rename(&self, input: Resolved, renames: &[(String, String)]) -> Resolved {

@@ -8,10 +8,12 @@
 //! The result is fully coerced and has no correlated subqueries, so none of DataFusion's analyser rules is needed.
 
 mod aggregate;
+mod check;
 mod columns;
 mod describe;
 mod expression;
 mod join;
+mod layout;
 mod leaves;
 mod plans;
 mod relation;
@@ -22,6 +24,8 @@ mod select;
 mod set_operation;
 mod subquery;
 mod time_window;
+mod with_columns;
+mod zip;
 
 use std::collections::HashMap;
 use std::hash::RandomState;
@@ -33,8 +37,9 @@ use datafusion::logical_expr::LogicalPlan;
 use firesteel_functions::Binder;
 use firesteel_plan::{PythonUdf, Relation, Result, SparkError, SqlConf, StructField};
 
+pub use crate::check::{Checked, check};
 use crate::relation::Definition;
-use crate::resolved::Attribute;
+use crate::resolved::{Attribute, Resolved};
 use crate::subquery::Subquery;
 use crate::time_window::TimeWindow;
 
@@ -78,21 +83,28 @@ struct Analyzer<'a> {
     time_windows: Vec<TimeWindow>,
     /// Gives each `rand()` a seed of its own.
     seeds: RandomState,
+    /// Stands for the next use of the DataFrame with this plan id.
+    known: Option<(i64, Resolved)>,
 }
 
 pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<Table> {
-    let binder = Binder::new(conf)?;
-    let mut analyzer = Analyzer {
-        catalog,
-        conf,
-        binder,
-        definitions: None,
-        outer: vec![],
-        subqueries: HashMap::new(),
-        time_windows: vec![],
-        seeds: RandomState::new(),
-    };
-    analyzer.relation(relation)?.into_table()
+    Analyzer::new(catalog, conf)?.relation(relation)?.into_table()
+}
+
+impl<'a> Analyzer<'a> {
+    fn new(catalog: &'a dyn Catalog, conf: &'a SqlConf) -> Result<Self> {
+        Ok(Self {
+            catalog,
+            conf,
+            binder: Binder::new(conf)?,
+            definitions: None,
+            outer: vec![],
+            subqueries: HashMap::new(),
+            time_windows: vec![],
+            seeds: RandomState::new(),
+            known: None,
+        })
+    }
 }
 
 /// Plans nest thousands of levels deep.

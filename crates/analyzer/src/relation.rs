@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{ident, lit};
 use firesteel_functions::Typed;
-use firesteel_functions::node::{NodeKind, SparkNode};
-use firesteel_plan::{DataType, Expr, Function, Literal, Relation, RelationKind as Kind, Result, SparkError};
+use firesteel_plan::{DataType, Expr, Function, Relation, RelationKind as Kind, Result, SparkError};
 
 use crate::aggregate::Clauses;
 use crate::resolved::Resolved;
@@ -25,13 +24,21 @@ pub struct Definition {
 
 impl Analyzer<'_> {
     pub(crate) fn relation(&mut self, relation: &Relation) -> Result<Resolved> {
+        self.unsettled(relation)?.settled()
+    }
+
+    /// The result may have pending columns.
+    pub(crate) fn unsettled(&mut self, relation: &Relation) -> Result<Resolved> {
+        if let Some((_, known)) = self.known.take_if(|(id, _)| relation.plan_id == Some(*id)) {
+            return Ok(known);
+        }
         let mut resolved = with_stack(|| self.by_kind(relation))?;
         if resolved.correlation.is_empty()
             && let Some(plan) = self.catalog.cached(relation)?
         {
             resolved = resolved.read_from(plan)?;
         }
-        resolved.lineage.extend(relation.plan_id.map(|id| (id, resolved.output.clone())));
+        resolved.lineage.extend(relation.plan_id.map(|id| (id, resolved.output.clone().into())));
         Ok(resolved)
     }
 
@@ -72,16 +79,20 @@ impl Analyzer<'_> {
             | Kind::Sample { input, .. }
             | Kind::Alias { input, .. }
             | Kind::LateralView { input, .. }
-            | Kind::ToDf { input, .. }
-            | Kind::WithColumns { input, .. }
-            | Kind::WithColumnsRenamed { input, .. }
-            | Kind::Drop { input, .. }
             | Kind::FillNa { input, .. }
             | Kind::DropNa { input, .. }
             | Kind::Replace { input, .. } => {
                 let input = self.relation(input)?;
                 self.unary(&relation.kind, input)
             }
+            Kind::ToDf { input, .. }
+            | Kind::WithColumns { input, .. }
+            | Kind::WithColumnsRenamed { input, .. }
+            | Kind::Drop { input, .. } => {
+                let input = self.unsettled(input)?;
+                self.unary(&relation.kind, input)
+            }
+            Kind::Zip { left, right } => self.zip(left, right),
             Kind::DataSource(_) | Kind::Local { .. } | Kind::Registered { .. } => {
                 Resolved::from_table(self.catalog.source(relation)?)
             }
@@ -163,35 +174,6 @@ impl Analyzer<'_> {
         ))
     }
 
-    fn repartition(
-        &mut self,
-        input: Resolved,
-        partitions: Option<usize>,
-        exprs: &[Expr],
-        shuffle: bool,
-    ) -> Result<Resolved> {
-        if partitions == Some(0) {
-            return Err(SparkError::illegal_argument("", "The number of partitions must be positive."));
-        }
-        let (scope, mut keys) = (Scope::with_dropped(&input), vec![]);
-        for expr in exprs {
-            let (key, ascending, nulls_first) = match expr {
-                Expr::SortOrder(key) => self.sort_key(scope, key)?,
-                _ => (self.expression(scope, expr)?, true, true),
-            };
-            keys.push(self.binder.key(key)?.expr.sort(ascending, nulls_first));
-        }
-        let input = self.prepare_keys(input, &mut keys)?;
-        let kind = match partitions {
-            Some(partitions) if !shuffle => NodeKind::Coalesce { partitions },
-            _ if matches!(exprs.first(), Some(Expr::SortOrder(_))) => {
-                NodeKind::RepartitionByRange { partitions, order: keys }
-            }
-            _ => NodeKind::Repartition { partitions, keys: keys.into_iter().map(|key| key.expr).collect() },
-        };
-        input.map_plan(|plan| Ok(SparkNode::over(plan, kind)))
-    }
-
     /// Keeps the rows whose random number is in the range, so that the parts of a split share none.
     fn sample(&self, input: Resolved, lower: f64, upper: f64, seed: Option<i64>) -> Result<Resolved> {
         if !(-1e-6..=1.0 + 1e-6).contains(&(upper - lower)) {
@@ -206,25 +188,6 @@ impl Analyzer<'_> {
         input
             .uncorrelated("a sample")?
             .map_plan(|plan| plans::filter(plans::extend(plan, vec![(random.expr, column)])?, in_range))
-    }
-
-    /// A hint changes no answer, and Spark too ignores those that it cannot use.
-    fn hint(&mut self, input: Resolved, name: &str, parameters: &[Expr]) -> Result<Resolved> {
-        let (partitions, keys) = match parameters {
-            [Expr::Literal(Literal::Integer(count)), keys @ ..] => (Some(*count.max(&0) as usize), keys),
-            keys => (None, keys),
-        };
-        let column =
-            |key: &Expr| if let Expr::Literal(Literal::String(name)) = key { Expr::column(name) } else { key.clone() };
-        match name {
-            "broadcast" | "broadcastjoin" | "mapjoin" if parameters.is_empty() => {
-                input.map_plan(|plan| Ok(SparkNode::over(plan, NodeKind::Broadcast)))
-            }
-            "repartition" | "coalesce" => {
-                self.repartition(input, partitions, &keys.iter().map(column).collect::<Vec<_>>(), name != "coalesce")
-            }
-            _ => Ok(input),
-        }
     }
 
     fn lateral_view(

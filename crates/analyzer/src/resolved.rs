@@ -25,15 +25,18 @@ pub struct Attribute {
 
 pub type Attributes = Vec<Rc<Attribute>>;
 
+#[derive(Clone)]
 pub struct Resolved {
     pub plan: LogicalPlan,
+    /// Columns that `withColumn` has yet to add to the plan, in order.
+    pub pending: Vec<Rc<(Expr, String)>>,
     pub output: Attributes,
     /// The keys that a `USING` join hid. Only a qualified name reaches them.
     pub merged: Attributes,
     /// What the projections beneath dropped, nearest first. Filters and sorts still see it.
     pub dropped: VecDeque<Attributes>,
     /// The output of each DataFrame that this one was made from, by its plan id.
-    pub lineage: Vec<(i64, Attributes)>,
+    pub lineage: Vec<(i64, Rc<Attributes>)>,
     /// In a subquery: the conditions on the outer query's columns, which its join is to apply.
     pub correlation: Vec<Expr>,
     /// In a subquery: whether an outer row that matches nothing must still get a row, as from `count(*)`.
@@ -83,6 +86,7 @@ impl Resolved {
         Self {
             plan,
             output,
+            pending: vec![],
             merged: vec![],
             dropped: VecDeque::new(),
             lineage: vec![],
@@ -109,7 +113,7 @@ impl Resolved {
 
     /// The same relation, from a plan that has just the columns of `output`, in order.
     pub fn read_from(self, plan: LogicalPlan) -> Result<Self> {
-        Ok(Self { plan: rename_to(plan, &self.output)?, ..self }.sealed())
+        Ok(Self { plan: rename_to(plan, &self.output)?, pending: vec![], ..self }.sealed())
     }
 
     /// Forgets the columns that are not in the output.

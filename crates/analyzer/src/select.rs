@@ -71,7 +71,7 @@ impl Analyzer<'_> {
             let scope = Scope::of(input).with_aliases(&items, Precedence::Columns);
             let more = match expr {
                 Expr::Star(star) => self.expand(scope, star)?,
-                Expr::Regex { .. } => return Err(SparkError::unsupported("`colRegex`")),
+                Expr::Regex { pattern, .. } => self.matching(input, pattern)?.into_iter().map(Item::from).collect(),
                 _ => vec![self.item(scope, expr)?],
             };
             items.extend(more);
@@ -298,7 +298,7 @@ impl Analyzer<'_> {
     }
 }
 
-fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Rc<Attribute> {
+pub fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Rc<Attribute> {
     let Item { typed: Typed { expr, data_type, nullable, .. }, name, metadata, .. } = item;
     let column = as_column(expr, &name, computed);
     let field = StructField { name, data_type, nullable, metadata };

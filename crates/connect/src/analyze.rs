@@ -16,7 +16,7 @@ use crate::server::Client;
 
 pub fn analyze(client: &Client, request: &Option<Analyze>, interrupt: &Interrupt) -> Result<Reply> {
     let session = &client.session;
-    let schema = |plan| session.schema(&root(client, plan)?, interrupt);
+    let schema = |plan| client.schema(&root(client, plan)?, interrupt);
     Ok(match required(request)? {
         Analyze::Schema(ask) => {
             Reply::Schema(reply::Schema { schema: Some(type_to_proto(&DataType::Struct(schema(&ask.plan)?))) })
@@ -70,7 +70,9 @@ pub fn analyze(client: &Client, request: &Option<Analyze>, interrupt: &Interrupt
             let level = proto::StorageLevel { use_disk, use_memory, use_off_heap: false, deserialized, replication };
             Reply::GetStorageLevel(reply::GetStorageLevel { storage_level: Some(level) })
         }
-        Analyze::InputFiles(_) => return Err(SparkError::unsupported("inputFiles")),
+        Analyze::InputFiles(ask) => {
+            Reply::InputFiles(reply::InputFiles { files: session.input_files(&root(client, &ask.plan)?, interrupt)? })
+        }
         Analyze::SameSemantics(_) => return Err(SparkError::unsupported("sameSemantics")),
         Analyze::SemanticHash(_) => return Err(SparkError::unsupported("semanticHash")),
     })
@@ -85,7 +87,7 @@ fn root(client: &Client, plan: &Bytes) -> Result<Arc<Relation>> {
 }
 
 /// Firesteel has no heap to be off.
-fn storage_level(level: proto::StorageLevel) -> Result<StorageLevel> {
+pub fn storage_level(level: proto::StorageLevel) -> Result<StorageLevel> {
     let proto::StorageLevel { use_disk, use_memory, use_off_heap: _, deserialized, replication } = level;
     Ok(StorageLevel { use_disk, use_memory, deserialized, replication: replication.max(1) as usize })
 }

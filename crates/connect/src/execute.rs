@@ -9,9 +9,10 @@ use firesteel_functions::types::from_arrow;
 use firesteel_physical::{ArrowBatch, Interrupt};
 use firesteel_plan::parser::parse_name;
 use firesteel_plan::{DataType, Result, SparkError, Statement, StructField, StructType};
-use firesteel_runtime::Batch;
+use firesteel_runtime::{Batch, StorageLevel};
 use prost::Message;
 
+use crate::analyze::storage_level;
 use crate::convert::{Converter, decode, required, type_to_proto};
 use crate::output::encode;
 use crate::proto::catalog::CatType;
@@ -43,6 +44,11 @@ fn query(client: &Client, relation: &proto::Relation, interrupt: &Interrupt) -> 
             let (rows, truncate) = (show.num_rows.max(0) as usize, show.truncate.max(0) as usize);
             let text = session.show(&converter.input(&show.input)?, rows, truncate, show.vertical, interrupt)?;
             value("show_string", StringArray::from(vec![text]))
+        }
+        RelType::HtmlString(show) => {
+            let (rows, truncate) = (show.num_rows.max(0) as usize, show.truncate.max(0) as usize);
+            let text = session.html(&converter.input(&show.input)?, rows, truncate, interrupt)?;
+            value("html_string", StringArray::from(vec![text]))
         }
         RelType::Catalog(message) => catalog(client, message),
         _ => {
@@ -107,7 +113,7 @@ fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> 
         CommandType::MlCommand(_) => return refuse("MLlib"),
         CommandType::WriteOperationV2(_) => return refuse("writeTo"),
         CommandType::MergeIntoTableCommand(_) => return refuse("mergeInto"),
-        CommandType::CheckpointCommand(_) => return refuse("checkpointing a DataFrame"),
+        CommandType::CheckpointCommand(message) => return checkpoint(client, message, interrupt),
         CommandType::RegisterTableFunction(_) => return refuse("user-defined table functions"),
         CommandType::RegisterDataSource(_) => return refuse("Python data sources"),
         CommandType::GetResourcesCommand(_) | CommandType::CreateResourceProfileCommand(_) => {
@@ -123,6 +129,15 @@ fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> 
     };
     client.session.command(&command, interrupt)?;
     Ok(Output::default())
+}
+
+fn checkpoint(client: &Client, message: &proto::CheckpointCommand, interrupt: &Interrupt) -> Result<Output> {
+    let &proto::CheckpointCommand { ref relation, local, eager, storage_level: level } = message;
+    let level = level.map_or(Ok(StorageLevel::MEMORY_AND_DISK), storage_level)?;
+    let input = Converter::new(client).input(relation)?;
+    let relation_id = client.session.checkpoint(&input, local.then_some(level), eager, interrupt)?;
+    let result = proto::CheckpointCommandResult { relation: Some(proto::CachedRemoteRelation { relation_id }) };
+    Ok(Output { responses: vec![ResponseType::CheckpointCommandResult(result)], ..Output::default() })
 }
 
 /// `spark.sql` runs a command at once, and binds a query to the views of the moment. The DataFrame holds the result.

@@ -10,6 +10,7 @@ mod config;
 mod convert;
 mod error;
 mod execute;
+mod frames;
 mod operation;
 mod output;
 mod server;

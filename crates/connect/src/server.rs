@@ -8,21 +8,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use firesteel_plan::{Relation, Result, SqlConf};
 use firesteel_runtime::Driver;
-use firesteel_sql::Session;
+use firesteel_sql::{STACK_SIZE, Session};
 use parking_lot::Mutex;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Status};
 use uuid::Uuid;
 
 use crate::convert::Converter;
+use crate::frames::Frames;
 use crate::operation::Operation;
 use crate::proto::fetch_error_details_response;
 use crate::proto::spark_connect_service_server::SparkConnectServiceServer;
-
-/// Enough to analyse the deepest plan. Only the pages that are used cost memory.
-const STACK_SIZE: usize = 512 << 20;
 
 /// Headers carry local properties, and a job's description may be a whole query.
 const HEADERS_SIZE: u32 = 16 << 20;
@@ -37,6 +35,7 @@ pub struct Server {
 
 pub(crate) struct Service {
     driver: Driver,
+    threads: Handle,
     /// What each new session starts from.
     origin: Session,
     pub clients: Mutex<HashMap<String, Arc<Client>>>,
@@ -46,6 +45,8 @@ pub(crate) struct Service {
 pub struct Client {
     pub session: Session,
     pub(crate) driver: Driver,
+    threads: Handle,
+    pub(crate) frames: Mutex<Frames>,
     pub(crate) id: String,
     pub(crate) server_side_id: String,
     pub(crate) artifacts: Mutex<HashMap<String, Bytes>>,
@@ -65,8 +66,12 @@ impl Server {
         let _context = runtime.enter();
         let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, 0).into())?.with_nodelay(Some(true));
         let (port, token) = (incoming.local_addr()?.port(), Uuid::new_v4().simple().to_string());
-        let service =
-            Arc::new(Service { origin: Session::new(driver.clone(), conf), driver, clients: Mutex::default() });
+        let service = Arc::new(Service {
+            origin: Session::new(driver.clone(), conf),
+            driver,
+            threads: runtime.handle().clone(),
+            clients: Mutex::default(),
+        });
 
         // Hashes compare in constant time.
         let expected = blake3::hash(format!("Bearer {token}").as_bytes());
@@ -97,17 +102,6 @@ impl Server {
     pub fn client(&self, session_id: &str) -> Arc<Client> {
         self.service.client(session_id)
     }
-
-    /// Runs `work` with this thread's local properties, on a thread whose stack suits any plan.
-    pub fn spawn(&self, work: impl FnOnce() + Send + 'static) {
-        if let Some(runtime) = &self.runtime {
-            let (driver, properties) = (self.service.driver.clone(), self.service.driver.local_properties());
-            runtime.spawn_blocking(move || {
-                driver.set_local_properties(Arc::unwrap_or_clone(properties));
-                work();
-            });
-        }
-    }
 }
 
 impl Drop for Server {
@@ -125,6 +119,8 @@ impl Service {
         let begin = || Client {
             session: self.origin.new_session(),
             driver: self.driver.clone(),
+            threads: self.threads.clone(),
+            frames: Mutex::default(),
             id: id.to_owned(),
             server_side_id: Uuid::new_v4().to_string(),
             artifacts: Mutex::default(),
@@ -136,6 +132,15 @@ impl Service {
 }
 
 impl Client {
+    /// Runs `work` with this thread's local properties, on a thread whose stack suits any plan.
+    pub fn spawn(self: Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
+        let properties = self.driver.local_properties();
+        self.threads.clone().spawn_blocking(move || {
+            self.driver.set_local_properties(Arc::unwrap_or_clone(properties));
+            work(&self);
+        });
+    }
+
     /// The unresolved form of an encoded `spark.connect.Relation`.
     pub fn relation(&self, encoded: &Bytes) -> Result<Arc<Relation>> {
         Converter::new(self).relation(&crate::convert::decode(encoded)?)

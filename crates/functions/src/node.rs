@@ -27,6 +27,11 @@ pub enum NodeKind {
         partitions: Option<usize>,
         order: Vec<SortExpr>,
     },
+    /// `id` is the number of a row's partition.
+    RepartitionById {
+        partitions: usize,
+        id: Expr,
+    },
     Coalesce {
         partitions: usize,
     },
@@ -72,6 +77,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
             NodeKind::Range { .. } => "Range",
             NodeKind::Repartition { .. } => "Repartition",
             NodeKind::RepartitionByRange { .. } => "RepartitionByRange",
+            NodeKind::RepartitionById { .. } => "RepartitionById",
             NodeKind::Coalesce { .. } => "Coalesce",
             NodeKind::SortWithinPartitions { .. } => "SortWithinPartitions",
             NodeKind::Broadcast => "Broadcast",
@@ -90,6 +96,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
     fn expressions(&self) -> Vec<Expr> {
         match &self.kind {
             NodeKind::Repartition { keys, .. } => keys.clone(),
+            NodeKind::RepartitionById { id, .. } => vec![id.clone()],
             NodeKind::RepartitionByRange { order, .. } | NodeKind::SortWithinPartitions { order } => {
                 order.iter().map(|key| key.expr.clone()).collect()
             }
@@ -117,6 +124,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
         let (mut kind, input) = (self.kind.clone(), inputs.pop());
         match &mut kind {
             NodeKind::Repartition { keys, .. } => *keys = exprs,
+            NodeKind::RepartitionById { id, .. } => exprs.into_iter().for_each(|expr| *id = expr),
             NodeKind::RepartitionByRange { order, .. } | NodeKind::SortWithinPartitions { order } => {
                 order.iter_mut().zip(exprs).for_each(|(key, expr)| key.expr = expr);
             }

@@ -77,6 +77,11 @@ pub enum RelationKind {
     },
     Join(Join),
     SetOperation(SetOperation),
+    /// The columns of two selections from one relation.
+    Zip {
+        left: Arc<Relation>,
+        right: Arc<Relation>,
+    },
     /// `ORDER BY ALL` is one key, the attribute `all`. A sort that is not `global` orders each partition.
     Sort {
         input: Arc<Relation>,

@@ -17,11 +17,14 @@ use firesteel_functions::types::to_arrow_schema;
 use firesteel_physical::ArrowBatch;
 use firesteel_plan::{DataSource, DataType, Result, SparkError, SqlConf, StructField, StructType};
 use firesteel_runtime::RddHandle;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::index::{FileIndex, Location};
 use crate::options::Options;
 use crate::tasks::Sizing;
 use crate::{Context, Format, check_unique_names, partition, same_name};
+
+const NOT_IN_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'[').add(b']').add(b'{').add(b'}');
 
 /// A format's side of a table.
 pub trait Reader: Debug + Send + Sync {
@@ -131,6 +134,10 @@ impl FileTable {
 
     pub fn spark_schema(&self) -> &StructType {
         &self.spark_schema
+    }
+
+    pub fn uris(&self) -> impl Iterator<Item = String> {
+        self.index.files.iter().map(|file| format!("file://{}", utf8_percent_encode(&file.path, NOT_IN_URI)))
     }
 
     /// Whether opening the source again would give the same table.

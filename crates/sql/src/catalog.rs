@@ -14,7 +14,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use firesteel_analyzer::{Catalog, Table, analyze};
+use firesteel_analyzer::{Catalog, Checked, Table, analyze, check};
 use firesteel_functions::error::spark_error;
 use firesteel_functions::types::{from_arrow_schema, to_arrow};
 use firesteel_physical::{ArrowBatch, Interrupt, RddTable, from_runtime};
@@ -89,6 +89,10 @@ impl<'a> Query<'a> {
     pub fn analyze_with(&self, relation: &Arc<Relation>, fixed: &Bindings) -> Result<(Table, Bindings)> {
         let scope = Scope { query: self, fixed, used: RefCell::default() };
         Ok((analyze(relation, &scope, &self.conf)?, scope.used.take()))
+    }
+
+    pub fn check(&self, relation: &Relation, input: Option<&Checked>) -> Result<Checked> {
+        check(relation, input, &Scope { query: self, fixed: &Bindings::new(), used: RefCell::default() }, &self.conf)
     }
 
     pub fn context(&self) -> Context<'_> {

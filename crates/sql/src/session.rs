@@ -1,12 +1,12 @@
 //! Every call here blocks, and analyses its relation once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlanBuilder;
-use firesteel_analyzer::Table;
+use firesteel_analyzer::{Checked, Table};
 use firesteel_functions::Zone;
 use firesteel_functions::error::spark_error;
 use firesteel_physical::{Engine, Interrupt, RddTable};
@@ -92,6 +92,18 @@ impl Session {
         Ok(StructType::new(Query::new(self, interrupt).analyze(relation)?.0.schema))
     }
 
+    /// Like [`Self::schema`], but it does not analyse `input` again.
+    pub fn check(&self, relation: &Relation, input: Option<&Checked>, interrupt: &Interrupt) -> Result<Checked> {
+        Query::new(self, interrupt).check(relation, input)
+    }
+
+    pub fn input_files(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Vec<String>> {
+        let query = Query::new(self, interrupt);
+        query.analyze(relation)?;
+        let files: BTreeSet<_> = query.files.borrow().values().flat_map(|table| table.uris()).collect();
+        Ok(files.into_iter().collect())
+    }
+
     pub fn execute(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
         let query = Query::new(self, interrupt);
         if let RelationKind::Tail { input, limit: Expr::Literal(Literal::Integer(rows)) } = &relation.kind {
@@ -114,18 +126,32 @@ impl Session {
         vertical: bool,
         interrupt: &Interrupt,
     ) -> Result<String> {
+        Ok(show::draw(self.cells(relation, rows, truncate, interrupt)?, rows, truncate > 0, vertical))
+    }
+
+    /// The same for a notebook.
+    pub fn html(&self, relation: &Arc<Relation>, rows: usize, truncate: usize, stop: &Interrupt) -> Result<String> {
+        Ok(show::html(&self.cells(relation, rows, truncate, stop)?, rows))
+    }
+
+    /// The header, the first rows, and one more if there is one.
+    fn cells(
+        &self,
+        relation: &Arc<Relation>,
+        rows: usize,
+        truncate: usize,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Vec<String>>> {
         let query = Query::new(self, interrupt);
         let Table { schema, plan } = query.analyze(relation)?.0;
         let first = LogicalPlanBuilder::from(plan).limit(0, Some(rows + 1)).and_then(LogicalPlanBuilder::build);
         let batches = self.shared.engine.collect(first.map_err(spark_error)?, &query.conf, interrupt)?;
-        let cells = show::cells(&schema, &batches, truncate, &query.conf)?;
-        Ok(show::draw(cells, rows, truncate > 0, vertical))
+        show::cells(&schema, &batches, truncate, &query.conf)
     }
 
     pub fn explain(&self, relation: &Arc<Relation>, mode: ExplainMode, interrupt: &Interrupt) -> Result<String> {
         let query = Query::new(self, interrupt);
-        let extended = matches!(mode, ExplainMode::Extended | ExplainMode::Cost);
-        self.shared.engine.explain(query.analyze(relation)?.0.plan, &query.conf, extended)
+        self.shared.engine.explain(query.analyze(relation)?.0.plan, &query.conf, mode)
     }
 
     /// Each block of the RDD is an Arrow IPC stream.

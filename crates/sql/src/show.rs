@@ -37,9 +37,25 @@ pub fn draw(mut cells: Vec<Vec<String>>, limit: usize, align_right: bool, vertic
     if vertical && rows.is_empty() {
         text += "(0 rows)";
     } else if has_more {
-        text += &format!("only showing top {limit} {}", if limit == 1 { "row" } else { "rows" });
+        text += &footer(limit);
     }
     text
+}
+
+pub fn html(cells: &[Vec<String>], limit: usize) -> String {
+    let mut text = "<table border='1'>\n".to_owned();
+    for (index, row) in cells.iter().take(limit + 1).enumerate() {
+        let tag = if index == 0 { "th" } else { "td" };
+        let escaped =
+            |cell: &str| cell.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+        let row: String = row.iter().map(|cell| format!("<{tag}>{}</{tag}>", escaped(cell))).collect();
+        text += &format!("<tr>{row}</tr>\n");
+    }
+    text + "</table>\n" + &if cells.len() > limit + 1 { footer(limit) + "\n" } else { String::new() }
+}
+
+fn footer(limit: usize) -> String {
+    format!("only showing top {limit} {}", if limit == 1 { "row" } else { "rows" })
 }
 
 fn grid(cells: &[Vec<String>], align_right: bool) -> String {

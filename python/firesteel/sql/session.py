@@ -17,7 +17,7 @@ from pyspark.sql.types import DataType
 
 from firesteel._native import ConnectServer
 from firesteel.errors import unsupported
-from firesteel.sql import bridge, worker
+from firesteel.sql import bridge, frames, worker
 from firesteel.sql.client import LocalChannel, drop_network_precautions
 
 
@@ -73,7 +73,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
 
     def sql(self, sqlQuery: str, args: dict[str, Any] | list[Any] | None = None, **kwargs: Any) -> DataFrame:
         frame: Any = super().sql(sqlQuery, args, **kwargs)
-        relation_id = frame._plan.plan(self.client).cached_remote_relation.relation_id
+        relation_id = frame._plan._plan.cached_remote_relation.relation_id
         return self._held(relation_id) if relation_id else frame
 
     def _held(self, relation_id: str) -> DataFrame:
@@ -144,6 +144,7 @@ def _local_time_zone() -> str:
     return "UTC" if name.startswith("/") else name
 
 
+frames.install()
 _frame_class: Any = ConnectDataFrame
 _frame_class.rdd = property(bridge.to_rdd)
 _to_json = _frame_class.toJSON

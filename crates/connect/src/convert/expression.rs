@@ -57,6 +57,10 @@ impl Converter<'_> {
                     None => attribute(parse_attribute_name(col_name)?, *plan_id),
                 }
             }
+            // How the client spells `zipWithIndex`.
+            ExprType::UnresolvedFunction(function) if function.function_name == "distributed_sequence_id" => {
+                parse_expression("row_number() OVER (ORDER BY monotonically_increasing_id()) - 1L")?
+            }
             ExprType::UnresolvedFunction(function) => Expr::Function(Function {
                 name: function.function_name.clone(),
                 arguments: self.expressions(&function.arguments)?,
@@ -90,7 +94,9 @@ impl Converter<'_> {
             ExprType::SubqueryExpression(subquery) => self.subquery(subquery)?,
             ExprType::MergeAction(_) => return Err(SparkError::unsupported("mergeInto")),
             ExprType::TypedAggregateExpression(_) => return Err(SparkError::unsupported("Scala aggregators")),
-            ExprType::DirectShufflePartitionId(_) => return Err(SparkError::unsupported("repartitionById")),
+            ExprType::DirectShufflePartitionId(id) => {
+                Expr::call("direct_shuffle_partition_id", vec![self.operand(&id.child)?])
+            }
             ExprType::Extension(any) => return Err(SparkError::unsupported(format!("the extension {}", any.type_url))),
         })
     }

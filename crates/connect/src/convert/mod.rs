@@ -14,17 +14,20 @@ use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 pub use types::type_to_proto;
 
+use crate::frames::Frame;
 use crate::server::Client;
 
 pub struct Converter<'a> {
     client: &'a Client,
     /// The relations seen so far, by plan id. Subqueries refer to them, and a DataFrame used twice is shared.
     relations: HashMap<i64, Arc<Relation>>,
+    /// Those that the server knew already.
+    pub frames: Vec<Frame>,
 }
 
 impl<'a> Converter<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, relations: HashMap::new() }
+        Self { client, relations: HashMap::new(), frames: Vec::new() }
     }
 }
 

@@ -33,7 +33,10 @@ impl Converter<'_> {
         if let Some(seen) = plan_id.and_then(|id| self.relations.get(&id)) {
             return Ok(seen.clone());
         }
-        let relation = Arc::new(Relation { plan_id, kind: self.kind(message)? });
+        let relation = match plan_id.and_then(|id| self.client.frame(id)) {
+            Some(frame) => self.frames.push_mut(frame).relation.clone(),
+            None => Arc::new(Relation { plan_id, kind: self.kind(message)? }),
+        };
         self.relations.extend(plan_id.map(|id| (id, relation.clone())));
         Ok(relation)
     }
@@ -187,10 +190,9 @@ impl Converter<'_> {
             RelType::Describe(describe) => {
                 Kind::Describe { input: self.input(&describe.input)?, columns: describe.cols.clone() }
             }
-            RelType::ShowString(_) | RelType::Catalog(_) | RelType::Unknown(_) => {
+            RelType::ShowString(_) | RelType::HtmlString(_) | RelType::Catalog(_) | RelType::Unknown(_) => {
                 return Err(invalid_plan("an action where a relation is needed"));
             }
-            RelType::HtmlString(_) => return refuse("showing a DataFrame as HTML"),
             RelType::Summary(_) => return refuse("summary"),
             RelType::Crosstab(_) => return refuse("crosstab"),
             RelType::Cov(_) | RelType::Corr(_) => return refuse("DataFrame.cov and DataFrame.corr"),
@@ -198,7 +200,7 @@ impl Converter<'_> {
             RelType::FreqItems(_) => return refuse("freqItems"),
             RelType::SampleBy(_) => return refuse("sampleBy"),
             RelType::Transpose(_) => return refuse("transpose"),
-            RelType::Zip(_) => return refuse("DataFrame.zip"),
+            RelType::Zip(zip) => Kind::Zip { left: self.input(&zip.left)?, right: self.input(&zip.right)? },
             RelType::AsOfJoin(_) | RelType::NearestByJoin(_) => return refuse("as-of and nearest-by joins"),
             RelType::CollectMetrics(_) => return refuse("observe"),
             RelType::Parse(parse) => {

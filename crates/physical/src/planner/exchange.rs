@@ -54,6 +54,7 @@ impl<'a> Fragment<'a> {
         let text = match &partitioner {
             Partitioner::Hash | Partitioner::Murmur3 => format!("hashpartitioning({}, {reducers})", list(&keys)),
             Partitioner::RoundRobin => format!("RoundRobinPartitioning({reducers})"),
+            Partitioner::Direct => format!("shufflepartitionidpassthrough({}, {reducers})", list(&keys)),
             Partitioner::Range { order, .. } => {
                 let direction = |&(descending, nulls_first): &(bool, bool)| {
                     let nulls = if nulls_first { "FIRST" } else { "LAST" };
@@ -197,6 +198,12 @@ impl Planner<'_> {
         }
         groups.push(start..bytes.len());
         groups
+    }
+
+    pub(super) fn by_id(&self, input: &LogicalPlan, partitions: usize, id: &Expr) -> Result<Fragment<'_>> {
+        let mut fragment = self.plan(input)?;
+        let keys = fragment.keys(std::slice::from_ref(id))?;
+        Ok(fragment.exchange(Partitioner::Direct, keys, partitions)?.by_reducer())
     }
 
     pub(super) fn repartition(

@@ -18,6 +18,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode};
 use firesteel_functions::error::external;
+use firesteel_functions::node::{NodeKind, SparkNode};
 use firesteel_plan::SparkError;
 
 use super::Planner;
@@ -30,6 +31,7 @@ const THRESHOLD: &str = "spark.sql.autoBroadcastJoinThreshold";
 /// Unless the user sets a threshold. Within one process a broadcast copies nothing.
 const LOCAL_BROADCAST_BYTES: u64 = 64 << 20;
 const CLUSTER_BROADCAST_BYTES: u64 = 32 << 20;
+const HINTED_BROADCAST_BYTES: u64 = 256 << 20;
 /// A side this small is broadcast whatever the other may be.
 const TINY_BYTES: u64 = 1 << 20;
 const MAX_FILTER_KEYS: u64 = 4 << 20;
@@ -47,8 +49,18 @@ impl Side {
     }
 
     fn bytes(&self) -> u64 {
-        self.estimate.bytes(self.plan.schema().as_arrow()) as u64
+        if is_hinted(&self.plan) { 0 } else { self.estimate.bytes(self.plan.schema().as_arrow()) as u64 }
     }
+}
+
+/// Whether the user asked for these rows to be broadcast.
+fn is_hinted(plan: &LogicalPlan) -> bool {
+    let mut chain =
+        std::iter::successors(Some(plan), |plan| <[_; 1]>::try_from(plan.inputs()).ok().map(|[input]| input));
+    chain.any(|plan| {
+        matches!(plan, LogicalPlan::Extension(extension)
+        if matches!(extension.node.as_any().downcast_ref(), Some(SparkNode { kind: NodeKind::Broadcast, .. })))
+    })
 }
 
 /// One input of a join, planned, and the columns that hold its keys.
@@ -148,7 +160,8 @@ impl Planner<'_> {
     }
 
     fn hash_join(&self, first: Side, mut second: Side, condition: &Condition) -> Result<Fragment<'_>> {
-        let limit = self.broadcast_limit();
+        // A hint raises the limit, but what turns out far too large for every executor to hold is still shuffled.
+        let limit = self.broadcast_limit().max(is_hinted(&first.plan).then_some(HINTED_BROADCAST_BYTES));
         let small = |bytes: u64| limit.is_some_and(|limit| bytes <= limit);
         let one = self.finish(&first, small(first.bytes()), None)?;
         if condition.can_filter_second() && !self.explaining() {

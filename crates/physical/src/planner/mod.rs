@@ -99,23 +99,6 @@ impl Engine {
         let planner = Planner::new(self, conf, Some(stop));
         planner.query(plan).and_then(|fragment| planner.tail(&fragment, rows)).map_err(for_user)
     }
-
-    /// The stages that estimates lead to, from the result down to the sources, after the logical plans if `extended`.
-    pub fn explain(&self, plan: LogicalPlan, conf: &SqlConf, extended: bool) -> firesteel_plan::Result<String> {
-        let planner = Planner::new(self, conf, None);
-        let analyzed = plan.display_indent().to_string();
-        let optimized = planner.run_subqueries(plan).and_then(optimize).map_err(for_user)?;
-        let mut text = String::new();
-        if extended {
-            let optimized = optimized.display_indent();
-            text = format!("== Analyzed Logical Plan ==\n{analyzed}\n\n== Optimized Logical Plan ==\n{optimized}\n\n");
-        }
-        text += &format!("== Physical Plan ==\n{}", planner.plan(&optimized).map_err(for_user)?.explain);
-        for (index, subquery) in planner.subqueries.take().iter().enumerate() {
-            text += &format!("\n== Subquery {} ==\n{subquery}", index + 1);
-        }
-        Ok(text)
-    }
 }
 
 struct Planner<'a> {
@@ -210,9 +193,9 @@ impl<'a> Planner<'a> {
             }
             NodeKind::Repartition { partitions, keys } => self.repartition(input()?, *partitions, keys),
             NodeKind::RepartitionByRange { partitions, order } => self.by_range(input()?, *partitions, order),
+            NodeKind::RepartitionById { partitions, id } => self.by_id(input()?, *partitions, id),
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
             NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
-            // Real sizes choose what is broadcast.
             NodeKind::Broadcast | NodeKind::Barrier => self.plan(input()?),
         }
     }

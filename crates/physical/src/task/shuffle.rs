@@ -4,8 +4,9 @@ use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::SortOptions;
+use arrow::datatypes::Int32Type;
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
@@ -29,6 +30,8 @@ pub enum Partitioner {
     /// Spark's hash, for those that the user asked for.
     Murmur3,
     RoundRobin,
+    /// The key is the number of the reducer.
+    Direct,
     /// `order` holds `descending` and `nulls_first`. The bounds are inclusive upper ones, in Arrow's row format.
     Range {
         order: Vec<(bool, bool)>,
@@ -78,6 +81,11 @@ impl Layout {
                 }
             }
             Partitioner::RoundRobin => (0..rows).for_each(|row| put(row, (position + row) % reducers)),
+            Partitioner::Direct => {
+                for (row, id) in keys[0].as_primitive::<Int32Type>().iter().enumerate() {
+                    put(row, id.unwrap_or(0).rem_euclid(reducers as i32) as usize);
+                }
+            }
             Partitioner::Range { order, bounds } => {
                 for (row, key) in comparable(&keys, order)?.iter().enumerate() {
                     put(row, bounds.partition_point(|bound| bound.as_slice() < key.data()));

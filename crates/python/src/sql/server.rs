@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use firesteel_connect::{Server, java_class};
+use firesteel_connect::{Client, Server, java_class};
 use firesteel_physical::{Interrupt, from_runtime};
 use firesteel_plan::parser::parse_schema;
 use firesteel_plan::{DataType, Result, SparkError, SqlConf};
@@ -40,21 +41,16 @@ impl ConnectServer {
     /// The JSON schema and the Arrow blocks of an encoded relation. Planning it may run its earlier stages.
     fn blocks(&self, py: Python, session_id: &str, relation: &[u8]) -> PyResult<(String, Blocks)> {
         let (client, relation) = (self.0.client(session_id), Bytes::copy_from_slice(relation));
-        let (interrupt, (sender, mut receiver)) = (Interrupt::default(), mpsc::channel());
-        let signal = interrupt.clone();
-        let plan = move || -> Result<_> { client.session.to_rdd(&client.relation(&relation)?, &signal) };
-        self.0.spawn(move || drop(sender.send(plan())));
-        loop {
-            let waiting = &mut receiver;
-            match py.detach(move || waiting.recv_timeout(Duration::from_millis(50))) {
-                Ok(result) => {
-                    let (schema, rdd) = result.map_err(to_py)?;
-                    return Ok((DataType::Struct(schema).to_json().to_string(), Blocks(rdd)));
-                }
-                Err(RecvTimeoutError::Timeout) => py.check_signals().inspect_err(|_| interrupt.cancel())?,
-                Err(stopped) => return Err(to_py(SparkError::internal(stopped))),
-            }
-        }
+        let (schema, rdd) =
+            wait(py, client, move |client, stop| client.session.to_rdd(&client.relation(&relation)?, stop))?;
+        Ok((DataType::Struct(schema).to_json().to_string(), Blocks(rdd)))
+    }
+
+    /// Checks an encoded relation, which requests can then name by its plan id.
+    fn define(&self, py: Python, session_id: &str, id: i64, relation: &[u8], has_outer: bool) -> PyResult<Frame> {
+        let (client, relation) = (self.0.client(session_id), Bytes::copy_from_slice(relation));
+        let frame = Frame { client: Arc::downgrade(&client), id };
+        wait(py, client, move |client, stop| client.define(&relation, has_outer, stop)).map(|()| frame)
     }
 
     /// Makes Arrow blocks a relation of the session, and returns its id.
@@ -65,6 +61,46 @@ impl ConnectServer {
 
     fn unregister(&self, session_id: &str, id: &str) {
         self.0.client(session_id).session.unregister(id);
+    }
+}
+
+/// The server keeps a DataFrame's plan until this is dropped.
+#[pyclass(frozen)]
+pub struct Frame {
+    client: Weak<Client>,
+    id: i64,
+}
+
+#[pymethods]
+impl Frame {
+    fn count_named(&self, py: Python, name: String) -> PyResult<Option<usize>> {
+        let (id, Some(client)) = (self.id, self.client.upgrade()) else { return Ok(None) };
+        wait(py, client, move |client, stop| client.count_named(id, &name, stop))
+    }
+}
+
+impl Drop for Frame {
+    fn drop(&mut self) {
+        self.client.upgrade().inspect(|client| client.forget(self.id));
+    }
+}
+
+/// Runs `work` on one of the server's threads, and stays open to Ctrl-C.
+fn wait<T: Send + 'static>(
+    py: Python,
+    client: Arc<Client>,
+    work: impl FnOnce(&Client, &Interrupt) -> Result<T> + Send + 'static,
+) -> PyResult<T> {
+    let (interrupt, (sender, mut receiver)) = (Interrupt::default(), mpsc::channel());
+    let signal = interrupt.clone();
+    client.spawn(move |client| drop(sender.send(work(client, &signal))));
+    loop {
+        let waiting = &mut receiver;
+        match py.detach(move || waiting.recv_timeout(Duration::from_millis(50))) {
+            Ok(result) => return result.map_err(to_py),
+            Err(RecvTimeoutError::Timeout) => py.check_signals().inspect_err(|_| interrupt.cancel())?,
+            Err(stopped) => return Err(to_py(SparkError::internal(stopped))),
+        }
     }
 }
 

@@ -1,0 +1,39 @@
+//! Analyses a DataFrame as it is built, so that a mistake is reported by the call that made it.
+//!
+//! Each check starts from what the last one found. That is never run: an action analyses its whole plan afresh.
+
+use firesteel_plan::{Relation, Result, SqlConf, StructType};
+
+use crate::resolved::Resolved;
+use crate::{Analyzer, Catalog};
+
+/// What the analysis of a DataFrame found.
+#[derive(Clone)]
+pub struct Checked {
+    plan_id: Option<i64>,
+    resolved: Resolved,
+}
+
+// TEMPORARY until attributes are held by Arc.
+#[allow(unsafe_code)]
+unsafe impl Send for Checked {}
+#[allow(unsafe_code)]
+unsafe impl Sync for Checked {}
+
+/// `input` stands for one part of `relation`. Any other part is analysed again, so that it has columns of its own.
+pub fn check(relation: &Relation, input: Option<&Checked>, catalog: &dyn Catalog, conf: &SqlConf) -> Result<Checked> {
+    let mut analyzer = Analyzer::new(catalog, conf)?;
+    analyzer.known = input.and_then(|input| Some((input.plan_id?, input.resolved.clone())));
+    Ok(Checked { plan_id: relation.plan_id, resolved: analyzer.unsettled(relation)? })
+}
+
+impl Checked {
+    pub fn schema(&self) -> StructType {
+        self.resolved.output.iter().map(|attribute| attribute.field.clone()).collect()
+    }
+
+    /// How many columns have exactly this name.
+    pub fn count_named(&self, name: &str) -> usize {
+        self.resolved.output.iter().filter(|attribute| attribute.name() == name).count()
+    }
+}
