@@ -15,10 +15,12 @@ use firesteel_plan::{DataType, Origin, Result, SparkError, SqlConf};
 use crate::Zone;
 use crate::call::Call;
 use crate::cast::Mode;
+use crate::collation::is_collated;
 use crate::error::{OrSpark, mismatch};
 use crate::pattern::Policy;
 use crate::registry::{Function, REGISTRY};
-use crate::typed::{Typed, any_nullable};
+use crate::typed::{Strength, Typed, any_nullable};
+use crate::types::TypeClass;
 use crate::window::Over;
 
 #[derive(Clone, Debug)]
@@ -99,7 +101,23 @@ impl Binder {
         self.call_with(name, arguments.into(), Modifiers::default())
     }
 
-    pub fn call_with(&self, name: &str, mut arguments: Vec<Typed>, modifiers: Modifiers) -> Result<Typed> {
+    pub fn call_with(&self, name: &str, arguments: Vec<Typed>, modifiers: Modifiers) -> Result<Typed> {
+        let texts = arguments.iter().filter(|argument| argument.data_type.contains(DataType::is_text));
+        let strength = texts.clone().map(|text| text.strength).max().unwrap_or(Strength::Default);
+        let result = if texts.into_iter().any(|text| text.data_type.contains(is_collated)) {
+            self.call_collated(name, arguments, modifiers)?
+        } else {
+            self.call_as_declared(name, arguments, modifiers)?
+        };
+        Ok(Typed { strength: if name == "collate" { Strength::Explicit } else { strength }, ..result })
+    }
+
+    pub(crate) fn call_as_declared(
+        &self,
+        name: &str,
+        mut arguments: Vec<Typed>,
+        modifiers: Modifiers,
+    ) -> Result<Typed> {
         let (printed, index) = self.overload(name, &arguments)?;
         let function = &REGISTRY.functions[index];
         let missing = function.arity.start().saturating_sub(arguments.len());

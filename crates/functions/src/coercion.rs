@@ -56,6 +56,7 @@ impl Binder {
     fn with_string(&self, other: &DataType) -> Option<DataType> {
         match other {
             _ if other.is_nested() || other.is_interval() => None,
+            DataType::Collated(_) | DataType::Udt(_) => None,
             DataType::Boolean | DataType::Binary if !self.ansi() => None,
             _ if !self.ansi() => Some(DataType::String),
             _ if other.is_integral() => Some(DataType::Long),

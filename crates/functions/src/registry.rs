@@ -64,12 +64,17 @@ pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry { functions: vec![], names: HashMap::new(), kind: FunctionKind::Scalar };
     crate::cast::register(&mut registry);
     crate::scalar::register(&mut registry);
+    crate::collation::register(&mut registry);
+    crate::variant::register(&mut registry);
     crate::aggregate::register_helpers(&mut registry);
     registry.kind = FunctionKind::Aggregate;
     crate::aggregate::register(&mut registry);
+    crate::variant::register_aggregates(&mut registry);
     registry.kind = FunctionKind::Window;
     crate::window::register(&mut registry);
     registry.kind = FunctionKind::Generator;
+    crate::collation::register_generators(&mut registry);
+    crate::variant::register_generators(&mut registry);
     crate::generator::register(&mut registry);
     registry
 });

@@ -21,11 +21,31 @@ pub struct Typed {
     pub name: Option<String>,
     /// Whether the user wrote a literal. Constants are folded at once, but Spark types only literals specially.
     pub is_literal: bool,
+    pub strength: Strength,
+}
+
+/// Where strings of two collations meet, that of the stronger one holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    /// A literal's, or that of a string made from other types.
+    Default,
+    /// A column's.
+    Implicit,
+    /// From `COLLATE`.
+    Explicit,
 }
 
 impl Typed {
     pub fn new(expr: Expr, data_type: DataType, nullable: bool) -> Self {
-        Self { expr, data_type, nullable, sql: String::new(), name: None, is_literal: false }
+        Self {
+            expr,
+            data_type,
+            nullable,
+            sql: String::new(),
+            name: None,
+            is_literal: false,
+            strength: Strength::Implicit,
+        }
     }
 
     pub fn literal(literal: &Literal, zone: Zone) -> Result<Self> {
@@ -51,7 +71,7 @@ impl Typed {
     pub fn value(value: impl Into<ScalarValue>, data_type: DataType) -> Self {
         let value = value.into();
         let nullable = value.is_null();
-        Self::new(Expr::Literal(value, None), data_type, nullable)
+        Self { strength: Strength::Default, ..Self::new(Expr::Literal(value, None), data_type, nullable) }
     }
 
     pub fn null(data_type: &DataType) -> Result<Self> {

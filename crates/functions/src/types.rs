@@ -25,8 +25,10 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
         DataType::Float => Arrow::Float32,
         DataType::Double => Arrow::Float64,
         DataType::Decimal { precision, scale } => Arrow::Decimal128(*precision, *scale),
-        DataType::String | DataType::Char(_) | DataType::Varchar(_) => Arrow::Utf8View,
+        DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => Arrow::Utf8View,
         DataType::Binary => Arrow::Binary,
+        DataType::Variant => Arrow::Struct(crate::variant::fields()),
+        DataType::Udt(user) => to_arrow(&user.sql_type),
         DataType::Date => Arrow::Date32,
         DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         DataType::TimestampNtz => Arrow::Timestamp(TimeUnit::Microsecond, None),
@@ -53,6 +55,11 @@ pub(crate) fn entries(key: Arrow, value: Arrow) -> FieldRef {
 
 pub(crate) fn nested_fields(fields: &[StructField]) -> Fields {
     fields.iter().map(|field| Field::new(&field.name, to_arrow(&field.data_type), true)).collect()
+}
+
+/// Whether a struct with these fields is a variant, by the mark that PySpark uses too.
+pub fn is_variant(fields: &Fields) -> bool {
+    matches!(&fields[..], [value, metadata] if value.name() == "value" && metadata.metadata().contains_key("variant"))
 }
 
 pub fn to_arrow_schema(fields: &[StructField]) -> Schema {
@@ -93,6 +100,7 @@ pub fn from_arrow(data_type: &Arrow) -> Result<DataType> {
         {
             DataType::map(from_arrow(key.data_type())?, from_arrow(value.data_type())?, value.is_nullable())
         }
+        Arrow::Struct(fields) if is_variant(fields) => DataType::Variant,
         Arrow::Struct(fields) => DataType::Struct(fields.iter().map(from_arrow_field).collect::<Result<_>>()?),
         other => return Err(SparkError::unsupported(format!("the Arrow type {other}"))),
     })
@@ -173,7 +181,7 @@ pub trait TypeClass {
     /// Whether this type, or one nested in it, passes `test`.
     fn contains(&self, test: fn(&DataType) -> bool) -> bool;
     fn is_orderable(&self) -> bool {
-        !self.contains(|inner| matches!(inner, DataType::Map { .. } | DataType::CalendarInterval))
+        !self.contains(|inner| matches!(inner, DataType::Map { .. } | DataType::CalendarInterval | DataType::Variant))
     }
     /// The precision and scale of the narrowest decimal that holds every value of an exact numeric type.
     fn digits(&self) -> Option<(u8, i8)>;
@@ -210,6 +218,7 @@ impl TypeClass for DataType {
         test(self)
             || match self {
                 Self::Array { element, .. } => element.contains(test),
+                Self::Udt(user) => user.sql_type.contains(test),
                 Self::Map { key, value, .. } => key.contains(test) || value.contains(test),
                 Self::Struct(fields) => fields.fields.iter().any(|field| field.data_type.contains(test)),
                 _ => false,
@@ -228,18 +237,6 @@ impl TypeClass for DataType {
     }
 
     fn without_lengths(&self) -> DataType {
-        match self {
-            Self::Char(_) | Self::Varchar(_) => Self::String,
-            Self::Array { element, contains_null } => Self::array(element.without_lengths(), *contains_null),
-            Self::Map { key, value, value_contains_null } => {
-                Self::map(key.without_lengths(), value.without_lengths(), *value_contains_null)
-            }
-            Self::Struct(fields) => {
-                let plain =
-                    |field: &StructField| StructField { data_type: field.data_type.without_lengths(), ..field.clone() };
-                Self::Struct(fields.fields.iter().map(plain).collect())
-            }
-            other => other.clone(),
-        }
+        self.map_leaves(&|leaf| matches!(leaf, Self::Char(_) | Self::Varchar(_)).then_some(Self::String))
     }
 }

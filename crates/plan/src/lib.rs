@@ -3,6 +3,7 @@
 //! SQL text and Spark Connect plans both become a [`Relation`] or a [`Command`]. Nothing here knows what a name refers
 //! to or what type an expression has: the analyser decides that.
 
+mod collation;
 mod command;
 mod conf;
 mod error;
@@ -13,13 +14,14 @@ mod relation;
 mod types;
 mod udf;
 
+pub use collation::Collation;
 pub use command::*;
 pub use conf::SqlConf;
 pub use error::{ErrorClass, Origin, Result, SparkError};
 pub use expr::*;
 pub use literal::Literal;
 pub use relation::*;
-pub use types::{DataType, IntervalField, StructField, StructType, quote_identifier, quote_if_needed};
+pub use types::{DataType, IntervalField, StructField, StructType, UserType, quote_identifier, quote_if_needed};
 pub use udf::PythonUdf;
 
 /// The deepest plan that is accepted, counting relations, expressions and types together.

@@ -1,11 +1,12 @@
 //! Spark's data types and their printed forms. `parser::parse_data_type` reads the DDL form.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::{Result, SparkError};
+use crate::{Collation, Result, SparkError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum DataType {
@@ -17,8 +18,13 @@ pub enum DataType {
     Long,
     Float,
     Double,
-    Decimal { precision: u8, scale: i8 },
+    Decimal {
+        precision: u8,
+        scale: i8,
+    },
     String,
+    /// A string with any collation but `UTF8_BINARY`.
+    Collated(Collation),
     Char(u32),
     Varchar(u32),
     Binary,
@@ -26,12 +32,41 @@ pub enum DataType {
     Timestamp,
     TimestampNtz,
     CalendarInterval,
-    YearMonthInterval { start: IntervalField, end: IntervalField },
-    DayTimeInterval { start: IntervalField, end: IntervalField },
-    Array { element: Box<DataType>, contains_null: bool },
-    Map { key: Box<DataType>, value: Box<DataType>, value_contains_null: bool },
+    YearMonthInterval {
+        start: IntervalField,
+        end: IntervalField,
+    },
+    DayTimeInterval {
+        start: IntervalField,
+        end: IntervalField,
+    },
+    Array {
+        element: Box<DataType>,
+        contains_null: bool,
+    },
+    Map {
+        key: Box<DataType>,
+        value: Box<DataType>,
+        value_contains_null: bool,
+    },
     Struct(StructType),
+    Variant,
+    Udt(Arc<UserType>),
 }
+
+/// A Python class that stands for values of another type. Only Python code looks into it.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct UserType {
+    pub sql_type: DataType,
+    pub python_class: String,
+    /// The pickled class, in Base64.
+    pub serialized_class: Option<String>,
+    /// The class's twin in Spark, if it has one.
+    pub jvm_class: Option<String>,
+}
+
+/// The key in a field's metadata under which the JSON form keeps the collations of its strings.
+const COLLATIONS: &str = "__COLLATIONS";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum IntervalField {
@@ -78,6 +113,54 @@ impl DataType {
         Self::Map { key: Box::new(key), value: Box::new(value), value_contains_null }
     }
 
+    pub fn string(collation: Collation) -> Self {
+        if collation == Collation::UTF8_BINARY { Self::String } else { Self::Collated(collation) }
+    }
+
+    /// Whether it is a string, of any collation or length.
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::String | Self::Collated(_) | Self::Char(_) | Self::Varchar(_))
+    }
+
+    /// The same shape, with what `change` gives in place of the types that are not nested.
+    pub fn map_leaves(&self, change: &dyn Fn(&Self) -> Option<Self>) -> Self {
+        match self {
+            Self::Array { element, contains_null } => Self::array(element.map_leaves(change), *contains_null),
+            Self::Map { key, value, value_contains_null } => {
+                Self::map(key.map_leaves(change), value.map_leaves(change), *value_contains_null)
+            }
+            Self::Struct(StructType { fields }) => {
+                let field = |field: &StructField| StructField {
+                    data_type: field.data_type.map_leaves(change),
+                    ..field.clone()
+                };
+                Self::Struct(fields.iter().map(field).collect())
+            }
+            leaf => change(leaf).unwrap_or_else(|| leaf.clone()),
+        }
+    }
+
+    /// The type as its values are stored: without lengths, collations and user-defined types.
+    pub fn stored(&self) -> Self {
+        self.map_leaves(&|leaf| match leaf {
+            Self::Udt(user) => Some(user.sql_type.stored()),
+            _ => leaf.is_text().then_some(Self::String),
+        })
+    }
+
+    /// Calls `visit` on each string that is not in a struct, with its path from the field `path`.
+    fn each_string(&mut self, path: &str, visit: &mut dyn FnMut(&str, &mut Self)) {
+        match self {
+            Self::Array { element, .. } => element.each_string(&format!("{path}.element"), visit),
+            Self::Map { key, value, .. } => {
+                key.each_string(&format!("{path}.key"), visit);
+                value.each_string(&format!("{path}.value"), visit);
+            }
+            Self::String | Self::Collated(_) => visit(path, self),
+            _ => {}
+        }
+    }
+
     /// A decimal type from a user's numbers, checked.
     pub fn decimal(precision: i64, scale: i64) -> Result<Self> {
         if precision > 38 {
@@ -102,6 +185,8 @@ impl DataType {
             Self::Array { element, .. } => format!("ARRAY<{}>", element.sql()),
             Self::Map { key, value, .. } => format!("MAP<{}, {}>", key.sql(), value.sql()),
             Self::Struct(fields) => format!("STRUCT<{}>", fields.join(", ", |field| field.ddl(": "))),
+            Self::Collated(collation) => format!("STRING COLLATE {collation}"),
+            Self::Udt(user) => user.sql_type.sql(),
             other => other.to_string().to_uppercase(),
         }
     }
@@ -116,6 +201,7 @@ impl DataType {
             Self::Array { .. } => "array",
             Self::Map { .. } => "map",
             Self::Struct(_) => "struct",
+            Self::Udt(_) => "pythonuserdefined",
             other => return other.to_string(),
         }
         .to_owned()
@@ -133,6 +219,13 @@ impl DataType {
             Self::Struct(StructType { fields }) => {
                 json!({"type": "struct", "fields": fields.iter().map(StructField::to_json).collect::<Vec<_>>()})
             }
+            Self::Udt(user) => {
+                let mut json = json!({"type": "udt", "pyClass": user.python_class, "sqlType": user.sql_type.to_json()});
+                for (key, class) in [("serializedClass", &user.serialized_class), ("class", &user.jvm_class)] {
+                    class.iter().for_each(|class| json[key] = class.as_str().into());
+                }
+                json
+            }
             other => other.type_name().into(),
         }
     }
@@ -147,7 +240,18 @@ impl DataType {
             (_, Some("struct"), Some(fields)) => {
                 fields.iter().map(StructField::from_json).collect::<Result<_>>().map(Self::Struct)
             }
-            (_, Some("udt"), _) => Err(SparkError::unsupported("user-defined types")),
+            (_, Some("udt"), _) => {
+                let [python_class, serialized_class, jvm_class] =
+                    ["pyClass", "serializedClass", "class"].map(|key| json[key].as_str().map(str::to_owned));
+                let python_class =
+                    python_class.ok_or_else(|| SparkError::unsupported("user-defined types of the JVM"))?;
+                Ok(Self::Udt(Arc::new(UserType {
+                    sql_type: child("sqlType")?,
+                    python_class,
+                    serialized_class,
+                    jvm_class,
+                })))
+            }
             _ => Err(invalid_json(json)),
         }
     }
@@ -190,6 +294,9 @@ impl fmt::Display for DataType {
             Self::Double => "double",
             Self::String => "string",
             Self::Binary => "binary",
+            Self::Variant => "variant",
+            Self::Collated(collation) => return write!(f, "string collate {collation}"),
+            Self::Udt(user) => return user.sql_type.fmt(f),
             Self::Date => "date",
             Self::Timestamp => "timestamp",
             Self::TimestampNtz => "timestamp_ntz",
@@ -253,20 +360,38 @@ impl StructField {
     }
 
     fn to_json(&self) -> Value {
-        let metadata = self.metadata.as_ref().and_then(|text| text.parse().ok()).unwrap_or(json!({}));
-        json!({"name": self.name, "type": self.data_type.to_json(), "nullable": self.nullable, "metadata": metadata})
+        let mut metadata: Map<_, _> = self.metadata.as_ref().and_then(|text| text.parse().ok()).unwrap_or_default();
+        metadata.remove(COLLATIONS);
+        let mut plain = self.data_type.clone();
+        plain.each_string(&self.name, &mut |path, string| {
+            if let DataType::Collated(collation) = std::mem::replace(string, DataType::String) {
+                let provider = if collation.is_icu() { "icu" } else { "spark" };
+                metadata.entry(COLLATIONS).or_insert(json!({}))[path] = format!("{provider}.{collation}").into();
+            }
+        });
+        json!({"name": self.name, "type": plain.to_json(), "nullable": self.nullable, "metadata": metadata})
     }
 
     fn from_json(json: &Value) -> Result<Self> {
-        let metadata = json["metadata"].as_object().filter(|entries| !entries.is_empty());
-        if metadata.is_some_and(|entries| entries.contains_key("__COLLATIONS")) {
-            return Err(SparkError::unsupported("collations"));
+        let name = json["name"].as_str().ok_or_else(|| invalid_json(json))?;
+        let (mut data_type, mut metadata) =
+            (DataType::from_json(&json["type"])?, json["metadata"].as_object().cloned());
+        let collations = metadata.as_mut().and_then(|entries| entries.remove(COLLATIONS));
+        for (wanted, collation) in collations.iter().filter_map(Value::as_object).flatten() {
+            let (_, collation) =
+                collation.as_str().and_then(|own| own.split_once('.')).ok_or_else(|| invalid_json(json))?;
+            let collated = DataType::string(Collation::parse(collation)?);
+            data_type.each_string(name, &mut |path, string| {
+                if path == wanted {
+                    *string = collated.clone();
+                }
+            });
         }
         Ok(Self {
-            name: json["name"].as_str().ok_or_else(|| invalid_json(json))?.to_owned(),
-            data_type: DataType::from_json(&json["type"])?,
+            name: name.to_owned(),
+            data_type,
             nullable: json["nullable"].as_bool().unwrap_or(true),
-            metadata: metadata.map(|_| json["metadata"].to_string()),
+            metadata: metadata.filter(|entries| !entries.is_empty()).map(|entries| Value::Object(entries).to_string()),
         })
     }
 }

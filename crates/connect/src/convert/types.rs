@@ -1,9 +1,11 @@
 //! Data types, in both directions, and literals.
 
-use firesteel_plan::parser::parse_data_type;
-use firesteel_plan::{DataType, IntervalField, Literal, Result, SparkError, StructField};
+use std::sync::Arc;
 
-use super::{invalid_plan, refuse_if, required};
+use firesteel_plan::parser::parse_data_type;
+use firesteel_plan::{Collation, DataType, IntervalField, Literal, Result, SparkError, StructField, UserType};
+
+use super::{invalid_plan, required};
 use crate::proto::data_type::{self as kinds, Kind};
 use crate::proto::expression::literal::{self, LiteralType};
 use crate::proto::{self};
@@ -23,10 +25,8 @@ pub fn data_type(message: &proto::DataType) -> Result<DataType> {
         Kind::Float(_) => DataType::Float,
         Kind::Double(_) => DataType::Double,
         Kind::Decimal(decimal) => DataType::decimal(decimal.precision.unwrap_or(10).into(), decimal.scale().into())?,
-        Kind::String(string) => {
-            refuse_if(!["", "UTF8_BINARY"].contains(&string.collation.as_str()), "collations")?;
-            DataType::String
-        }
+        Kind::String(string) if string.collation.is_empty() => DataType::String,
+        Kind::String(string) => DataType::string(Collation::parse(&string.collation)?),
         Kind::Char(text) => DataType::Char(length(text.length)?),
         Kind::VarChar(text) => DataType::Varchar(length(text.length)?),
         Kind::Binary(_) => DataType::Binary,
@@ -50,8 +50,13 @@ pub fn data_type(message: &proto::DataType) -> Result<DataType> {
         ),
         Kind::Struct(row) => DataType::Struct(row.fields.iter().map(field).collect::<Result<_>>()?),
         Kind::Unparsed(unparsed) => parse_data_type(&unparsed.data_type_string)?,
-        Kind::Variant(_) => return Err(SparkError::unsupported("the type VARIANT")),
-        Kind::Udt(_) => return Err(SparkError::unsupported("user-defined types")),
+        Kind::Variant(_) => DataType::Variant,
+        Kind::Udt(user) => DataType::Udt(Arc::new(UserType {
+            sql_type: data_type(required(&user.sql_type)?)?,
+            python_class: required(&user.python_class)?.clone(),
+            serialized_class: user.serialized_python_class.clone(),
+            jvm_class: user.jvm_class.clone(),
+        })),
         Kind::Geometry(_) | Kind::Geography(_) => return Err(SparkError::unsupported("geospatial types")),
         Kind::Time(_) => return Err(SparkError::unsupported("the type TIME")),
         Kind::TimestampNtzNanos(_) | Kind::TimestampLtzNanos(_) => {
@@ -98,6 +103,17 @@ pub fn type_to_proto(data_type: &DataType) -> proto::DataType {
         DataType::String => Kind::String(kinds::String { collation: "UTF8_BINARY".into(), type_variation_reference }),
         &DataType::Char(length) => Kind::Char(kinds::Char { length: length as i32, type_variation_reference }),
         &DataType::Varchar(length) => Kind::VarChar(kinds::VarChar { length: length as i32, type_variation_reference }),
+        DataType::Collated(collation) => {
+            Kind::String(kinds::String { collation: collation.to_string(), type_variation_reference })
+        }
+        DataType::Variant => Kind::Variant(Default::default()),
+        DataType::Udt(user) => Kind::Udt(Box::new(kinds::Udt {
+            r#type: "udt".into(),
+            jvm_class: user.jvm_class.clone(),
+            python_class: Some(user.python_class.clone()),
+            serialized_python_class: user.serialized_class.clone(),
+            sql_type: child(&user.sql_type),
+        })),
         DataType::Binary => Kind::Binary(Default::default()),
         DataType::Date => Kind::Date(Default::default()),
         DataType::Timestamp => Kind::Timestamp(Default::default()),

@@ -23,13 +23,15 @@ use crate::types::{TypeClass, entries, entry_fields, item, nested_fields, to_arr
 
 pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, zone: Zone) -> Result<ArrayRef> {
     use DataType::*;
-    let (from, to) = (&from.without_lengths(), &to.without_lengths());
+    let (from, to) = (&from.stored(), &to.stored());
     let cast = Cast { array, from, to, mode, zone };
     let child = |array, from, to| cast_array(array, from, to, mode, zone);
     let nulls = array.nulls().cloned();
     Ok(match (from, to) {
         _ if from == to => array.clone(),
         (Null, _) => new_null_array(&to_arrow(to), array.len()),
+        (Variant, _) => crate::variant::from_variants(array, to, mode, zone)?,
+        (_, Variant) => crate::variant::to_variants(array, from)?,
         (Date, _) if !to.is_datetime() && *to != String => new_null_array(&to_arrow(to), array.len()),
         (_, String) => {
             let style = if mode == Mode::Legacy { Style::LegacyCast } else { Style::Cast };

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Binder;
 use crate::error::mismatch;
 use crate::registry::Registry;
-use crate::typed::Typed;
+use crate::typed::{Strength, Typed};
 use crate::types::{TypeClass, to_arrow};
 
 /// What a value that does not fit becomes.
@@ -28,7 +28,9 @@ pub enum Mode {
 pub(crate) fn register(registry: &mut Registry) {
     registry
         .rule("$cast", |b, [value, target]| {
-            let insists = value.data_type.is_interval() || target.data_type.is_interval();
+            let insists = value.data_type.is_interval()
+                || target.data_type.is_interval()
+                || value.data_type.contains(|own| *own == DataType::Variant);
             let safe = b.mode != Mode::Ansi && !insists || always_fits(&value.data_type, &target.data_type);
             b.kernel_if_safe(vec![value], target.data_type, safe)
         })
@@ -57,6 +59,7 @@ impl Binder {
         let nullable =
             value.nullable || may_become_null(from, &to) || self.mode == Mode::Try && !always_fits(from, &to);
         let (sql, name) = (value.sql.clone(), value.name.clone());
+        let strength = if from.contains(DataType::is_text) { Strength::Implicit } else { Strength::Default };
         let expr = if to_arrow(from) == to_arrow(&to) && !from.contains(TypeClass::is_interval) {
             value.expr
         } else if let Some(special) = value.as_str().map(|text| self.special_time(text, &to)).transpose()?.flatten() {
@@ -67,7 +70,7 @@ impl Binder {
         } else {
             self.call("$cast", [value, Typed::null(&to)?])?.expr
         };
-        Ok(Typed { expr, data_type: to, nullable, sql, name, is_literal: false })
+        Ok(Typed { expr, data_type: to, nullable, sql, name, is_literal: false, strength })
     }
 }
 
@@ -94,7 +97,11 @@ fn allowed(from: &DataType, to: &DataType, ansi: bool) -> Result<bool> {
     let lacking = || Err(SparkError::unsupported(format!("casting {} to {}", from.sql(), to.sql())));
     Ok(match (from, to) {
         _ if from == to => true,
-        (Null, _) | (_, String) => true,
+        (Null, _) => true,
+        (Variant, _) => crate::variant::yields(to),
+        (_, Variant) => crate::variant::holds(from, false),
+        (_, String | Collated(_)) => true,
+        (Collated(_), _) => return allowed(&String, to, ansi),
         (String, _) => !to.is_nested() && *to != Null,
         (Array { element: a, contains_null }, Array { element: b, contains_null: to }) => {
             keeps_nulls(a, *contains_null, b, *to)?
@@ -134,7 +141,7 @@ pub(crate) fn always_fits(from: &DataType, to: &DataType) -> bool {
         }
         _ => {
             let widens = from.is_numeric() && to.is_floating() || from.is_datetime() && to.is_datetime();
-            from == to || *from == DataType::Null || *to == DataType::String || widens
+            from == to || *from == DataType::Null || to.is_text() && *from != DataType::Variant || widens
         }
     }
 }
@@ -144,6 +151,9 @@ pub(crate) fn may_become_null(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     match (from, to) {
         _ if from == to => false,
+        (Variant, _) => true,
+        (Collated(_), _) => may_become_null(&String, to),
+        (_, Collated(_) | Variant) => false,
         (Null, _) | (_, String) | (String, Binary) | (Boolean, Decimal { .. }) => false,
         _ if from.is_datetime() && to.is_datetime() => {
             (from, to) == (&TimestampNtz, &Date) || (from, to) == (&Date, &TimestampNtz)

@@ -73,11 +73,13 @@ impl Binder {
     }
 
     /// A value to compare, sort, group or join by: Spark has one NaN, and takes -0.0 for 0.0.
+    /// A collated string becomes the bytes of its sort key.
     pub fn key(&self, value: Typed) -> Result<Typed> {
         if !value.data_type.is_orderable() {
             let message = format!("\"{}\" is {}, whose values have no order.", value.sql, value.data_type.sql());
             return Err(mismatch("INVALID_ORDERING_TYPE", message));
         }
+        let value = self.collation_key(value)?;
         if !value.data_type.contains(TypeClass::is_floating) {
             return Ok(value);
         }

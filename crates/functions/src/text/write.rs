@@ -11,7 +11,8 @@ use firesteel_plan::{DataType, IntervalField, Result, SparkError};
 
 use crate::Zone;
 use crate::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
-use crate::types::to_arrow;
+use crate::leaves::map_leaves;
+use crate::types::{TypeClass, to_arrow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -134,6 +135,15 @@ pub fn to_strings(array: &ArrayRef, data_type: &DataType, zone: Zone, style: Sty
     if *array.data_type() != to_arrow(data_type) {
         return Err(SparkError::internal(format!("{} is not the Arrow type of {data_type}", array.data_type())));
     }
+    if data_type.contains(|inner| *inner == DataType::Variant) {
+        let as_json = |array: &ArrayRef, own: &DataType| match own {
+            DataType::Variant => crate::variant::to_texts(array, Zone::UTC),
+            _ => Ok(array.clone()),
+        };
+        let stored = data_type.stored();
+        let printed = stored.map_leaves(&|own| (*own == DataType::Variant).then_some(DataType::String));
+        return to_strings(&map_leaves(array, &stored, &as_json)?, &printed, zone, style);
+    }
     if let Some(strings) = array.as_string_view_opt() {
         return Ok(strings.clone());
     }
@@ -177,7 +187,9 @@ impl Writer {
                 write_legacy_decimal(out, value!(Decimal128Type), scale);
             }
             DataType::Decimal { scale, .. } => write_decimal(out, value!(Decimal128Type), scale),
-            DataType::String | DataType::Char(_) | DataType::Varchar(_) => {
+            DataType::Udt(ref user) => self.write(out, array, &user.sql_type, row),
+            // Variants have become JSON by now.
+            DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) | DataType::Variant => {
                 out.push_str(array.as_string_view().value(row))
             }
             DataType::Binary if self.style == Style::Show => {

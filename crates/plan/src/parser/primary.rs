@@ -2,7 +2,7 @@
 
 use super::expression::{VALUE, call};
 use super::{Kind, Parser};
-use crate::{CastMode, DataType, Expr, Literal, Result, Star};
+use crate::{CastMode, Collation, DataType, Expr, Literal, Origin, Result, Star};
 
 impl Parser<'_> {
     pub(super) fn postfix(&mut self) -> Result<Expr> {
@@ -17,13 +17,45 @@ impl Parser<'_> {
                 Expr::ExtractValue { child: Box::new(expr), extraction: Box::new(Expr::string(self.identifier()?)) }
             } else if self.eat("::") {
                 Expr::Cast { expr: Box::new(expr), data_type: self.data_type()?, mode: CastMode::Session, origin }
-            } else if self.is(":") {
-                return Err(self.unsupported("extracting from a variant with `:`"));
+            } else if self.eat(":") {
+                self.variant_path(expr, origin)?
+            } else if self.is("COLLATE") && self.is_identifier(self.at + 1) && !self.ends_item(self.at + 1) {
+                self.at += 1;
+                let collation = self.name()?;
+                Collation::parse(&collation.join("."))?;
+                call("collate", vec![expr, Expr::string(&collation[collation.len() - 1])], origin)
             } else {
-                self.refuse(&["COLLATE"])?;
                 return Ok(expr);
             };
             self.sink()?;
+        }
+    }
+
+    /// What follows `variant:`, such as `a.b[0]['c']`. The last key names the column.
+    fn variant_path(&mut self, variant: Expr, origin: Origin) -> Result<Expr> {
+        let (mut path, mut name) = ("$".to_owned(), None);
+        loop {
+            let key = if self.eat("[") {
+                let key = (self.peek().kind == Kind::String).then(|| self.string()).transpose()?;
+                if key.is_none() {
+                    path += &format!("[{}]", self.number::<u32>()?);
+                }
+                self.expect("]")?;
+                key
+            } else if self.eat(".") || path == "$" {
+                Some(self.identifier()?)
+            } else {
+                let value = call(":", vec![variant, Expr::string(path)], origin);
+                return Ok(if let Some(name) = name { value.alias(name) } else { value });
+            };
+            if let Some(key) = key {
+                path += &match key.contains(['.', '[']) || key.is_empty() {
+                    true if key.contains('\'') => format!("[\"{key}\"]"),
+                    true => format!("['{key}']"),
+                    false => format!(".{key}"),
+                };
+                name = Some::<String>(key);
+            }
         }
     }
 
@@ -52,7 +84,8 @@ impl Parser<'_> {
                 self.at += 1;
                 let mut items = self.list(Self::named_expression)?;
                 self.expect(")")?;
-                let is_row = items.len() > 1 || matches!(items[0], Expr::Alias { .. });
+                let is_path = |expr: &Expr| matches!(expr, Expr::Function(function) if function.name == ":");
+                let is_row = items.len() > 1 || matches!(&items[0], Expr::Alias { expr, .. } if !is_path(expr));
                 Ok(if is_row { call("struct", items, origin) } else { items.remove(0) })
             }
             Kind::Word | Kind::Backquoted => self.word(),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Kind, Parser};
-use crate::{DataType, IntervalField, Result, StructField, StructType};
+use crate::{Collation, DataType, IntervalField, Result, StructField, StructType};
 
 impl Parser<'_> {
     pub(super) fn type_or_columns(&mut self) -> Result<DataType> {
@@ -41,8 +41,14 @@ impl Parser<'_> {
             "TIMESTAMP" if self.eat("WITH LOCAL TIME ZONE") => DataType::Timestamp,
             _ => self.simple_type(&name).map_err(|error| error.at(origin))?,
         };
-        self.refuse(&["COLLATE"])?;
-        Ok(data_type)
+        if !data_type.is_text() || !self.eat("COLLATE") {
+            return Ok(data_type);
+        }
+        match (data_type, Collation::parse(&self.name()?.join("."))?) {
+            (data_type, Collation::UTF8_BINARY) => Ok(data_type),
+            (DataType::String, collation) => Ok(DataType::Collated(collation)),
+            _ => Err(self.unsupported("a collation on CHAR or VARCHAR")),
+        }
     }
 
     fn simple_type(&mut self, name: &str) -> Result<DataType> {
@@ -67,10 +73,11 @@ impl Parser<'_> {
                 return Err(self.error("DATATYPE_MISSING_SIZE", format!("{name} needs a length, as in {name}(10).")));
             }
             ("BINARY", []) => DataType::Binary,
+            ("VARIANT", []) => DataType::Variant,
             ("DATE", []) => DataType::Date,
             ("TIMESTAMP" | "TIMESTAMP_LTZ", []) => DataType::Timestamp,
             ("TIMESTAMP_NTZ", []) => DataType::TimestampNtz,
-            ("TIME" | "VARIANT" | "GEOMETRY" | "GEOGRAPHY", _) => {
+            ("TIME" | "GEOMETRY" | "GEOGRAPHY", _) => {
                 return Err(self.unsupported(format!("the type {name}")));
             }
             (_, []) => return Err(self.error("UNSUPPORTED_DATATYPE", format!("There is no data type {name}."))),
