@@ -83,7 +83,9 @@ pub fn extend_keeping(
 
 /// The name of a column that holds `expr`. If it is no column yet, it joins `columns`.
 pub fn as_column(expr: Expr, hint: &str, columns: &mut Vec<(Expr, String)>) -> String {
-    match (&expr, columns.iter().find(|(known, _)| *known == expr && !expr.is_volatile())) {
+    // To DataFusion, constants of the two kinds of timestamp can be equal.
+    let is_shared = expr.as_literal().is_none() && !expr.is_volatile();
+    match (&expr, columns.iter().find(|(known, _)| is_shared && *known == expr)) {
         (Expr::Column(column), _) => column.name.clone(),
         (_, Some((_, name))) => name.clone(),
         _ => columns.push_mut((expr, fresh(hint))).1.clone(),

@@ -93,6 +93,11 @@ impl Pattern {
         }
     }
 
+    /// Whether a file's text that does not fit this pattern may still be read as a cast reads it.
+    pub(crate) fn is_lenient(&self) -> bool {
+        self.dialect == Dialect::Lenient
+    }
+
     fn compile(pattern: &str, dialect: Dialect, banned: &str) -> Result<Self> {
         let items = |dialect, banned| Compiler { pattern, dialect, banned }.items(&mut pattern.chars().peekable(), 0);
         match items(dialect, banned) {
@@ -115,7 +120,6 @@ impl Compiler<'_> {
     fn invalid(&self, kind: &str, why: String) -> SparkError {
         let message = format!("'{}' is not a valid datetime pattern: {why}.", self.pattern);
         match kind {
-            _ if self.dialect != Dialect::Modern => SparkError::illegal_argument("", message),
             "WITH_SUGGESTION" => SparkError::runtime("INVALID_DATETIME_PATTERN.WITH_SUGGESTION", message),
             "WEEK" => {
                 SparkError::illegal_argument("INCONSISTENT_BEHAVIOR_CROSS_VERSION.DATETIME_WEEK_BASED_PATTERN", message)
@@ -223,7 +227,11 @@ impl Compiler<'_> {
             'm' => Field::Minute,
             's' => Field::Second,
             'S' => Field::Millisecond,
-            _ => return Err(self.invalid("", format!("`{letter}` means nothing; quote it if it is text"))),
+            _ => {
+                return Err(
+                    self.invalid("WITH_SUGGESTION", format!("`{letter}` means nothing; quote it if it is text"))
+                );
+            }
         };
         Ok(Item::Number(field, count))
     }

@@ -99,7 +99,7 @@ impl Reader<'_> {
                 Item::Offset(letter, count) => {
                     self.zone = Some(Zone::Fixed(read_offset(&mut self.cursor, letter, count)?))
                 }
-                Item::ZoneName(letter, _) => self.zone = Some(self.zone_name(letter)?),
+                Item::ZoneName(letter, count) => self.zone = Some(self.zone_name(letter, count)?),
             }
         }
         Some(())
@@ -119,11 +119,11 @@ impl Reader<'_> {
     }
 
     /// `z` takes whichever is longer of an identifier and a name.
-    fn zone_name(&mut self, letter: char) -> Option<Zone> {
+    fn zone_name(&mut self, letter: char, count: usize) -> Option<Zone> {
         let mut named = Cursor(self.cursor.0);
-        let name = (letter == 'z').then(|| read_name(&mut named)).flatten();
+        let name = (letter == 'z').then(|| read_name(&mut named, count == 4)).flatten();
         let id = read_offset(&mut self.cursor, 'X', 5).map(Zone::Fixed).or_else(|| read_id(&mut self.cursor));
-        if named.0.len() >= self.cursor.0.len() && id.is_some() {
+        if id.is_some() && (named.0.len() > self.cursor.0.len() || id == Some(Zone::UTC) && named.0 == self.cursor.0) {
             return id;
         }
         self.cursor = named;
@@ -158,7 +158,10 @@ impl Reader<'_> {
                     let value = self.word(field, 4).or_else(|| self.word(field, 3))?;
                     self.given.set(field, value)?;
                 }
-                Item::Offset('X', count) => self.zone = Some(Zone::Fixed(read_offset(&mut self.cursor, 'X', count)?)),
+                Item::Offset('X', count) => {
+                    let unit = if count == 1 { 3600 } else { 1 };
+                    self.zone = Some(Zone::Fixed(read_offset(&mut self.cursor, 'X', count)? / unit * unit));
+                }
                 _ => self.zone = Some(read_legacy_name(&mut self.cursor)?),
             }
         }

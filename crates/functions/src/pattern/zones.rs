@@ -36,10 +36,12 @@ pub(super) fn write_name(out: &mut String, zone: Zone, micros: i64, long: bool, 
 }
 
 /// The longest name that is next: its zone, and whether it is one for summer time.
-pub(super) fn read_name(cursor: &mut Cursor) -> Option<(Zone, bool)> {
+pub(super) fn read_name(cursor: &mut Cursor, long: bool) -> Option<(Zone, bool)> {
     let is_next = |name: &str| eat_text(&mut Cursor(cursor.0), name);
     let names = NAMES.iter().flat_map(|(names, zones)| (0..).zip(names).map(move |(at, name)| (at, *name, zones)));
-    let (at, name, zones) = names.filter(|found| is_next(found.1)).min_by_key(|found| usize::MAX - found.1.len())?;
+    let (at, name, zones) = names
+        .filter(|found| found.0 % 2 == i32::from(long) && is_next(found.1))
+        .min_by_key(|found| usize::MAX - found.1.len())?;
     cursor.0 = &cursor.0[name.len()..];
     Some((*zones.first()?, at >= 2))
 }
@@ -50,7 +52,8 @@ pub(super) fn read_legacy_name(cursor: &mut Cursor) -> Option<Zone> {
     if let Some(offset) = prefixed {
         return Some(Zone::Fixed(offset));
     }
-    let ((zone, summer), now) = (read_name(cursor)?, chrono::Utc::now().timestamp() * SECOND);
+    let ((zone, summer), now) =
+        (read_name(cursor, true).or_else(|| read_name(cursor, false))?, chrono::Utc::now().timestamp() * SECOND);
     let standard = zone.offset(now).min(zone.offset(now + 182 * DAY));
     Some(Zone::Fixed(standard + if summer { 3600 } else { 0 }))
 }

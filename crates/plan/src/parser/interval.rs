@@ -101,7 +101,10 @@ impl Parser<'_> {
             return Ok(Some((start, start)));
         }
         let later = &fields[start as usize + 1..if start <= Month { 2 } else { 6 }];
-        let end = self.choose(later).ok_or_else(|| self.expected("a smaller field of the same kind"))?;
+        let end = self.choose(later).ok_or_else(|| SparkError {
+            condition: "INVALID_INTERVAL_FORMAT.UNSUPPORTED_FROM_TO_EXPRESSION".into(),
+            ..self.expected("a smaller field of the same kind")
+        })?;
         Ok(Some((start, end)))
     }
 }
@@ -145,13 +148,17 @@ fn range_terms(text: &str, start: IntervalField, end: IntervalField) -> Result<V
         let notice = if end <= Month { "" } else { "_WITH_NOTICE" };
         SparkError { condition: format!("INVALID_INTERVAL_FORMAT.UNMATCHED_FORMAT_STRING{notice}"), ..invalid(text) }
     };
-    let (sign, mut rest) = split_sign(text);
+    let text = text.trim();
+    let (sign, mut rest) = (split_sign(text).0, text.strip_prefix(['-', '+']).unwrap_or(text));
     let mut terms = Vec::new();
     for index in start as usize..=end as usize {
         let next =
             if index == end as usize { Some((rest, "")) } else { rest.split_once(["-", "", " ", ":", ":"][index]) };
-        let (value, after) =
-            next.filter(|(value, _)| value.starts_with(|c: char| c.is_ascii_digit())).ok_or_else(unmatched)?;
+        let (value, after) = next.ok_or_else(unmatched)?;
+        let digits = value.bytes().take_while(u8::is_ascii_digit).count();
+        if digits == 0 || digits > 2 && index > start as usize || value.ends_with('.') {
+            return Err(unmatched());
+        }
         let (field, amount) = term(value, UNITS[index].0).ok_or_else(unmatched)?;
         if field != start && amount >= UNITS[index - 1].2 {
             let message =

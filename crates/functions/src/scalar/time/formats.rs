@@ -8,7 +8,7 @@ use firesteel_plan::{DataType, ErrorClass, Literal, Result, SparkError};
 
 use super::dates::null_unless_ansi;
 use super::timestamps::named_type;
-use super::{expect, now, tried};
+use super::{expect, in_utc, now, tried};
 use crate::Binder;
 use crate::binder::Bind;
 use crate::calendar::{DAY, SECOND};
@@ -72,10 +72,15 @@ fn convert(b: &Bind, mut arguments: Vec<Typed>, target: DataType) -> Result<Type
     lenient.cast(value, &target)
 }
 
-/// A value that is a date or timestamp already needs no pattern.
+/// A value that is a date or timestamp already needs no pattern. Spark keeps its microseconds, whatever its kind.
 fn read(b: &Binder, value: Typed, pattern: Typed, target: &DataType) -> Result<Typed> {
-    match target {
-        _ if value.data_type.is_datetime() => Ok(Typed { nullable: value.nullable || pattern.nullable, ..value }),
+    let kind = if *target == DataType::Date { &DataType::Timestamp } else { target };
+    match kind {
+        _ if value.data_type.is_datetime() => {
+            let nullable = value.nullable || pattern.nullable;
+            let value = if value.data_type == DataType::Date { b.cast(value, &DataType::Timestamp)? } else { value };
+            Ok(in_utc(b).cast(value, kind)?.with_nullable(nullable))
+        }
         DataType::TimestampNtz => b.call("$parse_timestamp_ntz", [value, pattern]),
         _ => b.call("$parse_timestamp", [value, pattern]),
     }

@@ -70,8 +70,13 @@ fn on_the_clock(b: &Binder, time: Typed, change: impl FnOnce(&Binder, Typed) -> 
     if time.data_type != DataType::TimestampNtz {
         return change(b, time);
     }
-    let utc = Binder { zone: Zone::UTC, ..b.clone() };
+    let utc = in_utc(b);
     utc.cast(change(&utc, time)?, &DataType::TimestampNtz)
+}
+
+/// A binder whose casts between the two kinds of timestamp keep the microseconds as they are.
+fn in_utc(b: &Binder) -> Binder {
+    Binder { zone: Zone::UTC, ..b.clone() }
 }
 
 /// Months, days and microseconds, which are added in that order.

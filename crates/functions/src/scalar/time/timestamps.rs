@@ -4,7 +4,8 @@ use arrow::datatypes::{Decimal128Type, TimestampMicrosecondType};
 use firesteel_plan::{DataType, ErrorClass, IntervalField, Literal, Result, SparkError};
 
 use super::dates::{civil, null_unless_ansi, out_of_bounds, truncate};
-use super::{Span, expect, is_timestamp, now, on_the_clock, required, too_large, tried};
+use super::{Span, expect, in_utc, is_timestamp, now, on_the_clock, required, too_large, tried};
+use crate::Zone;
 use crate::binder::Bind;
 use crate::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
 use crate::call::Call;
@@ -15,7 +16,6 @@ use crate::registry::Registry;
 use crate::rows::{Instant, Local, Micros, Months, Seconds, Str};
 use crate::typed::Typed;
 use crate::types::TypeClass;
-use crate::{Binder, Zone};
 
 const UNITS: [(&str, Span); 10] = [
     ("day", Span([0, 1, 0])),
@@ -94,7 +94,7 @@ fn register_counts(r: &mut Registry) {
     r.rows::<(Instant, i64), i64>("$unix_time", |_, (time, unit)| time.div_euclid(unit));
     for (name, unit) in [("unix_seconds", SECOND), ("unix_millis", 1000), ("unix_micros", 1)] {
         r.rule(name, move |b, [time]| {
-            b.call("$unix_time", [expect(b, time, is_timestamp, "TIMESTAMP")?, Typed::long(unit)])
+            in_utc(b).call("$unix_time", [expect(b, time, is_timestamp, "TIMESTAMP")?, Typed::long(unit)])
         });
     }
     r.try_rows::<(i64, i64), Instant>("$timestamp", |call, (count, unit)| {
@@ -171,9 +171,7 @@ fn make_timestamp(b: &Bind, mut fields: Vec<Typed>) -> Result<Typed> {
     });
     let local = null_unless_ansi(lenient.mode, lenient.call("$make_timestamp", fields.collect::<Result<Vec<_>>>()?)?);
     match (zone, named_type(b)) {
-        (Some(zone), DataType::Timestamp) => {
-            Binder { zone: Zone::UTC, ..lenient }.call("to_utc_timestamp", [local, zone])
-        }
+        (Some(zone), DataType::Timestamp) => in_utc(b).call("to_utc_timestamp", [local, zone]),
         (_, target) => b.cast(local, &target),
     }
 }
@@ -192,7 +190,6 @@ fn register_units(r: &mut Registry) {
     .nullable();
     r.try_rows::<(Str, i64, Instant), Instant>("$timestampadd", |call, (name, count, time)| {
         let span = known_unit(if name.eq_ignore_ascii_case("dayofyear") { "day" } else { name })?.times(count);
-        let span = span.map(|span| if let [0, 0, micros] = span.0 { Span::of_micros(micros) } else { span });
         required(call, span.and_then(|span| span.after(time, call.zone)), || too_large("DATETIME_OVERFLOW", call))
     });
     r.rule("timestampadd", |b, [unit, count, time]| {
