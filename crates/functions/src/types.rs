@@ -7,7 +7,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    DataType as Arrow, Field, FieldRef, Fields, IntervalMonthDayNano, IntervalUnit, Schema, TimeUnit,
+    DataType as Arrow, Field, FieldRef, Fields, Int32Type, IntervalMonthDayNano, IntervalUnit, IntervalYearMonthType,
+    Schema, TimeUnit,
 };
 use datafusion::common::ScalarValue;
 use firesteel_plan::{DataType, Literal, Result, SparkError, StructField};
@@ -137,6 +138,9 @@ pub fn conform(array: &ArrayRef, to: &Arrow) -> Result<ArrayRef> {
             let entries = conform(&(Arc::new(map.entries().clone()) as ArrayRef), field.data_type())?;
             let entries = entries.as_struct().clone();
             Arc::new(MapArray::try_new(field.clone(), map.offsets().clone(), entries, nulls, *sorted).or_spark()?)
+        }
+        (Arrow::Interval(IntervalUnit::YearMonth), Arrow::Int32) => {
+            Arc::new(array.as_primitive::<IntervalYearMonthType>().reinterpret_cast::<Int32Type>())
         }
         _ => cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() }).or_spark()?,
     })

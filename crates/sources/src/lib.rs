@@ -45,12 +45,13 @@ impl Context<'_> {
     }
 
     fn notation(&self, options: &mut Options) -> Result<notation::Notation> {
-        notation::Notation::new(
-            options,
-            Zone::parse(self.conf.time_zone())?,
-            Policy::of(self.conf),
-            self.spark_defaults(),
-        )
+        let (zone, prefer_ntz) = (Zone::parse(self.conf.time_zone())?, self.prefers_ntz());
+        let notation = notation::Notation::new(options, zone, Policy::of(self.conf), self.spark_defaults())?;
+        Ok(notation::Notation { prefer_ntz, ..notation })
+    }
+
+    fn prefers_ntz(&self) -> bool {
+        self.conf.timestamp_type() == firesteel_plan::DataType::TimestampNtz
     }
 }
 

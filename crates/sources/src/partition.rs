@@ -23,8 +23,8 @@ pub fn parse(directory: &str) -> Option<(String, Option<String>)> {
 }
 
 /// Spark's choice of type for a partition column, under which `month=01` is the number 1.
-pub fn infer_type(values: &[Option<&str>]) -> DataType {
-    let notation = Notation { spark_defaults: true, ..Notation::default() };
+pub fn infer_type(values: &[Option<&str>], prefer_ntz: bool) -> DataType {
+    let notation = Notation { spark_defaults: true, prefer_ntz, ..Notation::default() };
     match values.iter().flatten().fold(Guess::Null, |guess, value| notation.widen(guess, value)) {
         Guess::Boolean => DataType::String,
         guess => guess.data_type(),

@@ -96,7 +96,8 @@ impl FileTable {
         for (position, name) in index.partition_names.iter().enumerate() {
             let values: Vec<_> = index.partition_values.iter().map(|values| values[position].as_deref()).collect();
             let declared = given.as_mut().and_then(|given| given.fields.extract_if(.., |f| same(&f.name, name)).next());
-            let field = declared.unwrap_or_else(|| StructField::new(name, partition::infer_type(&values), true));
+            let field = declared
+                .unwrap_or_else(|| StructField::new(name, partition::infer_type(&values, context.prefers_ntz()), true));
             arrays.push(partition::column(values, &field.data_type, Zone::parse(context.conf.time_zone())?)?);
             partition_fields.push(field);
         }

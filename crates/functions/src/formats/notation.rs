@@ -25,6 +25,8 @@ pub struct Notation {
     pub decimal_comma: bool,
     /// Dates are inferred as dates, not as timestamps.
     pub prefer_date: bool,
+    /// A time that names no zone is inferred as `TIMESTAMP_NTZ`.
+    pub prefer_ntz: bool,
     /// `007` is a number, and ` 7` is a double.
     pub spark_defaults: bool,
     /// Functions keep even those habits of Spark's that would hide a fault in a file: `2020` is a date, `1d` is a
@@ -42,6 +44,7 @@ pub enum Guess {
     Decimal(u8),
     Double,
     Date,
+    TimestampNtz,
     Timestamp,
     Boolean,
     String,
@@ -51,7 +54,7 @@ impl Guess {
     pub fn merge(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {
             (Self::Long, Self::Decimal(digits)) => Self::Decimal(digits.max(20)),
-            (Self::Date, Self::Timestamp) => Self::Timestamp,
+            (Self::Date | Self::TimestampNtz, high @ (Self::TimestampNtz | Self::Timestamp)) => high,
             (low, high) if low == Self::Null || low == high || high <= Self::Double => high,
             _ => Self::String,
         }
@@ -64,6 +67,7 @@ impl Guess {
             Self::Decimal(precision) => DataType::Decimal { precision, scale: 0 },
             Self::Double => DataType::Double,
             Self::Date => DataType::Date,
+            Self::TimestampNtz => DataType::TimestampNtz,
             Self::Timestamp => DataType::Timestamp,
             Self::Boolean => DataType::Boolean,
             Self::Null | Self::String => DataType::String,
@@ -81,6 +85,7 @@ impl Default for Notation {
             special_numbers: ["NaN", "Inf", "-Inf"].map(String::from),
             decimal_comma: false,
             prefer_date: true,
+            prefer_ntz: false,
             spark_defaults: false,
             loose: false,
         }
@@ -104,7 +109,7 @@ impl Notation {
         let own = match guess {
             _ if text.is_empty() => return guess,
             Guess::String => return guess,
-            Guess::Date | Guess::Timestamp => self.guess_time(text),
+            Guess::Date | Guess::TimestampNtz | Guess::Timestamp => self.guess_time(text),
             _ => self.guess_number(text).or_else(|| self.guess_time(text)),
         };
         match own.or_else(|| self.boolean(text).map(|_| Guess::Boolean)) {
@@ -137,6 +142,13 @@ impl Notation {
     fn guess_time(&self, text: &str) -> Option<Guess> {
         if self.prefer_date && (self.date.is_some() || text.len() == 10) && self.date(text).is_some() {
             return Some(Guess::Date);
+        }
+        self.guess_timestamp(text)
+    }
+
+    pub fn guess_timestamp(&self, text: &str) -> Option<Guess> {
+        if self.prefer_ntz && self.timestamp_ntz(text).is_some() && !text::names_zone(text) {
+            return Some(Guess::TimestampNtz);
         }
         self.timestamp(text).map(|_| Guess::Timestamp)
     }
@@ -178,14 +190,18 @@ impl Notation {
 
     pub fn date(&self, text: &str) -> Option<i32> {
         match &self.date {
-            Some(pattern) => pattern.parse_date(text),
+            Some(pattern) => {
+                pattern.parse_date(text).or_else(|| text::parse_date(self.iso(text).filter(|_| pattern.is_lenient())?))
+            }
             None => text::parse_date(self.iso(text)?),
         }
     }
 
     pub fn timestamp(&self, text: &str) -> Option<i64> {
         match &self.timestamp {
-            Some(pattern) => pattern.parse_timestamp(text, self.zone),
+            Some(pattern) => pattern
+                .parse_timestamp(text, self.zone)
+                .or_else(|| text::parse_timestamp(self.iso(text).filter(|_| pattern.is_lenient())?, self.zone)),
             None => text::parse_timestamp(self.iso(text)?, self.zone),
         }
         // A column of timestamps may have been widened from dates.

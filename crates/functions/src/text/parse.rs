@@ -203,3 +203,8 @@ pub fn parse_timestamp(text: &str, zone: Zone) -> Option<i64> {
 pub fn parse_timestamp_ntz(text: &str) -> Option<i64> {
     Some(parse_local(text)?.0)
 }
+
+/// Whether the text is a timestamp with a zone of its own.
+pub fn names_zone(text: &str) -> bool {
+    parse_local(text).is_some_and(|(_, zone)| zone.is_some())
+}

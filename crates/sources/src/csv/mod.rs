@@ -22,10 +22,8 @@ use crate::unsupported_type;
 
 fn check_types(schema: &StructType) -> Result<()> {
     use DataType::*;
-    let unsupported = |data_type: &DataType| {
-        matches!(data_type, Array { .. } | Map { .. } | Struct(_) | Binary | CalendarInterval)
-            || matches!(data_type, YearMonthInterval { .. } | DayTimeInterval { .. })
-    };
+    let unsupported =
+        |data_type: &DataType| matches!(data_type, Array { .. } | Map { .. } | Struct(_) | Binary | CalendarInterval);
     let field = schema.fields.iter().find(|field| unsupported(&field.data_type));
     field.map_or(Ok(()), |field| Err(unsupported_type("CSV", field)))
 }

@@ -23,7 +23,7 @@ fn check_types(schema: &StructType, any_keys: bool) -> Result<()> {
                 (**key == String || (any_keys && is_flat)) && fits(value, any_keys)
             }
             Struct(schema) => schema.fields.iter().all(|field| fits(&field.data_type, any_keys)),
-            CalendarInterval | YearMonthInterval { .. } | DayTimeInterval { .. } => false,
+            CalendarInterval => false,
             _ => true,
         }
     }

@@ -73,6 +73,8 @@ pub fn is_readable(stored: &DataType, wanted: &DataType) -> bool {
         | (Byte | Short, Integer)
         | (Byte | Short | Integer, Long)
         | (Byte | Short | Integer | Float, Double)
+        | (Integer, YearMonthInterval { .. })
+        | (Long, DayTimeInterval { .. })
         | (Binary, String)
         | (String, Binary)
         | (Date | Timestamp, TimestampNtz)

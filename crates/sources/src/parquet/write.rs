@@ -9,7 +9,7 @@ use datafusion::parquet::basic::Compression as Codec;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::KeyValue;
 use datafusion::parquet::file::properties::WriterProperties;
-use firesteel_functions::types::to_arrow_schema;
+use firesteel_functions::types::{conform, to_arrow_schema};
 use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
 use firesteel_runtime as runtime;
 use firesteel_runtime::storage::{Compression, OutputFile};
@@ -50,10 +50,16 @@ fn check(data_type: &DataType, column: &StructField) -> Result<()> {
             fields.iter().try_for_each(|field| check(&field.data_type, column))
         }
         DataType::Struct(_) | DataType::CalendarInterval => Err(unsupported_type("Parquet", column)),
-        DataType::YearMonthInterval { .. } | DataType::DayTimeInterval { .. } => {
-            Err(SparkError::unsupported(format!("writing intervals, as in `{}`, to Parquet", column.name)))
-        }
         _ => Ok(()),
+    }
+}
+
+/// Spark stores an interval as its months or microseconds. Only the footer's note says what they are.
+fn as_number(data_type: &DataType) -> Option<DataType> {
+    match data_type {
+        DataType::YearMonthInterval { .. } => Some(DataType::Integer),
+        DataType::DayTimeInterval { .. } => Some(DataType::Long),
+        _ => None,
     }
 }
 
@@ -66,7 +72,9 @@ struct ParquetEncoder {
 impl Encoder for ParquetEncoder {
     fn encode(&self, batches: &mut dyn Iterator<Item = RecordBatch>, file: &mut OutputFile) -> runtime::Result<()> {
         let nullable = crate::table::nullable_fields(&self.schema);
-        let schema = Arc::new(to_arrow_schema(&nullable.fields));
+        let stored =
+            |field: &StructField| StructField { data_type: field.data_type.map_leaves(&as_number), ..field.clone() };
+        let schema = Arc::new(to_arrow_schema(&nullable.fields.iter().map(stored).collect::<Vec<_>>()));
         let notes = vec![
             KeyValue::new(SPARK_SCHEMA_KEY.into(), DataType::Struct(nullable).to_json().to_string()),
             // Tells Spark that early dates are in the proleptic Gregorian calendar.
@@ -81,7 +89,13 @@ impl Encoder for ParquetEncoder {
             let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
             let mut writer = ArrowWriter::try_new_with_options(file, schema.clone(), options)?;
             for batch in batches {
-                writer.write(&RecordBatch::try_new(schema.clone(), batch.columns().to_vec())?)?;
+                let columns = batch
+                    .columns()
+                    .iter()
+                    .zip(schema.fields())
+                    .map(|(column, field)| conform(column, field.data_type()));
+                let columns = columns.collect::<Result<_>>().map_err(|error| ParquetError::External(error.into()))?;
+                writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
             }
             writer.close().map(drop)
         };

@@ -43,9 +43,10 @@ impl Shape {
             Kind::Float => self.widen(Guess::Double),
             Kind::String if tape.text(node).is_empty() => {}
             Kind::String
-                if how.timestamps.as_ref().is_some_and(|notation| notation.timestamp(&tape.text(node)).is_some()) =>
+                if let Some(guess) =
+                    how.timestamps.as_ref().and_then(|notation| notation.guess_timestamp(&tape.text(node))) =>
             {
-                self.widen(Guess::Timestamp);
+                self.widen(guess);
             }
             Kind::String => self.widen(Guess::String),
             Kind::Integer => {
