@@ -6,7 +6,7 @@
 use std::hash::BuildHasher;
 
 use firesteel_functions::cast::Mode;
-use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, PythonUdf, Typed, function_kind};
+use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, Typed, function_kind};
 use firesteel_plan::{
     CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Result, SortOrder, SparkError, WindowSpec,
 };
@@ -75,6 +75,13 @@ impl Analyzer<'_> {
                 Ok(cast.map_err(|error| error.at(*origin))?.printed(sql))
             }
             Expr::Function(function) => self.function(scope, function).map_err(|error| error.at(function.origin)),
+            Expr::Window { function, window } if let Some(call) = self.python_aggregate(function) => {
+                self.python_window(scope, call, window)
+            }
+            Expr::TableArgument(_) => Err(SparkError::analysis(
+                "UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.UNSUPPORTED_TABLE_ARGUMENT",
+                "Only a Python table function takes a table as an argument.",
+            )),
             Expr::Window { function, window } => self.window(scope, function, window),
             Expr::ExtractValue { child, extraction } => {
                 let (value, key) = (self.expression(scope, child)?, self.expression(scope, extraction)?);
@@ -166,7 +173,7 @@ impl Analyzer<'_> {
 
     fn function(&mut self, scope: Scope, function: &Function) -> Result<Typed> {
         let name = function.name.to_lowercase();
-        let (kind, registered) = (function_kind(&name), self.catalog.function(&function.name));
+        let (kind, registered) = (function_kind(&name), self.registered(&function.name));
         if kind != Some(FunctionKind::Aggregate)
             && (function.distinct || function.filter.is_some())
             && (kind.is_some() || registered.is_some())
@@ -283,24 +290,6 @@ impl Analyzer<'_> {
             FrameBound::CurrentRow => Bound::CurrentRow,
             FrameBound::Following(distance) => Bound::Following(self.expression(scope, distance)?),
         })
-    }
-
-    fn python(
-        &mut self,
-        scope: Scope,
-        udf: &std::sync::Arc<firesteel_plan::PythonUdf>,
-        arguments: &[Expr],
-    ) -> Result<Typed> {
-        let (mut values, mut keywords) = (vec![], vec![]);
-        for argument in arguments {
-            let (keyword, expr) = match argument {
-                Expr::NamedArgument { key, value } => (Some(key.clone()), value.as_ref()),
-                _ => (None, argument),
-            };
-            values.extend(self.expressions(scope, std::slice::from_ref(expr))?);
-            keywords.resize(values.len(), keyword);
-        }
-        Ok(PythonUdf::call(udf, values, keywords))
     }
 }
 

@@ -19,7 +19,7 @@ pub fn one_row() -> Resolved {
     Resolved::new(plan, vec![])
 }
 
-fn schema(output: &Attributes) -> Result<DFSchemaRef> {
+pub fn schema(output: &Attributes) -> Result<DFSchemaRef> {
     let field = |attribute: &Attribute| {
         Field::new(&attribute.column, to_arrow(attribute.data_type()), attribute.field.nullable)
     };

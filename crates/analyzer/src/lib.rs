@@ -16,6 +16,7 @@ mod join;
 mod layout;
 mod leaves;
 mod plans;
+mod python;
 mod relation;
 mod reshape;
 mod resolved;

@@ -48,6 +48,11 @@ impl Analyzer<'_> {
             Kind::Table { name, origin } => self.table(name).map_err(|error| error.at(*origin)),
             &Kind::Range { start, end, step, partitions } => leaves::range(start, end, step, partitions),
             Kind::Values { rows } => self.values(rows),
+            Kind::PythonMap(map) => self.python_map(map),
+            Kind::PythonTableFunction { udf, arguments } => self.udtf(udf, arguments),
+            Kind::TableFunction(function) if let Some(udf) = self.registered_udtf(&function.name) => {
+                self.udtf(&udf, &function.arguments).map_err(|error| error.at(function.origin))
+            }
             Kind::TableFunction(function) => self.table_function(function).map_err(|error| error.at(function.origin)),
             Kind::Filter { input, condition } => self.where_clause(input, condition),
             Kind::Aggregate { .. } | Kind::Having { .. } => {

@@ -114,7 +114,9 @@ fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> 
         CommandType::WriteOperationV2(_) => return refuse("writeTo"),
         CommandType::MergeIntoTableCommand(_) => return refuse("mergeInto"),
         CommandType::CheckpointCommand(message) => return checkpoint(client, message, interrupt),
-        CommandType::RegisterTableFunction(_) => return refuse("user-defined table functions"),
+        CommandType::RegisterTableFunction(function) => {
+            firesteel_plan::Command::RegisterFunction(crate::convert::python_udtf(function)?)
+        }
         CommandType::RegisterDataSource(_) => return refuse("Python data sources"),
         CommandType::GetResourcesCommand(_) | CommandType::CreateResourceProfileCommand(_) => {
             return refuse("resource profiles");

@@ -38,7 +38,7 @@ mod zone;
 pub use binder::{Binder, Modifiers};
 pub use guard::{can_fail, guard};
 pub use partition::for_partition;
-pub use python::PythonUdf;
+pub use python::{PythonNode, PythonUdf};
 pub use registry::{FunctionKind, function_kind};
 pub use typed::{Strength, Typed, case, null_safe_equal};
 pub use window::{Bound, Frame, Over};

@@ -32,6 +32,25 @@ impl RddTable {
         Self { description: "LocalTableScan", rdd, schema, rows: Precision::Exact(rows) }
     }
 
+    /// The batches may be in any representation of the types of `schema`.
+    pub fn partitioned(
+        driver: &Driver,
+        schema: SchemaRef,
+        partitions: Vec<Vec<RecordBatch>>,
+    ) -> firesteel_runtime::Result<Self> {
+        let (rows, mut parts) = (partitions.iter().flatten().map(RecordBatch::num_rows).sum(), Vec::new());
+        for batches in partitions {
+            let batches = batches.into_iter().map(|batch| Ok(ArrowBatch(batch).conform(&schema)?.0));
+            parts.push(rdds::parallelize(driver, batches.collect::<firesteel_runtime::Result<_>>()?, 1));
+        }
+        Ok(Self {
+            description: "LocalTableScan",
+            rdd: rdds::union(driver, &parts),
+            schema,
+            rows: Precision::Exact(rows),
+        })
+    }
+
     /// Each block of `rdd` is an Arrow IPC stream.
     pub fn decoding(driver: &Driver, schema: SchemaRef, rdd: &RddHandle<Encoded>) -> Self {
         let rdd = rdds::decode(driver, rdd, schema.clone());

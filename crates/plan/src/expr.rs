@@ -80,6 +80,7 @@ pub enum Expr {
         udf: Arc<PythonUdf>,
         arguments: Vec<Expr>,
     },
+    TableArgument(Box<crate::TableArgument>),
 }
 
 /// `*` or `target.*`. `count(*)` has this as its argument.

@@ -22,7 +22,7 @@ pub use expr::*;
 pub use literal::Literal;
 pub use relation::*;
 pub use types::{DataType, IntervalField, StructField, StructType, UserType, quote_identifier, quote_if_needed};
-pub use udf::PythonUdf;
+pub use udf::*;
 
 /// The deepest plan that is accepted, counting relations, expressions and types together.
 pub const MAX_DEPTH: usize = 4000;

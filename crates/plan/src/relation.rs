@@ -51,6 +51,11 @@ pub enum RelationKind {
     },
     /// `range(10)`, `explode(...)` and the like, in `FROM`.
     TableFunction(Function),
+    PythonTableFunction {
+        udf: Arc<crate::PythonUdf>,
+        arguments: Vec<Expr>,
+    },
+    PythonMap(crate::PythonMap),
 
     Project {
         input: Arc<Relation>,

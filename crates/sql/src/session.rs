@@ -168,6 +168,13 @@ impl Session {
         Ok(self.register(Entry::Rdd { schema: schema.fields, plan }))
     }
 
+    /// Returns the id of a relation that has just these partitions.
+    pub fn register_local(&self, schema: StructType, partitions: Vec<Vec<RecordBatch>>) -> Result<String> {
+        let table = RddTable::partitioned(&self.shared.driver, arrow_schema(&schema.fields), partitions);
+        let plan = scan("local", Arc::new(table.map_err(firesteel_physical::from_runtime)?))?;
+        Ok(self.register(Entry::Rdd { schema: schema.fields, plan }))
+    }
+
     /// Checks `relation`, and returns the id of one that keeps its meaning when views are replaced or dropped.
     pub fn pin(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<String> {
         let (_, bindings) = Query::new(self, interrupt).analyze(relation)?;

@@ -37,8 +37,7 @@ class Sources(Jobs):
             bounds = [[(part.start, part.stop, part.step)] for part in map(c.__getitem__, _cuts(len(c), count, 1))]
             return self._from_slices("parallelize", bounds, pipeline.decode_ranges)
         records = c if isinstance(c, list | tuple) else list(c)
-        # Spark deals out whole batches, which decides where the partitions are cut.
-        cuts = _cuts(len(records), count, max(1, min(len(records) // count, 1024)))
+        cuts = cut(len(records), count)
         return self._from_slices("parallelize", map(records.__getitem__, cuts), pipeline.decode_records)
 
     def _from_slices(self, operator: str, slices: Iterable[Sequence[Any]], decode: pipeline.Decoder) -> RDD[Any]:
@@ -96,6 +95,11 @@ class Sources(Jobs):
     hadoopRDD = refusal("hadoopRDD", _CURE)
     newAPIHadoopFile = refusal("newAPIHadoopFile", _CURE)
     newAPIHadoopRDD = refusal("newAPIHadoopRDD", _CURE)
+
+
+def cut(length: int, count: int) -> Iterator[slice]:
+    """Spark deals out whole batches, which decides where the partitions of a list are cut."""
+    return _cuts(length, count, max(1, min(length // count, 1024)))
 
 
 def _cuts(length: int, count: int, batch: int) -> Iterator[slice]:

@@ -5,6 +5,7 @@ import os
 from functools import cache
 from typing import Any
 
+from firesteel import _native
 from firesteel.activation import when_imported
 
 # SQLContext sends these to the JVM. The Connect client's versions go to the session.
@@ -14,7 +15,7 @@ _JVM_MEMBERS = ("read", "readStream", "streams", "tables", "tableNames", "cacheT
 def install() -> None:
     """Redirect the ways of starting a session. Workers call this too, so the slow imports wait for the first one."""
     import pyspark
-    from pyspark.sql import SparkSession, SQLContext
+    from pyspark.sql import SparkSession, SQLContext, types
 
     # With it, gRPC restarts its threads in any child that the program forks, and they abort the child.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -24,6 +25,8 @@ def install() -> None:
     for name in "pyspark.find_spark_home", "pyspark.sql.utils":
         when_imported(name, lambda module: setattr(module, "_find_spark_home", lambda: pyspark.__path__[0]))
 
+    # A UDF may be declared before there is a session to parse its type.
+    setattr(types, "_parse_datatype_string", _parse_type)  # noqa: B010
     connect_to_remote = SparkSession.Builder.getOrCreate
 
     def get_or_create(builder: SparkSession.Builder) -> Any:
@@ -45,6 +48,12 @@ def install() -> None:
     setattr(SQLContext, "_get_or_create", classmethod(lambda cls, sc: cls(sc)))  # noqa: B010
     setattr(SparkSession.Builder, "getOrCreate", get_or_create)  # noqa: B010
     setattr(SparkSession, "__new__", staticmethod(new))  # noqa: B010
+
+
+def _parse_type(text: str) -> Any:
+    from pyspark.sql.types import _parse_datatype_json_string
+
+    return _parse_datatype_json_string(_native.parse_type(text))
 
 
 @cache

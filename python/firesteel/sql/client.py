@@ -9,7 +9,7 @@ import grpc
 import pyspark.errors.utils
 from google.protobuf.internal import api_implementation
 from google.rpc.error_details_pb2 import ErrorInfo
-from pyspark.errors.exceptions.connect import convert_exception
+from pyspark.errors.exceptions.connect import PythonException, convert_exception
 from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
 
 from firesteel._native import ConnectServer, Context
@@ -19,6 +19,8 @@ sys.setrecursionlimit(max(sys.getrecursionlimit(), 4_500))
 api_implementation._c_module.SetAllowOversizeProtos(True)
 # The server reports no call sites, and the client tries to import IPython for each one that it records.
 pyspark.errors.utils._enable_debugging_cache = False  # type: ignore[assignment]
+# The client drops the condition of this one error.
+setattr(PythonException, "getCondition", lambda self: "PYTHON_EXCEPTION")  # noqa: B010
 
 
 class LocalChannel(ChannelBuilder):

@@ -13,11 +13,10 @@ from pyspark.sql.connect.plan import CachedRelation, LogicalPlan
 from pyspark.sql.connect.proto import CachedRemoteRelation, Relation
 from pyspark.sql.connect.readwriter import DataFrameReader
 from pyspark.sql.connect.session import SparkSession as ConnectSession
-from pyspark.sql.types import DataType
 
 from firesteel._native import ConnectServer
 from firesteel.errors import unsupported
-from firesteel.sql import bridge, frames, worker
+from firesteel.sql import bridge, create, frames
 from firesteel.sql.client import LocalChannel, drop_network_precautions
 
 
@@ -63,13 +62,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     def createDataFrame(  # type: ignore[override]
         self, data: Any, schema: Any = None, samplingRatio: float | None = None, verifySchema: bool = True
     ) -> DataFrame:
-        schema = self._parse_ddl(schema) if isinstance(schema, str) else schema
-        if isinstance(data, RDD):
-            return bridge.to_dataframe(self, data, schema, samplingRatio, verifySchema)
-        if verifySchema and isinstance(schema, DataType) and isinstance(data, list | tuple):
-            # The Connect client would turn 1.5 into 1 where a script expects an error.
-            data = list(worker.verified(schema, data))
-        return super().createDataFrame(data, schema)
+        return create.create(self, data, schema, samplingRatio, verifySchema)
 
     def sql(self, sqlQuery: str, args: dict[str, Any] | list[Any] | None = None, **kwargs: Any) -> DataFrame:
         frame: Any = super().sql(sqlQuery, args, **kwargs)

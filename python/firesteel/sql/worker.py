@@ -1,28 +1,31 @@
-"""What workers run to move between Arrow blocks and Python objects."""
+"""What workers run for DataFrames: the bridge to RDDs, and the start of every Python function in a plan."""
 
 import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from pyspark.sql.types import DataType, Row, StructType, _make_type_verifier
+from pyspark.sql.types import DataType, Row, StructType, _make_type_verifier, _parse_datatype_json_value
 from pyspark.util import PythonEvalType
 
 from firesteel import _native
+from firesteel.sql import values
 
 BLOCK_ROWS = 8192
 
-
-def decode_rows(names: list[str], blocks: Iterator[bytes]) -> Iterator[Row]:
-    return chain.from_iterable(map(partial(_native.arrow_to_rows, names), blocks))
+Emit = Callable[[bytes, int, int], None]
 
 
-def encode_rows(schema_json: str, records: Iterator[Any]) -> Iterator[tuple[bytes, int]]:
-    records = iter(records)
+def decode_rows(schema: StructType, blocks: Iterator[bytes]) -> Iterator[Row]:
+    return chain.from_iterable(values.to_objects(schema, _native.arrow_to_rows(schema.names, b)) for b in blocks)
+
+
+def encode_rows(schema: StructType, as_python: bool, records: Iterable[Any]) -> Iterator[tuple[bytes, int]]:
+    """A value that must become text is printed as Python prints it if `as_python`, and else as Java does."""
+    records, schema_json = iter(records), schema.json()
     while rows := list(islice(records, BLOCK_ROWS)):
-        yield _native.rows_to_arrow(schema_json, rows), len(rows)
+        yield _native.rows_to_arrow(schema_json, values.to_stored(schema, rows), as_python), len(rows)
 
 
 def verified(schema: DataType, records: Iterable[Any]) -> Iterator[Any]:
@@ -32,63 +35,76 @@ def verified(schema: DataType, records: Iterable[Any]) -> Iterator[Any]:
         yield record
 
 
-def load_udfs(*commands_and_calls: bytes) -> Callable[..., None]:
-    """The task of some UDFs. `PythonUdf::worker_function` pickles a call of this."""
-    udfs = list(map(_load_udf, commands_and_calls[::2], commands_and_calls[1::2]))
+class Call:
+    """One use of a function. `PythonCall` in the engine describes it, and `Role` says what its columns are."""
 
-    def evaluate(partition: int, inputs: list[Iterator[bytes]], emit: Callable[[bytes, int, int], None]) -> None:
-        for block in inputs[0]:
-            count, columns = _native.arrow_to_columns(block)
-            remaining = iter(columns)
-            for udf in udfs:
-                emit(udf(count, remaining), count, 0)
+    def __init__(self, task: dict[str, Any], index: int, command: bytes, emit: Emit) -> None:
+        described = task["calls"][index]
+        self.name: str = described["name"]
+        self.eval_type: int = described["eval_type"]
+        self.role: dict[str, Any] = described["role"]
+        self.keywords: list[str | None] = described["keywords"]
+        self.schema = StructType.fromJson(described["schema"])
+        self.grouped: bool = task["grouped"]
+        self.zone: str = task["zone"]
+        self._settings: dict[str, str] = task["settings"]
+        self.emit: Callable[[bytes, int], None] = lambda block, rows: emit(block, rows, index)
+        loaded = pickle.loads(command)
+        is_class = isinstance(loaded, type)
+        self.function: Any = loaded if is_class else loaded[0]
+        self.return_type: Any = _parse_datatype_json_value(described["return_type"]) if is_class else loaded[1]
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self._settings.get(f"spark.sql.{key}", str(default)).strip().lower() == "true"
+
+    def split(self, arguments: Any) -> tuple[Any, dict[str, Any]]:
+        """The positional and the named arguments. The last of `arguments` goes with the last keyword."""
+        names = list(filter(None, self.keywords))
+        count = len(arguments) - len(names)
+        return arguments[:count], dict(zip(names, arguments[count:]))
+
+    def positional(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, taking even its named arguments by position."""
+
+        def call(*arguments: Any) -> Any:
+            unnamed, named = self.split(arguments)
+            return function(*unnamed, **named)
+
+        return call if any(self.keywords) else function
+
+    def objects(self, columns: Iterator[list[Any]]) -> list[list[Any]]:
+        """Takes its own from the native module's columns."""
+        return [values.to_objects(field.dataType, column) for field, column in zip(self.schema.fields, columns)]
+
+
+def load(task_json: bytes, *commands: bytes) -> Callable[..., None]:
+    """`PythonCall::worker_function` pickles a call of this. pandas and PyArrow are slow to import, so they wait."""
+
+    def evaluate(partition: int, inputs: list[Iterator[bytes]], emit: Emit) -> None:
+        task = json.loads(task_json)
+        calls = [Call(task, index, command, emit) for index, command in enumerate(commands)]
+        if calls[0].eval_type >= PythonEvalType.SQL_TABLE_UDF:
+            from firesteel.sql import udtf
+
+            udtf.run(calls[0], inputs[0])
+        elif calls[0].eval_type >= PythonEvalType.SQL_SCALAR_PANDAS_UDF:
+            from firesteel.sql import vectorized
+
+            vectorized.run(calls, inputs[0])
+        else:
+            for block in inputs[0]:
+                _apply_to_rows(calls, block)
 
     return evaluate
 
 
-def _load_udf(command: bytes, call_json: bytes) -> Callable[[int, Iterator[list[Any]]], bytes]:
-    function, return_type = pickle.loads(command)
-    call, type_json = json.loads(call_json), return_type.json()
-    if any(call["keywords"]):
-        function = partial(_call_with_keywords, function, call["keywords"])
-
-    def encode(results: list[Any]) -> bytes:
-        if call["eval_type"] == PythonEvalType.SQL_BATCHED_UDF:
-            return _native.column_to_arrow(type_json, results, True)
-        try:
-            return _native.column_to_arrow(type_json, results, False)
-        except (AttributeError, OverflowError, TypeError, ValueError):
-            pass
-        return _coerce_with_pyarrow(results, return_type)
-
-    def apply(count: int, remaining: Iterator[list[Any]]) -> bytes:
-        columns = list(islice(remaining, len(call["keywords"])))
+def _apply_to_rows(calls: list[Call], block: bytes) -> None:
+    count, all_columns = _native.arrow_to_columns(block)
+    remaining = iter(all_columns)
+    for call in calls:
+        function, columns = call.positional(call.function), call.objects(remaining)
         results = list(map(function, *columns)) if columns else [function() for _ in range(count)]
         if len(results) < count:
             raise RuntimeError("The UDF raised StopIteration. Give `next` a default, or catch the exception.")
-        return encode(results)
-
-    return apply
-
-
-def _call_with_keywords(function: Callable[..., Any], keywords: list[str | None], *values: Any) -> Any:
-    named = {keyword: value for keyword, value in zip(keywords, values) if keyword}
-    return function(*values[: len(values) - len(named)], **named)
-
-
-def _coerce_with_pyarrow(results: list[Any], return_type: DataType) -> bytes:
-    """Spark's rules for results of another type than the declared one are whatever PyArrow does."""
-    import pyarrow as pa
-    from pyspark.sql.conversion import LocalDataToArrowConversion
-    from pyspark.sql.pandas.types import to_arrow_type
-
-    values = list(map(LocalDataToArrowConversion._create_converter(return_type), results))
-    arrow_type = to_arrow_type(return_type, timezone="UTC")
-    try:
-        column = pa.array(values, arrow_type)
-    except pa.ArrowInvalid:
-        column = pa.array(values).cast(arrow_type)
-    batch, sink = pa.record_batch([column], [""]), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write(batch)
-    return bytes(sink.getvalue())
+        arrow_rules = call.eval_type == PythonEvalType.SQL_ARROW_BATCHED_UDF
+        call.emit(values.encode_column(call.return_type, results, arrow_rules), count)

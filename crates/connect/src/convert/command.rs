@@ -5,7 +5,7 @@ use std::sync::Arc;
 use firesteel_plan::parser::{Parameters, parse_name, parse_statement};
 use firesteel_plan::{Command, Relation, RelationKind, Result, SaveMode, SparkError, Statement, Write};
 
-use super::expression::python_udf;
+use super::python::python_udf;
 use super::{Converter, enumeration, options, refuse_if, required};
 use crate::proto::relation::RelType;
 use crate::proto::{self, write_operation};

@@ -1,14 +1,14 @@
 //! Expressions.
 
 use std::borrow::Borrow;
-use std::sync::Arc;
 
 use firesteel_plan::parser::{parse_attribute_name, parse_data_type, parse_expression};
 use firesteel_plan::{
-    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Origin, PythonUdf, Result, SortOrder, SparkError, Star,
+    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Origin, Result, SortOrder, SparkError, Star,
     WindowFrame, WindowSpec,
 };
 
+use super::python::python_udf;
 use super::types::{data_type, literal};
 use super::{Converter, enumeration, invalid_plan, refuse_if, required};
 use crate::proto::expression::literal::LiteralType;
@@ -16,7 +16,7 @@ use crate::proto::expression::window::window_frame::frame_boundary::Boundary;
 use crate::proto::expression::window::window_frame::{FrameBoundary, FrameType};
 use crate::proto::expression::{self as message, ExprType, cast, sort_order};
 use crate::proto::subquery_expression::SubqueryType;
-use crate::proto::{self, common_inline_user_defined_function as udf};
+use crate::proto::{self};
 
 impl Converter<'_> {
     pub(super) fn operand(&mut self, field: &Option<impl Borrow<proto::Expression>>) -> Result<Expr> {
@@ -170,7 +170,7 @@ impl Converter<'_> {
             SubqueryType::Scalar => Expr::ScalarSubquery(query),
             SubqueryType::Exists => Expr::Exists(query),
             SubqueryType::In => Expr::InSubquery { values: self.expressions(&subquery.in_subquery_values)?, query },
-            SubqueryType::TableArg => return Err(SparkError::unsupported("TABLE arguments")),
+            SubqueryType::TableArg => self.table_argument(query, subquery)?,
             SubqueryType::Unknown => return Err(invalid_plan("a subquery of no type")),
         })
     }
@@ -188,24 +188,4 @@ pub(super) fn constant(value: &message::Literal) -> Result<Expr> {
         None => DataType::array(data_type(required(&array.element_type)?)?, true),
     };
     Ok(Expr::call("array", array.elements.iter().map(constant).collect::<Result<_>>()?).cast(array_type))
-}
-
-pub(super) fn python_udf(function: &proto::CommonInlineUserDefinedFunction) -> Result<Arc<PythonUdf>> {
-    let proto::CommonInlineUserDefinedFunction { function_name, deterministic, arguments: _, is_distinct, function } =
-        function;
-    let udf::Function::PythonUdf(python) = required(function)? else {
-        return Err(SparkError::unsupported("Java and Scala UDFs"));
-    };
-    let proto::PythonUdf { output_type, eval_type, command, python_ver: _, additional_includes } = python;
-    // 100 and 101 are PySpark's codes for a function of one row, without and with Arrow's coercions.
-    refuse_if(![100, 101].contains(eval_type), &format!("the pandas or Arrow UDF `{function_name}`"))?;
-    refuse_if(*is_distinct, "DISTINCT in a UDF")?;
-    refuse_if(!additional_includes.is_empty(), "additional includes for a UDF")?;
-    Ok(Arc::new(PythonUdf {
-        name: function_name.clone(),
-        return_type: data_type(required(output_type)?)?,
-        deterministic: *deterministic,
-        eval_type: *eval_type,
-        command: command.clone(),
-    }))
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod expression;
+mod python;
 mod relation;
 mod types;
 
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use firesteel_plan::{MAX_DEPTH, Options, Relation, Result, SparkError};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
+pub use python::python_udtf;
 pub use types::type_to_proto;
 
 use crate::frames::Frame;

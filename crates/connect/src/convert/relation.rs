@@ -219,10 +219,11 @@ impl Converter<'_> {
                     schema,
                 })
             }
-            RelType::MapPartitions(_) => return refuse("mapInPandas and mapInArrow"),
-            RelType::GroupMap(_) | RelType::CoGroupMap(_) => return refuse("applyInPandas and applyInArrow"),
+            RelType::MapPartitions(map) => self.map_partitions(map)?,
+            RelType::GroupMap(map) => self.group_map(map)?,
+            RelType::CoGroupMap(map) => self.cogroup_map(map)?,
             RelType::WithWatermark(_) | RelType::ApplyInPandasWithState(_) => return refuse("streaming"),
-            RelType::CommonInlineUserDefinedTableFunction(_) => return refuse("user-defined table functions"),
+            RelType::CommonInlineUserDefinedTableFunction(call) => self.udtf_call(call)?,
             RelType::CommonInlineUserDefinedDataSource(_) => return refuse("Python data sources"),
             RelType::RelationChanges(_) => return refuse("reading a table's changes"),
             RelType::CachedLocalRelation(_) => return refuse("the deprecated CachedLocalRelation"),

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::{unnormalize_col, unnormalize_cols};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::conjunction;
@@ -16,16 +15,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use firesteel_functions::types::to_arrow;
-use firesteel_functions::{PythonUdf, can_fail, guard};
+use firesteel_functions::{can_fail, guard};
 use firesteel_runtime::RddHandle;
 
 use super::Planner;
 use super::explain::{Explain, list};
 use crate::optimizer::{column_name, is_guarded, is_python_call};
-use crate::task::python::EvalPython;
 use crate::task::{rdds, stage};
-use crate::{ArrowBatch, RddScanExec, SerdeSchema};
+use crate::{ArrowBatch, RddScanExec};
 
 /// Columns are found by name, so that a join may swap its sides and an operator may append scratch columns.
 #[derive(Clone)]
@@ -193,12 +190,12 @@ impl Fragment<'_> {
     pub fn prepare(&mut self, exprs: &[Expr]) -> Result<Vec<Expr>> {
         let mut exprs = unnormalize_cols(exprs.iter().cloned());
         while exprs.iter().any(calls_python) {
-            let mut calls: Vec<(ScalarFunction, String)> = Vec::new();
+            let mut calls: Vec<(Expr, String)> = Vec::new();
             let mut extract = |expr: Expr| match &expr {
                 Expr::ScalarFunction(call) if is_python_call(&expr) && !call.args.iter().any(calls_python) => {
-                    let name = match calls.iter().find(|(known, _)| known == call && !expr.is_volatile()) {
+                    let name = match calls.iter().find(|(known, _)| *known == expr && !expr.is_volatile()) {
                         Some((_, name)) => name,
-                        None => &calls.push_mut((call.clone(), self.planner.fresh_name("pythonUDF"))).1,
+                        None => &calls.push_mut((expr.clone(), self.planner.fresh_name("pythonUDF"))).1,
                     };
                     Ok(Transformed::yes(column(name)))
                 }
@@ -208,29 +205,6 @@ impl Fragment<'_> {
             self.call_python(&calls)?;
         }
         exprs.into_iter().map(lazy).collect()
-    }
-
-    /// Appends a column of the given name for each call.
-    fn call_python(&mut self, calls: &[(ScalarFunction, String)]) -> Result<()> {
-        let arguments = self.keys(&calls.iter().flat_map(|(call, _)| call.args.clone()).collect::<Vec<_>>())?;
-        let (mut fields, mut functions) = (self.schema().fields().to_vec(), Vec::new());
-        for (call, name) in calls {
-            let Some(PythonUdf { function, keywords, .. }) = PythonUdf::of(&call.func) else { continue };
-            fields.push(Arc::new(Field::new(name, to_arrow(&function.return_type), true)));
-            functions.push((&**function, keywords.as_slice()));
-        }
-        let (planner, input, schema) = (self.planner, self.rdd(), Arc::new(Schema::new(fields)));
-        let operator = EvalPython {
-            input: input.id(),
-            function: firesteel_plan::PythonUdf::worker_function(&functions),
-            arguments: self.indices(&arguments)?,
-            schema: SerdeSchema(schema.clone()),
-        };
-        let rdd = planner.driver().rdd("ArrowEvalPython", self.partitions, vec![input.one_to_one()], operator);
-        let texts = calls.iter().map(|(call, name)| format!("{}({}) AS {name}", call.name(), list(&call.args)));
-        self.explain = planner.describe(|| format!("ArrowEvalPython [{}]", list(texts)), vec![self.explain.clone()]);
-        self.plan = planner.read(rdd, schema, Explain::default()).plan;
-        Ok(())
     }
 }
 

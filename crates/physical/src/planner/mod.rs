@@ -7,6 +7,7 @@ mod exchange;
 mod explain;
 mod fragment;
 mod join;
+mod python;
 mod scan;
 mod sort;
 mod subquery;
@@ -167,6 +168,8 @@ impl<'a> Planner<'a> {
                 }
                 .filter(&conditions)?
             }
+            LogicalPlan::Aggregate(node) if python::any_python(&node.aggr_expr) => self.python_aggregate(node)?,
+            LogicalPlan::Window(node) if python::any_python(&node.window_expr) => self.python_window(node)?,
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate)?,
             LogicalPlan::Window(window) => self.window(window)?,
             LogicalPlan::Join(join) => self.join(join)?,
@@ -176,6 +179,7 @@ impl<'a> Planner<'a> {
             LogicalPlan::Unnest(unnest) => self.unnest(unnest)?,
             LogicalPlan::Extension(extension) => match extension.node.as_any() {
                 node if let Some(node) = node.downcast_ref() => self.spark_node(node, plan.schema())?,
+                node if let Some(node) = node.downcast_ref() => self.python_map(node)?,
                 node if let Some(Fence { input, .. }) = node.downcast_ref() => self.plan(input)?,
                 _ => return Err(unsupported(plan)),
             },

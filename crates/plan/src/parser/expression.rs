@@ -77,12 +77,14 @@ impl Parser<'_> {
     }
 
     pub(super) fn sort_orders(&mut self) -> Result<Vec<SortOrder>> {
-        self.list(|p| {
-            let expr = p.expression()?;
-            let ascending = p.choose(&[("ASC", true), ("DESC", false)]).unwrap_or(true);
-            let nulls_first = p.choose(&[("NULLS FIRST", true), ("NULLS LAST", false)]).unwrap_or(ascending);
-            Ok(SortOrder { expr, ascending, nulls_first })
-        })
+        self.list(Self::sort_order)
+    }
+
+    pub(super) fn sort_order(&mut self) -> Result<SortOrder> {
+        let expr = self.expression()?;
+        let ascending = self.choose(&[("ASC", true), ("DESC", false)]).unwrap_or(true);
+        let nulls_first = self.choose(&[("NULLS FIRST", true), ("NULLS LAST", false)]).unwrap_or(ascending);
+        Ok(SortOrder { expr, ascending, nulls_first })
     }
 
     /// An expression whose operators all bind at least as tightly as `precedence`.

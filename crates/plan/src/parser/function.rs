@@ -2,7 +2,10 @@
 
 use super::expression::VALUE;
 use super::{Kind, Parser};
-use crate::{Expr, FrameBound, FrameKind, Function, Origin, Result, SortOrder, SparkError, WindowFrame, WindowSpec};
+use crate::{
+    Expr, FrameBound, FrameKind, Function, Origin, RelationKind, Result, SortOrder, SparkError, TableArgument,
+    WindowFrame, WindowSpec,
+};
 
 const DATETIME_UNITS: [&str; 11] =
     ["YEAR", "QUARTER", "MONTH", "WEEK", "DAY", "DAYOFYEAR", "HOUR", "MINUTE", "SECOND", "MILLISECOND", "MICROSECOND"];
@@ -88,15 +91,42 @@ impl Parser<'_> {
     }
 
     fn argument(&mut self) -> Result<Expr> {
-        if self.is("TABLE") && !self.ends_item(self.at + 1) && self.token(self.at + 1).kind != Kind::Symbol {
-            return Err(self.unsupported("TABLE arguments"));
-        }
         if !self.is_at(self.at + 1, "=>") {
-            return self.expression();
+            return self.table_or_expression();
         }
         let key = self.identifier()?;
         self.at += 1;
-        Ok(Expr::NamedArgument { key, value: Box::new(self.expression()?) })
+        Ok(Expr::NamedArgument { key, value: Box::new(self.table_or_expression()?) })
+    }
+
+    fn table_or_expression(&mut self) -> Result<Expr> {
+        let is_name = !self.ends_item(self.at + 1) && self.token(self.at + 1).kind != Kind::Symbol;
+        if !(self.is("TABLE (") || self.is("TABLE") && is_name) {
+            return self.expression();
+        }
+        self.at += 1;
+        let named = |p: &mut Self| {
+            let origin = p.origin();
+            Ok(RelationKind::Table { name: p.name()?, origin }.build())
+        };
+        let query = match self.is("(") {
+            true if self.is_subquery(self.at) => self.parenthesized(Self::query)?,
+            true => self.parenthesized(named)?,
+            false => named(self)?,
+        };
+        let (mut partition_by, mut order_by) = (None, Vec::new());
+        if self.eat("WITH SINGLE PARTITION") {
+            partition_by = Some(Vec::new());
+        } else if self.eat_any(&["PARTITION BY", "DISTRIBUTE BY"]) {
+            partition_by = Some(match self.expression()? {
+                Expr::Function(tuple) if tuple.name == "struct" => tuple.arguments,
+                key => vec![key],
+            });
+        }
+        if partition_by.is_some() && self.eat_any(&["ORDER BY", "SORT BY"]) {
+            order_by = self.one_or_tuple(Self::sort_order)?;
+        }
+        Ok(Expr::TableArgument(Box::new(TableArgument { query, partition_by, order_by })))
     }
 
     /// The tokens from `start` to the end of its group, without those of inner groups.

@@ -18,6 +18,8 @@ use super::{EPOCH_ORDINAL, Object, spark_type, value_error};
 pub enum Coercion {
     /// What Spark does with pickled values: integers wrap, anything can be text, and most else becomes null.
     Pickle,
+    /// The same, but text is what Python prints.
+    Printed,
     /// It is an error, after which the caller has PyArrow coerce the batch.
     None,
 }
@@ -89,6 +91,15 @@ impl Coercion {
                 let convert = spark_type(py, "DayTimeIntervalType", "toInternal")?;
                 self.primitive::<DurationMicrosecondType>(values, data_type, |value| {
                     convert.call1((value,))?.extract()
+                })?
+            }
+            DataType::Time64(TimeUnit::Nanosecond) => {
+                let convert = spark_type(py, "TimeType", "toInternal")?;
+                self.primitive::<Time64NanosecondType>(values, data_type, |value| convert.call1((value,))?.extract())?
+            }
+            DataType::Interval(IntervalUnit::YearMonth) => {
+                self.primitive::<IntervalYearMonthType>(values, data_type, |value| {
+                    Ok(integer(value, 32).map(|n| n as i32))
                 })?
             }
             DataType::List(item) => {
@@ -186,7 +197,7 @@ impl Coercion {
             return Err(value_error("A value nested more than 200 levels deep cannot be made text."));
         } else if let Ok(flag) = value.cast::<PyBool>() {
             text = flag.is_true().to_string();
-        } else if self == Self::None {
+        } else if self != Self::Pickle {
             text += value.str()?.to_str()?;
         } else if value.is_none() {
             text += "null";
@@ -207,18 +218,18 @@ impl Coercion {
         Ok(match (value.cast::<PyBytes>(), value.cast::<PyByteArray>(), value.cast::<PyString>()) {
             (Ok(bytes), ..) => Some(bytes.as_bytes().to_vec()),
             (_, Ok(bytes), _) => Some(bytes.to_vec()),
-            (.., Ok(text)) if self == Self::Pickle => Some(text.to_str()?.into()),
+            (.., Ok(text)) if self != Self::None => Some(text.to_str()?.into()),
             _ => None,
         })
     }
 
     fn decimal(self, value: &Object, class: &Object, precision: u8, scale: i8) -> PyResult<Option<i128>> {
-        if !value.is_instance(class)? {
+        if !value.is_instance(class)? || value.call_method0(intern!(value.py(), "is_nan"))?.is_truthy()? {
             return Ok(None);
         }
         let too_large = || value_error(format!("{value} does not fit DECIMAL({precision},{scale})."));
         let unscaled = parse_decimal(value.str()?.to_str()?, precision, scale).ok_or_else(too_large)?;
-        if self == Self::Pickle {
+        if self != Self::None {
             return Ok(Some(unscaled));
         }
         let mut rounded = String::new();

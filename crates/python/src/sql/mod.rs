@@ -30,6 +30,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(arrow_to_columns, module)?)?;
     module.add_function(wrap_pyfunction!(arrow_to_rows, module)?)?;
     module.add_function(wrap_pyfunction!(column_to_arrow, module)?)?;
+    module.add_function(wrap_pyfunction!(parse_type, module)?)?;
     module.add_function(wrap_pyfunction!(rows_to_arrow, module)?)
 }
 
@@ -56,11 +57,17 @@ fn column_to_arrow(type_json: &str, values: Vec<Object>, coerce: bool) -> PyResu
 }
 
 #[pyfunction]
-fn rows_to_arrow(schema_json: &str, rows: Vec<Object>) -> PyResult<Vec<u8>> {
+fn rows_to_arrow(schema_json: &str, rows: Vec<Object>, as_python: bool) -> PyResult<Vec<u8>> {
     let schema = to_arrow_schema(&parse_schema(schema_json).map_err(value_error)?.fields);
-    let columns = Coercion::Pickle.columns(&rows, schema.fields())?;
+    let columns = if as_python { Coercion::Printed } else { Coercion::Pickle }.columns(&rows, schema.fields())?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
     encode(RecordBatch::try_new_with_options(Arc::new(schema), columns, &options).map_err(value_error)?)
+}
+
+/// The JSON form of a type, for when there is no session to ask.
+#[pyfunction]
+fn parse_type(text: &str) -> PyResult<String> {
+    Ok(parse_data_type(text).map_err(server::to_py)?.to_json().to_string())
 }
 
 fn decode(block: &[u8]) -> PyResult<RecordBatch> {

@@ -11,6 +11,7 @@ use firesteel_physical::{Interrupt, from_runtime};
 use firesteel_plan::parser::parse_schema;
 use firesteel_plan::{DataType, Result, SparkError, SqlConf};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::blocks::Blocks;
 use crate::context::Context;
@@ -57,6 +58,19 @@ impl ConnectServer {
     fn register(&self, session_id: &str, schema_json: &str, blocks: &Blocks) -> PyResult<String> {
         let schema = parse_schema(schema_json).map_err(to_py)?;
         self.0.client(session_id).session.register_rdd(schema, blocks.0.clone()).map_err(to_py)
+    }
+
+    /// The same for the blocks of each partition of some rows of the driver's.
+    fn register_local(
+        &self,
+        session_id: &str,
+        schema_json: &str,
+        partitions: Vec<Vec<PyBackedBytes>>,
+    ) -> PyResult<String> {
+        let decode = |blocks: Vec<PyBackedBytes>| blocks.iter().map(|block| super::decode(block)).collect();
+        let partitions = partitions.into_iter().map(decode).collect::<PyResult<_>>()?;
+        let schema = parse_schema(schema_json).map_err(to_py)?;
+        self.0.client(session_id).session.register_local(schema, partitions).map_err(to_py)
     }
 
     fn unregister(&self, session_id: &str, id: &str) {
@@ -110,7 +124,7 @@ pub fn query_exception(error: firesteel_runtime::Error) -> PyErr {
 }
 
 /// The exception that the error would be, had it come through gRPC.
-fn to_py(error: SparkError) -> PyErr {
+pub(super) fn to_py(error: SparkError) -> PyErr {
     let arguments = (java_class(error.class), error.condition.clone(), error.to_string());
     let exception =
         |py: Python| Ok(PyErr::from_value(py.import("firesteel.sql.client")?.call_method1("exception", arguments)?));

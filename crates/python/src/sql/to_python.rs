@@ -45,6 +45,11 @@ pub fn values<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Vec<Object<'p
                 timedelta.call1((0, 0, microseconds))
             })
         }
+        DataType::Time64(TimeUnit::Nanosecond) => {
+            let convert = spark_type(py, "TimeType", "fromInternal")?;
+            each(py, array.as_primitive::<Time64NanosecondType>(), |nanoseconds| convert.call1((nanoseconds,)))
+        }
+        DataType::Interval(IntervalUnit::YearMonth) => each(py, array.as_primitive::<IntervalYearMonthType>(), Ok),
         DataType::List(_) => {
             let list = array.as_list::<i32>();
             let elements = values(py, list.values())?;
