@@ -49,10 +49,19 @@ impl Call {
     /// A call on constants becomes its value, unless it fails: that must wait until a row needs the value.
     pub fn into_expr(self, arguments: Vec<Expr>) -> Expr {
         let constants = arguments.iter().map(|argument| Some(ColumnarValue::Scalar(argument.as_literal()?.clone())));
-        match constants.collect::<Option<Vec<_>>>().map(|constants| self.run(constants, 1)) {
+        match constants
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| !self.is_text_of_bytes())
+            .map(|constants| self.run(constants, 1))
+        {
             Some(Ok(ColumnarValue::Scalar(value))) => Expr::Literal(value, None),
             _ => ScalarUDF::from(self).call(arguments),
         }
+    }
+
+    /// Such a cast replaces what is not UTF-8, so it stays a call, from which a cast back can take the bytes.
+    pub fn is_text_of_bytes(&self) -> bool {
+        self.name == "$cast" && self.arguments == [DataType::Binary] && self.result == DataType::String
     }
 
     fn run(&self, values: Vec<ColumnarValue>, rows: usize) -> Result<ColumnarValue> {

@@ -1,8 +1,9 @@
 //! The types to which Spark brings values that meet.
 
-use firesteel_plan::{DataType, Result, StructField};
+use firesteel_plan::{DataType, Result, SparkError, StructField};
 
 use crate::Binder;
+use crate::binder::Bind;
 use crate::cast::may_become_null;
 use crate::decimal::{MAX_PRECISION, bounded};
 use crate::error::mismatch;
@@ -34,6 +35,28 @@ pub(crate) fn beside(value: &Typed, other: &DataType) -> DataType {
             bounded(integer.unsigned_abs().checked_ilog10().unwrap_or(0) as i32 + 1, 0)
         }
         _ => value.data_type.clone(),
+    }
+}
+
+impl Bind<'_> {
+    /// Checks an argument that Spark does not cast unasked. `NULL` passes.
+    pub fn expect(&self, argument: &Typed, accepts: fn(&DataType) -> bool, wanted: &str) -> Result<()> {
+        let fits = argument.data_type == DataType::Null || accepts(&argument.data_type);
+        if fits { Ok(()) } else { Err(self.wrong_type(argument, wanted)) }
+    }
+
+    /// The error for operands that an operator does not take. `wanted` is what it does take.
+    pub fn wrong_operands(&self, sides: [&Typed; 2], wanted: &str) -> SparkError {
+        let promoted = |side: &Typed| match side.data_type {
+            DataType::String if !self.ansi() => DataType::Double,
+            _ => side.data_type.clone(),
+        };
+        let [left, right] = sides.map(promoted);
+        let meet = [&left, &right].contains(&&DataType::String) && self.wider_type(&left, &right).is_some();
+        let [first, second] = sides.map(|side| format!("\"{}\" is {}", side.sql, side.data_type.sql()));
+        let same = left == right || left.is_decimal() && right.is_decimal();
+        let kind = if same || meet { "BINARY_OP_WRONG_TYPE" } else { "BINARY_OP_DIFF_TYPES" };
+        mismatch(kind, format!("The operator needs {wanted}, but {first} and {second}."))
     }
 }
 

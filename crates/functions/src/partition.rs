@@ -3,18 +3,23 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array};
+use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, StringViewArray};
 use arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
-use firesteel_plan::{DataType, SparkError};
+use firesteel_plan::{DataType, Result, SparkError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::error::external;
+use crate::binder::Bind;
+use crate::error::{external, mismatch};
 use crate::hash::State;
 use crate::registry::Registry;
+use crate::scalar::Twister;
 use crate::typed::Typed;
-use crate::types::to_arrow;
+use crate::types::{TypeClass, to_arrow};
+
+/// The longest random string. A batch holds thousands of them.
+const MAX_TEXT: i64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Source {
@@ -23,6 +28,9 @@ pub(crate) enum Source {
     /// Each holds its seed.
     Uniform(i64),
     Normal(i64),
+    Uuid(i64),
+    /// The seed and the length.
+    Text(i64, usize),
 }
 
 #[derive(Debug)]
@@ -41,26 +49,71 @@ struct Progress {
     random: u64,
     /// Normal values come in pairs.
     spare: Option<f64>,
+    twister: Option<Twister>,
 }
 
 pub(crate) fn register(r: &mut Registry) {
     r.rule("spark_partition_id=SPARK_PARTITION_ID", |_, []| Ok(Source::PartitionId.call()));
     r.rule("monotonically_increasing_id", |_, []| Ok(Source::RowId.call()));
     r.rule("rand random randn", |b, [seed]| {
-        let seed = b.constant(seed)?.as_integer().unwrap_or(0);
+        let unfoldable = |_| SparkError::analysis("SEED_EXPRESSION_IS_UNFOLDABLE", "A seed must be a constant.");
+        let seed = seed_of(b, b.constant(seed).map_err(unfoldable)?)?;
         Ok(if b.name == "randn" { Source::Normal(seed) } else { Source::Uniform(seed) }.call())
+    });
+    r.rule("uuid", |b, [seed]| {
+        let invalid = |_| SparkError::analysis("INVALID_PARAMETER_VALUE.LONG", "A seed must be a constant integer.");
+        Ok(Source::Uuid(seed_of(b, seed).map_err(invalid)?).call())
     })
-    .takes(&[DataType::Long]);
+    .prints(|_, _| "uuid()".into());
+    r.rule("randstr", |b, [length, seed]| {
+        let length = b.constant(length)?.as_integer().unwrap_or(0);
+        if !(0..=MAX_TEXT).contains(&length) {
+            return Err(mismatch("VALUE_OUT_OF_RANGE", format!("`randstr` makes from 0 to {MAX_TEXT} characters.")));
+        }
+        Ok(Source::Text(seed_of(b, seed)?, length as usize).call())
+    })
+    .takes(&[DataType::Integer]);
+    r.rule("uniform", uniform);
+}
+
+fn seed_of(b: &Bind, seed: Typed) -> Result<i64> {
+    b.expect(&seed, TypeClass::is_integral, "an integer")?;
+    Ok(b.constant(seed)?.as_integer().unwrap_or(0))
+}
+
+fn uniform(b: &Bind, [low, high, seed]: [Typed; 3]) -> Result<Typed> {
+    let [low, high] = [low, high].map(|end| b.expect(&end, TypeClass::is_numeric, "a number").and(b.constant(end)));
+    let (low, high) = (low?, high?);
+    // The result has one of the two types, and never one that is wider than both.
+    let width = |own: &DataType| match own {
+        DataType::Null | DataType::Double => (3, 0),
+        DataType::Float => (2, 0),
+        _ => (own.is_decimal().into(), own.digits().unwrap_or_default().0),
+    };
+    let result = match std::cmp::max_by_key(&high.data_type, &low.data_type, |own| width(own)) {
+        DataType::Null => DataType::Double,
+        own => own.clone(),
+    };
+    let (low, high) = (b.cast(low, &DataType::Double)?, b.cast(high, &DataType::Double)?);
+    let offset = b.call("*", [b.call("-", [high, low.clone()])?, Source::Uniform(seed_of(b, seed)?).call()])?;
+    let value = b.call("+", [low, offset])?;
+    let nullable = value.nullable;
+    Ok(b.cast(value, &result)?.with_nullable(nullable))
 }
 
 /// A task's own copy of a function that has state. `None` for any other function.
 pub fn for_partition(udf: &ScalarUDF, partition: usize) -> Option<ScalarUDF> {
     let (source, partition) = (udf.inner().downcast_ref::<Sequence>()?.source, partition as i64);
-    let seed = if let Source::Uniform(seed) | Source::Normal(seed) = source { seed } else { 0 };
-    let bytes = seed.wrapping_add(partition).to_be_bytes();
+    let seed = match source {
+        Source::Uniform(seed) | Source::Normal(seed) | Source::Uuid(seed) | Source::Text(seed, _) => {
+            seed.wrapping_add(partition)
+        }
+        _ => 0,
+    };
+    let (bytes, twister) = (seed.to_be_bytes(), matches!(source, Source::Uuid(_)).then(|| Twister::new(seed)));
     let low = 0x3c07_4a61i32.mix(&bytes);
     let random = (low.mix(&bytes) as u64) << 32 | u64::from(low as u32);
-    let progress = Some(Mutex::new(Progress { partition, rows: 0, random, spare: None }));
+    let progress = Some(Mutex::new(Progress { partition, rows: 0, random, spare: None, twister }));
     Some(Sequence { progress, ..source.into() }.into())
 }
 
@@ -70,6 +123,7 @@ impl Source {
             Self::PartitionId => DataType::Integer,
             Self::RowId => DataType::Long,
             Self::Uniform(_) | Self::Normal(_) => DataType::Double,
+            Self::Uuid(_) | Self::Text(..) => DataType::String,
         }
     }
 
@@ -94,6 +148,17 @@ impl Progress {
 
     fn uniform(&mut self) -> f64 {
         ((self.bits(26) << 27) + self.bits(27)) as f64 / (1u64 << 53) as f64
+    }
+
+    fn text(&mut self, length: usize) -> String {
+        let pool = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+        (0..length).map(|_| char::from(pool[(self.bits(32) as i32 % 62).unsigned_abs() as usize])).collect()
+    }
+
+    fn uuid(&mut self) -> Option<String> {
+        let twister = self.twister.as_mut()?;
+        let bits = (0..4).fold(0, |bits, _| bits << 32 | u128::from(twister.word()));
+        Some(uuid::Builder::from_random_bytes(bits.to_be_bytes()).as_uuid().to_string())
     }
 
     /// The polar method, as in Java.
@@ -134,6 +199,8 @@ impl ScalarUDFImpl for Sequence {
             Source::RowId => "monotonically_increasing_id",
             Source::Uniform(_) => "rand",
             Source::Normal(_) => "randn",
+            Source::Uuid(_) => "uuid",
+            Source::Text(..) => "randstr",
         }
     }
 
@@ -155,6 +222,8 @@ impl ScalarUDFImpl for Sequence {
             Source::RowId => Arc::new(Int64Array::from_iter_values(rows.map(|row| (partition << 33) + row))),
             Source::Uniform(_) => Arc::new(rows.map(|_| progress.uniform()).collect::<Float64Array>()),
             Source::Normal(_) => Arc::new(rows.map(|_| progress.normal()).collect::<Float64Array>()),
+            Source::Uuid(_) => Arc::new(rows.map(|_| progress.uuid()).collect::<StringViewArray>()),
+            Source::Text(_, length) => Arc::new(StringViewArray::from_iter_values(rows.map(|_| progress.text(length)))),
         };
         Ok(ColumnarValue::Array(values))
     }

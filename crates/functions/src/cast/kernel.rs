@@ -183,6 +183,11 @@ impl Cast<'_> {
             DataType::Boolean | DataType::Float | DataType::Double => {
                 arrow_cast(self.array, &to_arrow(self.to)).or_spark()
             }
+            DataType::Binary => {
+                let spare = 8 - self.array.data_type().primitive_width().unwrap_or(8);
+                let bytes = |long: i64| long.to_be_bytes()[spare..].to_vec();
+                Ok(Arc::new(self.longs()?.iter().map(|long| long.map(bytes)).collect::<BinaryArray>()))
+            }
             DataType::Decimal { scale, .. } if always_fits(self.from, self.to) => {
                 let power = POWERS[scale as usize];
                 Ok(self.each::<_, Decimal128Type>(&self.longs()?, |long| i128::from(long).wrapping_mul(power)))

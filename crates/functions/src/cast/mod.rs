@@ -3,12 +3,13 @@
 pub(crate) mod intervals;
 mod kernel;
 
-use datafusion::logical_expr::cast as native_cast;
-use firesteel_plan::{DataType, Result, SparkError};
+use datafusion::logical_expr::{Expr, cast as native_cast};
+use firesteel_plan::{DataType, Result, SparkError, StructField};
 pub use kernel::cast_array;
 use serde::{Deserialize, Serialize};
 
 use crate::Binder;
+use crate::call::Call;
 use crate::error::mismatch;
 use crate::registry::Registry;
 use crate::typed::{Strength, Typed};
@@ -53,7 +54,7 @@ impl Binder {
         if *from == to {
             return Ok(value);
         }
-        if !allowed(from, &to, self.mode != Mode::Legacy)? {
+        if !allowed(from, &to, self.mode) {
             return Err(refusal(&value, &to));
         }
         let nullable =
@@ -64,6 +65,10 @@ impl Binder {
             value.expr
         } else if let Some(special) = value.as_str().map(|text| self.special_time(text, &to)).transpose()?.flatten() {
             special.expr
+        } else if let (Expr::ScalarFunction(inner), DataType::Binary) = (&value.expr, &to)
+            && inner.func.inner().downcast_ref::<Call>().is_some_and(Call::is_text_of_bytes)
+        {
+            inner.args[0].clone()
         } else if from.is_integral() && to.is_integral() && always_fits(from, &to) && value.as_constant().is_none() {
             // DataFusion can see through its own casts, to prune files and to estimate.
             native_cast(value.expr, to_arrow(&to))
@@ -79,43 +84,39 @@ fn refusal(value: &Typed, to: &DataType) -> SparkError {
     let (kind, cure) = match (from, to) {
         (DataType::Date, _) if to.is_numeric() => ("FUNC", " Use `unix_date`."),
         (_, DataType::Date) if from.is_numeric() => ("FUNC", " Use `date_from_unix_date`."),
-        _ if allowed(from, to, false) == Ok(true) => ("CONF", " Set spark.sql.ansi.enabled to false to allow it."),
+        _ if allowed(from, to, Mode::Legacy) => ("CONF", " Set spark.sql.ansi.enabled to false to allow it."),
         _ => ("", ""),
     };
     let kind = if kind.is_empty() { "CAST_WITHOUT_SUGGESTION".into() } else { format!("CAST_WITH_{kind}_SUGGESTION") };
     mismatch(&kind, format!("\"{}\" cannot be cast from {} to {}.{cure}", value.sql, from.sql(), to.sql()))
 }
 
-/// An error for a cast that Spark has and we lack.
-fn allowed(from: &DataType, to: &DataType, ansi: bool) -> Result<bool> {
+fn allowed(from: &DataType, to: &DataType, mode: Mode) -> bool {
     use DataType::*;
-    let keeps_nulls = |from, from_nullable: bool, to, to_nullable: bool| {
-        Ok::<_, SparkError>(
-            allowed(from, to, ansi)? && (to_nullable || !from_nullable && (ansi || !may_become_null(from, to))),
-        )
+    let ansi = mode != Mode::Legacy;
+    let loses = |from: &DataType, to: &DataType| mode != Mode::Ansi && may_become_null(from, to);
+    let keeps_nulls = |from: &DataType, from_nullable: bool, to: &DataType, to_nullable: bool| {
+        allowed(from, to, mode) && (to_nullable || !from_nullable && !loses(from, to))
     };
-    let lacking = || Err(SparkError::unsupported(format!("casting {} to {}", from.sql(), to.sql())));
-    Ok(match (from, to) {
+    match (from, to) {
         _ if from == to => true,
         (Null, _) => true,
         (Variant, _) => crate::variant::yields(to),
         (_, Variant) => crate::variant::holds(from, false),
         (_, String | Collated(_)) => true,
-        (Collated(_), _) => return allowed(&String, to, ansi),
+        (Collated(_), _) => allowed(&String, to, mode),
         (String, _) => !to.is_nested() && *to != Null,
         (Array { element: a, contains_null }, Array { element: b, contains_null: to }) => {
-            keeps_nulls(a, *contains_null, b, *to)?
+            keeps_nulls(a, *contains_null, b, *to)
         }
         (Map { key, value: a, value_contains_null }, Map { key: k, value: b, value_contains_null: to }) => {
-            if key != k && **key != Null && !always_fits(key, k) {
-                return lacking();
-            }
-            keeps_nulls(a, *value_contains_null, b, *to)?
+            let keys_fit = mode != Mode::Try || always_fits(key, k);
+            keys_fit && keeps_nulls(key, false, k, false) && keeps_nulls(a, *value_contains_null, b, *to)
         }
         (Struct(a), Struct(b)) => {
-            a.fields.iter().zip(&b.fields).try_fold(a.fields.len() == b.fields.len(), |all, (a, b)| {
-                Ok::<_, SparkError>(all && keeps_nulls(&a.data_type, a.nullable, &b.data_type, b.nullable)?)
-            })?
+            let fits =
+                |(a, b): (&StructField, &StructField)| keeps_nulls(&a.data_type, a.nullable, &b.data_type, b.nullable);
+            a.fields.len() == b.fields.len() && a.fields.iter().zip(&b.fields).all(fits)
         }
         (YearMonthInterval { .. }, YearMonthInterval { .. }) | (DayTimeInterval { .. }, DayTimeInterval { .. }) => true,
         (YearMonthInterval { .. } | DayTimeInterval { .. }, other)
@@ -127,9 +128,9 @@ fn allowed(from: &DataType, to: &DataType, ansi: bool) -> Result<bool> {
         (Boolean | Timestamp, other) | (other, Boolean | Timestamp) if other.is_numeric() => true,
         (Date | Timestamp, Boolean) | (Boolean, Timestamp) => !ansi,
         (Date, _) if to.is_numeric() => !ansi,
-        (_, Binary) if from.is_integral() && !ansi => return lacking(),
+        (_, Binary) if from.is_integral() => !ansi,
         _ => from.is_numeric() && to.is_numeric() || from.is_datetime() && to.is_datetime(),
-    })
+    }
 }
 
 /// Whether every value of `from` has a value in `to`.

@@ -13,7 +13,7 @@ use crate::call::{Arguments, Call};
 use crate::cast::Mode;
 use crate::coercion::beside;
 use crate::decimal::{self, MAX_PRECISION, POWERS, Rounding, adjusted, divide_wide, fit, wide};
-use crate::error::{cure, mismatch};
+use crate::error::cure;
 use crate::registry::Registry;
 use crate::typed::Typed;
 use crate::types::TypeClass;
@@ -94,20 +94,15 @@ fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed
     if types.iter().any(DataType::is_interval) {
         return super::time::divide(b, left, right);
     }
-    if operator == Divide && types[0] == DataType::Null {
+    if operator == Divide && types[0] == DataType::Null && types[1].is_numeric() {
         types[0] = DataType::Double;
     }
     if !b.ansi() {
         types = types.map(|side| if side == DataType::String { DataType::Double } else { side });
     }
-    let problem = |kind| {
-        let (first, second) = (left.data_type.sql(), right.data_type.sql());
-        mismatch(
-            kind,
-            format!("Arithmetic needs numbers, but \"{}\" is {first} and \"{}\" is {second}.", left.sql, right.sql),
-        )
-    };
-    let common = b.wider_type(&types[0], &types[1]).ok_or_else(|| problem("BINARY_OP_DIFF_TYPES"))?;
+    let problem =
+        || b.wrong_operands([&left, &right], if operator == Quotient { "integers or decimals" } else { "numbers" });
+    let common = b.wider_type(&types[0], &types[1]).ok_or_else(problem)?;
     let (operands, result, exact) = match common {
         DataType::Decimal { .. } => {
             let digits = types.map(|side| side.digits().or(common.digits()).unwrap_or_default());
@@ -130,7 +125,7 @@ fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed
                 DataType::Null => DataType::Double,
                 _ if operator == Divide && common.is_numeric() => DataType::Double,
                 _ if operator != Quotient && common.is_numeric() => common,
-                _ => return Err(problem("BINARY_OP_WRONG_TYPE")),
+                _ => return Err(problem()),
             };
             ([common.clone(), common.clone()], common.clone(), common.is_floating())
         }

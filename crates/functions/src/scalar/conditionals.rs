@@ -32,6 +32,14 @@ pub(super) fn register(r: &mut Registry) {
     r.rule("nvl2", |b, [value, present, absent]| b.call("when", [b.call("isnotnull", [value])?, present, absent]));
     r.rule("nullif", |b, [value, other]| Ok(value.clone().only_if(b.call("=", [value, other])?.expr.is_not_true())));
     r.rule("nullifzero", |b, [value]| b.call("nullif", [value, Typed::int(0)]));
+    r.variadic("decode", 3, |b, mut values| {
+        let tested = values.remove(0);
+        let branches = values.chunks(2).map(|branch| match branch {
+            [sought, result] => Ok(vec![b.call("<=>", [tested.clone(), sought.clone()])?, result.clone()]),
+            otherwise => Ok(otherwise.to_vec()),
+        });
+        b.call("when", branches.collect::<Result<Vec<_>>>()?.concat())
+    });
     r.rule("nanvl", |b, [value, other]| {
         let floats = value.data_type == DataType::Float && matches!(other.data_type, DataType::Float | DataType::Null);
         let [value, other] =

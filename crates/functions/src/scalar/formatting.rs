@@ -1,29 +1,36 @@
-//! Numbers and other values as text, in a format that the user gives.
+//! `format_string`, which follows Java's `Formatter`: `%[argument$][flags][width][.precision]conversion`.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType as Arrow, Float64Type, Int64Type};
 use firesteel_plan::{DataType, Result, SparkError};
-use regex::{Captures, Regex};
 
+use super::Recent;
+use super::digits::Digits;
+use super::strings::limited;
 use crate::call::{Arguments, Call};
-use crate::cast::Mode;
+use crate::error::OrSpark;
 use crate::registry::Registry;
-use crate::rows::Str;
-use crate::text::{Style, parse_decimal, parse_double, parse_float, parse_long, to_strings, write_decimal};
-use crate::typed::Typed;
+use crate::text::{Style, to_strings, write_double, write_float};
 use crate::types::TypeClass;
 
-/// Java's `%[argument$][flags][width][.precision]conversion`.
-static SPECIFIER: LazyLock<Result<Regex, regex::Error>> =
-    LazyLock::new(|| Regex::new(r"%(?:([0-9]{1,4})\$)?([-0,+]*)([0-9]{0,4})(?:\.([0-9]{1,2}))?(?s:(.?))"));
+thread_local!(static COMPILED: Recent<Vec<Piece>> = const { Recent::new() });
 
 pub(super) fn register(r: &mut Registry) {
     r.variadic("format_string printf", 1, |b, values| {
+        use DataType::{Boolean, Date, Null, String, Timestamp, TimestampNtz};
         let is_plain =
-            |own: &DataType| own.is_numeric() || matches!(own, DataType::String | DataType::Boolean | DataType::Null);
+            |own: &DataType| own.is_numeric() || [String, Boolean, Null, Date, Timestamp, TimestampNtz].contains(own);
         if let Some(value) = values.iter().find(|value| !is_plain(&value.data_type)) {
             return Err(b.unsupported_for(&value.data_type));
+        }
+        if values[0].as_str().is_some_and(|format| format.contains("%0$")) {
+            return Err(SparkError::analysis(
+                "INVALID_PARAMETER_VALUE.ZERO_INDEX",
+                "In a format, `%1$` is the first value.",
+            ));
         }
         let nullable = values[0].nullable;
         Ok(b.kernel(values, DataType::String)?.with_nullable(nullable))
@@ -32,108 +39,206 @@ pub(super) fn register(r: &mut Registry) {
     .kernel(format_string)
     .reads_nulls()
     .fallible();
-
-    r.rule("format_number", |b, [value, places]| {
-        let places = b.constant(places)?.as_integer().filter(|places| (0..=38).contains(places));
-        let places = places.ok_or_else(|| SparkError::unsupported("`format_number` with other than 0 to 38 places"))?;
-        let places = Typed::int(places as i32);
-        if value.data_type.digits().is_none() {
-            return b.call("$format_double", [value, places]);
-        }
-        let rounded = b.call("bround", [value, places.clone()])?;
-        b.call("$format_digits", [b.with_mode(Mode::Ansi).cast(rounded, &DataType::String)?, places])
-    })
-    .nullable();
-    r.rows::<(f64, i32), Str>("$format_double", |_, (value, places)| match value {
-        _ if value.is_infinite() => if value < 0.0 { "-∞" } else { "∞" }.into(),
-        // Rounding goes by the binary value, but digits beyond those that identify it are zeros.
-        _ if value.to_string().split('.').nth(1).map_or(0, str::len) < places as usize && !value.is_nan() => {
-            with_places(&value.to_string(), places).into()
-        }
-        _ => group_digits(format!("{value:.0$}", places as usize)).into(),
-    });
-    r.rows::<(Str, i32), Str>("$format_digits", |_, (digits, places)| with_places(digits, places).into());
 }
 
-/// Pads a fraction with zeros, and groups the thousands.
-fn with_places(digits: &str, places: i32) -> String {
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    group_digits(format!("{whole}.{fraction:0<0$}", places as usize).trim_end_matches('.').to_owned())
+enum Piece {
+    Text(String),
+    Value(Specifier),
 }
 
-fn group_digits(mut text: String) -> String {
-    let (start, end) = (usize::from(text.starts_with('-')), text.find('.').unwrap_or(text.len()));
-    for at in (start + 1..end.saturating_sub(2)).rev().step_by(3) {
-        text.insert(at, ',');
+struct Specifier {
+    written: String,
+    column: usize,
+    flags: String,
+    width: usize,
+    precision: Option<usize>,
+    conversion: char,
+}
+
+fn compile(format: &str) -> Result<Vec<Piece>> {
+    fn number(rest: &mut &str) -> Option<usize> {
+        let digits;
+        (digits, *rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+        (!digits.is_empty()).then(|| digits.parse().unwrap_or(usize::MAX))
     }
-    text
+    let (mut rest, mut pieces, mut next, mut last) = (format, vec![], 1.., 0);
+    while let Some((text, start)) = rest.split_once('%') {
+        pieces.push(Piece::Text(text.to_owned()));
+        rest = start;
+        let index = number(&mut rest).filter(|_| rest.starts_with('$'));
+        rest = if index.is_some() { &rest[1..] } else { start };
+        let flags;
+        (flags, rest) = rest.split_at(rest.find(|c| !"-#+ 0,(<".contains(c)).unwrap_or(rest.len()));
+        let width = number(&mut rest);
+        let precision = rest.strip_prefix('.').map(|digits| {
+            rest = digits;
+            number(&mut rest)
+        });
+        let conversion = rest.chars().next().unwrap_or_default();
+        rest = rest.get(conversion.len_utf8()..).unwrap_or_default();
+        let written = format!("%{}", &start[..start.len() - rest.len()]);
+        let (allowed, takes_precision) = match conversion {
+            's' | 'S' | 'b' | 'B' => ("-<", true),
+            'c' | 'C' | '%' | 'n' => ("-<", false),
+            'd' => ("-<+ 0,(", false),
+            'o' | 'x' | 'X' => ("-<#0", false),
+            'e' | 'E' => ("-<#+ 0(", true),
+            'f' => ("-<#+ 0,(", true),
+            'g' | 'G' => ("-<+ 0,(", true),
+            'a' | 'A' | 'h' | 'H' | 't' | 'T' => {
+                return Err(SparkError::unsupported(format!("`%{conversion}` in a format")));
+            }
+            _ => ("", false),
+        };
+        let count = |among: &str| flags.matches(|c| among.contains(c)).count();
+        let fits = !allowed.is_empty() && count(allowed) == flags.len() && count("+ ") < 2;
+        if !fits
+            || count("-0") > usize::from(width.is_some())
+            || precision.is_some_and(|n| n.is_none() || !takes_precision)
+        {
+            let message =
+                format!("`{written}` in '{format}' is not a format of Java's. Write `%%` for the sign itself.");
+            return Err(SparkError::illegal_argument("", message));
+        }
+        let (width, precision) =
+            (limited(width.unwrap_or(0), 1)?, precision.flatten().map(|n| limited(n, 1)).transpose()?);
+        if !matches!(conversion, '%' | 'n') && !flags.contains('<') {
+            last = index.or_else(|| next.next()).unwrap_or_default();
+        }
+        let specifier = Specifier { written, column: last, flags: flags.to_owned(), width, precision, conversion };
+        pieces.push(match conversion {
+            '%' => Piece::Text(specifier.padded("%".into())),
+            'n' => Piece::Text("\n".into()),
+            _ => Piece::Value(specifier),
+        });
+    }
+    pieces.push(Piece::Text(rest.to_owned()));
+    Ok(pieces)
 }
 
 fn format_string(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let specifier = SPECIFIER.as_ref().map_err(SparkError::internal)?;
-    let texts =
-        arguments.arrays.iter().zip(&call.arguments).map(|(array, own)| to_strings(array, own, call.zone, Style::Cast));
-    let texts = texts.collect::<Result<Vec<_>>>()?;
-    let text = |column: usize, row| {
-        texts[column].is_valid(arguments.at(column, row)).then(|| texts[column].value(arguments.at(column, row)))
-    };
-    let format_row = |row| {
-        let Some(format) = text(0, row) else { return Ok(None) };
-        let (mut out, mut done, mut next) = (String::new(), 0, 1..);
-        for found in specifier.captures_iter(format) {
-            let whole = found.get_match();
-            out += &format[std::mem::replace(&mut done, whole.end())..whole.start()];
-            if let Some(literal) = [("%%", '%'), ("%n", '\n')].iter().find(|(form, _)| *form == whole.as_str()) {
-                out.push(literal.1);
-                continue;
-            }
-            let column = number(&found, 1).or_else(|| next.next()).filter(|column| (1..texts.len()).contains(column));
-            let column = column.ok_or_else(|| {
-                SparkError::illegal_argument("", format!("'{format}' has no value for `{}`.", whole.as_str()))
-            })?;
-            let own = &call.arguments[column];
-            out += &convert(&found, text(column, row), own).ok_or_else(|| {
-                SparkError::unsupported(format!("formatting this {} with `{}`", own.sql(), whole.as_str()))
-            })?;
+    // Spark gives Java the number by which it stores a date or a timestamp, and a decimal only as text.
+    let columns = arguments.arrays.iter().zip(&call.arguments).map(|(array, own)| match own {
+        _ if own.is_floating() => cast(array, &Arrow::Float64).or_spark(),
+        _ if own.is_integral() || own.is_datetime() => cast(array, &Arrow::Int64).or_spark(),
+        _ => Ok(Arc::new(to_strings(array, own, call.zone, Style::LegacyCast)?) as ArrayRef),
+    });
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let (mut builder, mut out) = (StringViewBuilder::with_capacity(arguments.rows), String::new());
+    for row in 0..arguments.rows {
+        if columns[0].is_null(arguments.at(0, row)) {
+            builder.append_null();
+            continue;
         }
-        Ok(Some(out + &format[done..]))
-    };
-    Ok(Arc::new((0..arguments.rows).map(format_row).collect::<Result<StringViewArray>>()?))
+        let format = columns[0].as_string_view().value(arguments.at(0, row));
+        out.clear();
+        for piece in COMPILED.with(|compiled| compiled.get(format, compile))?.iter() {
+            match piece {
+                Piece::Text(text) => out += text,
+                Piece::Value(specifier @ Specifier { written, column, .. }) => {
+                    let refuse =
+                        |why: String| SparkError::illegal_argument("", format!("`{written}` in '{format}' {why}."));
+                    let array =
+                        columns.get(*column).filter(|_| *column > 0).ok_or_else(|| refuse("has no value".into()))?;
+                    let own = &call.arguments[*column];
+                    out += &specifier.convert(array, arguments.at(*column, row), own).ok_or_else(|| {
+                        refuse(format!(
+                            "cannot take this {}. Cast it: `%d` needs an integer, and `%f` a DOUBLE",
+                            own.sql()
+                        ))
+                    })?;
+                }
+            }
+        }
+        builder.append_value(&out);
+    }
+    Ok(Arc::new(builder.finish()))
 }
 
-fn number(specifier: &Captures, group: usize) -> Option<usize> {
-    specifier.get(group)?.as_str().parse().ok()
-}
+impl Specifier {
+    fn has(&self, flag: char) -> bool {
+        self.flags.contains(flag)
+    }
 
-/// Formats a value, given as `CAST` writes it.
-fn convert(specifier: &Captures, value: Option<&str>, own: &DataType) -> Option<String> {
-    let (flags, width, precision) = (&specifier[2], number(specifier, 3).unwrap_or(0), number(specifier, 4));
-    let pad = |text: String| if flags.contains('-') { format!("{text:<width$}") } else { format!("{text:>width$}") };
-    let digits = match (&specifier[5], value) {
-        ("s", _) | ("d" | "f" | "x", None) => {
-            return Some(pad(value.unwrap_or("null").chars().take(precision.unwrap_or(usize::MAX)).collect()));
-        }
-        ("d", Some(value)) if own.is_integral() => value.to_owned(),
-        ("x", Some(value)) if own.is_integral() => format!("{:x}", u64::try_from(parse_long(value)?).ok()?),
-        ("f", Some(value)) if own.is_floating() || own.is_decimal() => {
-            let places = precision.unwrap_or(6) as i8;
-            let wide = if *own == DataType::Float {
-                format!("{:e}", f64::from(parse_float(value)?))
-            } else {
-                value.to_owned()
-            };
-            if !parse_double(value)?.is_finite() {
-                return Some(pad(value.to_owned()));
+    fn padded(&self, text: String) -> String {
+        let spaces = " ".repeat(self.width.saturating_sub(text.encode_utf16().count()));
+        if self.has('-') { text + &spaces } else { spaces + &text }
+    }
+
+    /// `None` if the conversion does not take the value.
+    fn convert(&self, array: &ArrayRef, at: usize, own: &DataType) -> Option<String> {
+        let integer = array.as_primitive_opt::<Int64Type>().map(|integers| integers.value(at));
+        let double = array.as_primitive_opt::<Float64Type>().map(|doubles| doubles.value(at));
+        let cut = |text: &str| text.chars().take(self.precision.unwrap_or(usize::MAX)).collect::<String>();
+        let unused_bits = match own {
+            DataType::Byte => 56,
+            DataType::Short => 48,
+            DataType::Integer | DataType::Date => 32,
+            _ => 0,
+        };
+        let unsigned = integer.map(|integer| (integer as u64) << unused_bits >> unused_bits);
+        let text = match self.conversion.to_ascii_lowercase() {
+            'b' if *own != DataType::Boolean || array.is_null(at) => cut(&array.is_valid(at).to_string()),
+            _ if array.is_null(at) => cut("null"),
+            's' | 'b' => {
+                let mut text = integer.map(|integer| integer.to_string()).unwrap_or_default();
+                match (double, array.as_string_view_opt()) {
+                    (Some(double), _) if *own == DataType::Float => write_float(&mut text, double as f32),
+                    (Some(double), _) => write_double(&mut text, double),
+                    (_, texts) => text.extend(texts.map(|texts| texts.value(at))),
+                }
+                cut(&text)
             }
-            let mut digits = String::from(if value.starts_with('-') { "-" } else { "" });
-            write_decimal(&mut digits, parse_decimal(&wide, 38, places)?.abs(), places);
-            digits
+            'c' => char::from_u32(integer.filter(|_| unused_bits > 0)?.try_into().ok()?)?.to_string(),
+            'd' => {
+                let (mut text, digits) = (String::new(), Digits::parse(&integer?.to_string()));
+                digits.write_plain(&mut text, 1, 0, self.group(), false);
+                self.signed(digits.negative, &text, true)
+            }
+            'o' => self.filled(if self.has('#') { "0" } else { "" }, &format!("{:o}", unsigned?), "", true),
+            'x' => self.filled(if self.has('#') { "0x" } else { "" }, &format!("{:x}", unsigned?), "", true),
+            _ => match double? {
+                value if value.is_nan() => "NaN".into(),
+                value if value.is_infinite() => self.signed(value < 0.0, "Infinity", false),
+                value => self.signed(value.is_sign_negative(), &self.floating(Digits::of(value)), true),
+            },
+        };
+        Some(self.padded(if self.conversion.is_ascii_uppercase() { text.to_uppercase() } else { text }))
+    }
+
+    fn group(&self) -> i64 {
+        if self.has(',') { 3 } else { 0 }
+    }
+
+    fn floating(&self, digits: Digits) -> String {
+        let (precision, conversion) = (self.precision.unwrap_or(6) as i64, self.conversion.to_ascii_lowercase());
+        let kept = match conversion {
+            'f' => digits.point + precision,
+            'e' => precision + 1,
+            _ => precision.max(1),
+        };
+        let (mut digits, mut out) = (digits.rounded(kept, false), String::new());
+        let exponent = if digits.is_zero() { 0 } else { digits.point - 1 };
+        if conversion == 'f' || conversion == 'g' && (-4..kept).contains(&exponent) {
+            let places = if conversion == 'f' { precision } else { kept - 1 - exponent };
+            digits.write_plain(&mut out, 1, places, self.group(), self.has('#'));
+            return out;
         }
-        _ => return None,
-    };
-    let digits = if flags.contains(',') { group_digits(digits) } else { digits };
-    let (sign, digits) =
-        digits.strip_prefix('-').map_or((if flags.contains('+') { "+" } else { "" }, &digits[..]), |rest| ("-", rest));
-    let zeros = if flags.contains('0') { width.saturating_sub(sign.len()) } else { 0 };
-    Some(pad(format!("{sign}{digits:0>zeros$}")))
+        digits.point = 1;
+        digits.write_plain(&mut out, 1, kept - 1, 0, self.has('#'));
+        format!("{out}e{exponent:+03}")
+    }
+
+    fn signed(&self, negative: bool, digits: &str, fills: bool) -> String {
+        match negative {
+            true if self.has('(') => self.filled("(", digits, ")", fills),
+            true => self.filled("-", digits, "", fills),
+            false => self.filled(self.flags.matches(['+', ' ']).next().unwrap_or_default(), digits, "", fills),
+        }
+    }
+
+    fn filled(&self, before: &str, digits: &str, after: &str, fills: bool) -> String {
+        let width = if fills && self.has('0') { self.width } else { 0 };
+        [before, &"0".repeat(width.saturating_sub(before.len() + digits.len() + after.len())), digits, after].concat()
+    }
 }

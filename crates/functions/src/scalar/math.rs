@@ -11,9 +11,9 @@ use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::cast::Mode;
 use crate::decimal::{self, POWERS, Rounding, bounded};
-use crate::error::{mismatch, overflow};
+use crate::error::overflow;
 use crate::registry::Registry;
-use crate::rows::{Row, Str};
+use crate::rows::Row;
 use crate::typed::Typed;
 use crate::types::TypeClass;
 
@@ -42,7 +42,7 @@ const UNARY: &[(&str, Unary)] = &[
     ("degrees=DEGREES", f64::to_degrees),
     ("radians=RADIANS", f64::to_radians),
     ("rint", f64::round_ties_even),
-    ("signum=SIGNUM sign", |x| if x == 0.0 { x } else { x.signum() }),
+    ("$sign", |x| if x == 0.0 { x } else { x.signum() }),
 ];
 
 /// Each is null at and below its asymptote.
@@ -75,7 +75,6 @@ pub(super) fn register(r: &mut Registry) {
     r.rule("pi=PI e=E", |b, []| Ok(Typed::value(if b.name == "pi" { PI } else { E }, DataType::Double)));
     r.try_rows::<i32, i64>("factorial", |_, n| Ok((0..=20).contains(&n).then(|| (1..=i64::from(n)).product())))
         .nullable();
-    r.rows::<i64, Str>("bin", |_, n| format!("{n:b}").into());
 
     r.rule("round bround", round).defaults(&[Literal::Integer(0)]).nullable();
     r.rule("floor ceil ceiling", round).nullable();
@@ -93,28 +92,31 @@ pub(super) fn register(r: &mut Registry) {
         .kernel(round_decimals)
         .fallible();
 
-    // DataFusion's own operators would do, but its simplifier turns `x ^ x` into 0 even where `x` is null.
-    r.rows::<(i64, i64), i64>("$&", |_, (a, b)| a & b);
-    r.rows::<(i64, i64), i64>("$|", |_, (a, b)| a | b);
-    r.rows::<(i64, i64), i64>("$^", |_, (a, b)| a ^ b);
-    r.rule("& | ^", |b, sides: [Typed; 2]| {
-        let common = b.wider_type(&sides[0].data_type, &sides[1].data_type).filter(TypeClass::is_integral);
-        let common = common.ok_or_else(|| mismatch("BINARY_OP_WRONG_TYPE", format!("`{}` needs integers.", b.name)))?;
-        b.with_mode(Mode::Legacy).cast(b.call(&format!("${}", b.name), sides)?, &common)
+    r.rule("signum=SIGNUM sign", |b, [value]| {
+        let is_ansi_interval = value.data_type.is_interval() && value.data_type != DataType::CalendarInterval;
+        b.call("$sign", [if is_ansi_interval { b.call("$ticks", [value])? } else { value }])
+    });
+    r.rule("width_bucket", |b, mut arguments: [Typed; 4]| {
+        if arguments[..3].iter().any(|argument| argument.data_type.is_interval()) {
+            let (values, _) = b.unify(arguments[..3].to_vec(), b.name)?;
+            for (argument, value) in arguments.iter_mut().zip(values) {
+                *argument = b.call("$ticks", [value])?;
+            }
+        }
+        b.call("$width_bucket", arguments)
     })
-    .infix();
-    for (symbol, name) in [("<<", "shiftleft"), (">>", "shiftright"), (">>>", "shiftrightunsigned")] {
-        r.rule(symbol, move |b, sides: [Typed; 2]| b.call(name, sides)).infix();
-    }
-    r.rule("~", |b, [value]| b.call("^", [value, Typed::value(-1i8, DataType::Byte)]))
-        .prints(|_, arguments| format!("~{}", arguments.concat()));
-    r.rows::<i64, i32>("bit_count", |_, n| n.count_ones() as i32);
-    r.rows::<(i32, i32), i32>("shiftleft", |_, (n, by)| n.wrapping_shl(by as u32));
-    r.rows::<(i64, i32), i64>("shiftleft", |_, (n, by)| n.wrapping_shl(by as u32));
-    r.rows::<(i32, i32), i32>("shiftright", |_, (n, by)| n.wrapping_shr(by as u32));
-    r.rows::<(i64, i32), i64>("shiftright", |_, (n, by)| n.wrapping_shr(by as u32));
-    r.rows::<(i32, i32), i32>("shiftrightunsigned", |_, (n, by)| (n as u32).wrapping_shr(by as u32) as i32);
-    r.rows::<(i64, i32), i64>("shiftrightunsigned", |_, (n, by)| (n as u64).wrapping_shr(by as u32) as i64);
+    .nullable();
+    r.try_rows::<(f64, f64, f64, i64), i64>("$width_bucket", |_, (value, from, to, count)| {
+        let is_valid =
+            (1..i64::MAX).contains(&count) && !value.is_nan() && from != to && from.is_finite() && to.is_finite();
+        // A descending range is the mirror image of an ascending one.
+        let [value, from, to] = [value, from, to].map(|x| if from < to { x } else { -x });
+        Ok(is_valid.then(|| match value {
+            _ if value < from => 0,
+            _ if value >= to => count + 1,
+            _ => ((count as f64 * (value - from) / (to - from)) as i64).wrapping_add(1),
+        }))
+    });
 }
 
 /// Exact numbers are rounded as decimals. So are floats by `floor` and `ceil` with a scale.

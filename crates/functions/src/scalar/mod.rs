@@ -2,15 +2,27 @@
 
 mod arithmetic;
 mod arrays;
+mod bits;
+mod ciphers;
 mod conditionals;
+mod decimal_format;
+mod digits;
+mod encodings;
 mod formatting;
+mod java_classes;
 mod java_regex;
+mod java_syntax;
 mod math;
+mod number_format;
 mod predicates;
 mod regex;
+mod session;
 mod strings;
 mod structs;
 mod time;
+mod twister;
+mod urls;
+mod words;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -20,9 +32,10 @@ pub(crate) use arrays::element_type;
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
+pub(crate) use encodings::hex;
 use firesteel_plan::Result;
 pub(crate) use predicates::normalize;
-pub(crate) use strings::hex;
+pub(crate) use twister::Twister;
 
 use crate::call::{Arguments, Call};
 use crate::error::OrSpark;
@@ -32,16 +45,24 @@ use crate::types::conform;
 pub(crate) fn register(registry: &mut Registry) {
     arithmetic::register(registry);
     arrays::register(registry);
+    bits::register(registry);
+    ciphers::register(registry);
     conditionals::register(registry);
+    decimal_format::register(registry);
+    encodings::register(registry);
     formatting::register(registry);
     crate::hash::register(registry);
     math::register(registry);
+    number_format::register(registry);
     crate::partition::register(registry);
     predicates::register(registry);
     regex::register(registry);
+    session::register(registry);
     strings::register(registry);
     structs::register(registry);
     time::register(registry);
+    urls::register(registry);
+    words::register(registry);
 }
 
 /// Runs a kernel of DataFusion's that agrees with Spark.

@@ -1,26 +1,20 @@
 //! Functions of regular expressions.
 
-use std::rc::Rc;
+use std::borrow::Cow;
 
 use firesteel_plan::{DataType, Literal, Result, SparkError};
-use regex::CaptureLocations;
 
-use super::Recent;
-use super::java_regex::JavaRegex;
+use super::java_regex::{Groups, JavaRegex};
+use super::strings::{byte_offset, limited};
+use crate::error::mismatch;
 use crate::registry::Registry;
 use crate::rows::{Str, Strs};
 use crate::typed::Typed;
 
-thread_local!(static COMPILED: Recent<JavaRegex> = const { Recent::new() });
-
-fn compile(pattern: &str) -> Result<Rc<JavaRegex>> {
-    COMPILED.with(|compiled| compiled.get(pattern, JavaRegex::new))
-}
-
 pub(super) fn register(r: &mut Registry) {
     let one = [Literal::Integer(1)];
     r.try_rows::<(Str, Str), bool>("rlike=RLIKE regexp=REGEXP regexp_like=REGEXP_LIKE", |_, (text, pattern)| {
-        Ok(Some(compile(pattern)?.for_text(text)?.is_match(text)))
+        JavaRegex::compile(pattern)?.is_match(text).map(Some)
     });
     r.try_rows::<(Str, Str, i32), Str>("regexp_extract", |_, (text, pattern, group)| {
         Ok(Some(extract(text, pattern, group, 1)?.pop().unwrap_or_default().into()))
@@ -40,72 +34,105 @@ pub(super) fn register(r: &mut Registry) {
     r.try_rows::<(Str, Str), i32>("regexp_count", |_, (text, pattern)| {
         Ok(Some(extract(text, pattern, 0, usize::MAX)?.len() as i32))
     });
-    r.try_rows::<(Str, Str, Str, i32), Str>("regexp_replace", |_, (text, pattern, replacement, position)| {
-        if position != 1 {
-            return Err(SparkError::unsupported("`regexp_replace` from a position other than 1"));
-        }
-        let (mut out, mut done) = (String::new(), 0);
-        compile(pattern)?.each_match(text, |groups, start, end| {
-            out.push_str(&text[std::mem::replace(&mut done, end)..start]);
-            expand(replacement, text, groups, &mut out).map(|()| true)
+    // Spark gives the place of the whole match, whatever the group.
+    r.try_rows::<(Str, Str, i32), i32>("regexp_instr", |_, (text, pattern, _)| {
+        let mut position = 0;
+        JavaRegex::compile(pattern)?.each_match(text, |whole, _| {
+            position = text[..whole.start].chars().count() as i32 + 1;
+            Ok(false)
         })?;
-        Ok(Some(if done == 0 && out.is_empty() { text.into() } else { (out + &text[done..]).into() }))
+        Ok(Some(position))
+    })
+    .defaults(&[Literal::Integer(0)]);
+    r.rule("regexp_replace", |b, [text, pattern, replacement, position]| {
+        let position = b.constant(b.coerce(position, &DataType::Integer)?)?;
+        if position.as_integer().is_some_and(|position| position < 1) {
+            return Err(mismatch("VALUE_OUT_OF_RANGE", "The position for `regexp_replace` counts from 1."));
+        }
+        b.call("$regexp_replace", [text, pattern, replacement, position])
     })
     .defaults(&one);
-    r.try_rows::<(Str, Str, i32), Strs>("split", |_, (text, pattern, limit)| {
-        let (limit, mut parts, mut done) = (if limit > 0 { limit as usize } else { usize::MAX }, vec![], 0);
-        compile(pattern)?.each_match(text, |_, start, end| {
-            // An empty match splits nothing off the start, nor does an empty pattern off the end.
-            if parts.len() + 1 < limit && end > 0 && !(pattern.is_empty() && end == text.len()) {
-                parts.push(&text[std::mem::replace(&mut done, end)..start]);
-            }
-            Ok(parts.len() + 1 < limit)
-        })?;
-        parts.push(&text[done..]);
-        Ok(Some(parts))
-    })
-    .defaults(&[Literal::Integer(-1)]);
+    r.try_rows::<(Str, Str, Str, i32), Str>("$regexp_replace", |_, (text, pattern, replacement, position)| {
+        replace(text, pattern, replacement, byte_offset(text, position as usize - 1)).map(Some)
+    });
+    r.try_rows::<(Str, Str, i32), Strs>("split", |_, (text, pattern, limit)| split(text, pattern, limit).map(Some))
+        .defaults(&[Literal::Integer(-1)]);
+}
+
+/// Makes as many parts as there are, unless `limit` is positive.
+pub(crate) fn split<'a>(text: &'a str, pattern: &str, limit: i32) -> Result<Vec<&'a str>> {
+    let (limit, mut parts, mut done) = (if limit > 0 { limit as usize } else { usize::MAX }, vec![], 0);
+    JavaRegex::compile(pattern)?.each_match(text, |whole, _| {
+        // An empty match splits nothing off the start, nor does an empty pattern off the end.
+        if parts.len() + 1 < limit && whole.end > 0 && !(pattern.is_empty() && whole.end == text.len()) {
+            parts.push(&text[std::mem::replace(&mut done, whole.end)..whole.start]);
+        }
+        Ok(parts.len() + 1 < limit)
+    })?;
+    parts.push(&text[done..]);
+    Ok(parts)
 }
 
 /// One group of each of the first `most` matches. A group that took no part is empty.
-fn extract<'a>(text: &'a str, pattern: &str, group: i32, most: usize) -> Result<Vec<&'a str>> {
-    let (regex, mut found) = (compile(pattern)?, vec![]);
-    regex.each_match(text, |groups, _, _| {
+pub(super) fn extract<'a>(text: &'a str, pattern: &str, group: i32, most: usize) -> Result<Vec<&'a str>> {
+    let (regex, mut found) = (JavaRegex::compile(pattern)?, vec![]);
+    regex.each_match(text, |_, groups| {
         if !(0..=regex.groups() as i32).contains(&group) {
             let message = format!("'{pattern}' has groups 0 to {}, and no group {group}.", regex.groups());
             return Err(SparkError::runtime("INVALID_PARAMETER_VALUE.REGEX_GROUP_INDEX", message));
         }
-        found.push(groups.get(group as usize).map_or("", |(start, end)| &text[start..end]));
+        found.push(groups(group as usize).map_or("", |place| &text[place]));
         Ok(found.len() < most)
     })?;
     Ok(found)
 }
 
-/// Writes a replacement, in which `$1` is a group and a backslash quotes the next character.
-fn expand(replacement: &str, text: &str, groups: &CaptureLocations, out: &mut String) -> Result<()> {
-    let invalid = || {
-        let message =
-            format!("In '{replacement}', `$` needs a group's number after it. Write `\\$` for the sign itself.");
-        SparkError::runtime("INVALID_REGEXP_REPLACE", message)
-    };
+/// The pattern sees nothing before the offset `from`.
+fn replace<'a>(text: &'a str, pattern: &str, replacement: &str, from: usize) -> Result<Cow<'a, str>> {
+    let (regex, rest) = (JavaRegex::compile(pattern)?, &text[from..]);
+    let (mut out, mut done) = (None, 0);
+    if from == 0 || !rest.is_empty() {
+        regex.each_match(rest, |whole, groups| {
+            let out = out.get_or_insert_with(|| String::with_capacity(text.len()) + &text[..from]);
+            out.push_str(&rest[std::mem::replace(&mut done, whole.end)..whole.start]);
+            expand(&regex, replacement, rest, groups, out).ok_or_else(|| {
+                let message = format!(
+                    "In '{replacement}', `$` needs a group of '{pattern}' after it, and a backslash needs a \
+                     character. Write `\\$` and `\\\\` for the signs themselves."
+                );
+                SparkError::runtime("INVALID_REGEXP_REPLACE", message)
+            })?;
+            limited(out.len(), 1).map(|_| true)
+        })?;
+    }
+    Ok(out.map_or(text.into(), |out| (out + &rest[done..]).into()))
+}
+
+/// Writes a replacement, in which `$1` and `${name}` are groups and a backslash quotes the next character.
+fn expand(regex: &JavaRegex, replacement: &str, text: &str, groups: Groups, out: &mut String) -> Option<()> {
     let mut chars = replacement.chars().peekable();
     while let Some(c) = chars.next() {
+        let mut group = None;
         match c {
-            '\\' => out.push(chars.next().ok_or_else(invalid)?),
-            '$' if chars.peek() == Some(&'{') => return Err(SparkError::unsupported("named groups in a replacement")),
+            '$' if chars.next_if_eq(&'{').is_some() => {
+                let name: String = std::iter::from_fn(|| chars.next_if(|&c| c != '}')).collect();
+                group = chars.next().and(regex.group_named(&name));
+            }
+            // The number is as long as it can be and still name a group.
             '$' => {
-                // The number is as long as it can be and still name a group.
-                let mut group = None;
                 while let Some(longer) =
                     chars.peek().and_then(|c| c.to_digit(10)).map(|digit| group.unwrap_or(0) * 10 + digit as usize)
-                    && longer < groups.len()
+                    && longer <= regex.groups()
                 {
                     group = chars.next().map(|_| longer);
                 }
-                out.push_str(groups.get(group.ok_or_else(invalid)?).map_or("", |(start, end)| &text[start..end]));
             }
-            _ => out.push(c),
+            _ => {
+                out.push(if c == '\\' { chars.next()? } else { c });
+                continue;
+            }
         }
+        out.push_str(groups(group?).map_or("", |place| &text[place]));
     }
-    Ok(())
+    Some(())
 }

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
-use datafusion_spark::function::hash;
-use firesteel_plan::{DataType, Literal, Result, SparkError};
+use datafusion::logical_expr::{Case, Expr};
+use firesteel_plan::{DataType, ErrorClass, Literal, Result, SparkError};
 
-use super::borrowed;
 use crate::binder::Bind;
 use crate::call::Arguments;
+use crate::error::{cure, mismatch};
 use crate::registry::Registry;
 use crate::rows::{Bytes, Str};
 use crate::typed::Typed;
@@ -18,10 +18,8 @@ use crate::typed::Typed;
 const MAX_LENGTH: usize = 1 << 30;
 
 pub(super) fn register(r: &mut Registry) {
-    let space = [Literal::String(" ".into())];
     r.rows::<Str, Str>("upper ucase", |_, text| text.to_uppercase().into());
     r.rows::<Str, Str>("lower lcase", |_, text| text.to_lowercase().into());
-    r.rows::<Str, Str>("initcap", |_, text| initcap(text).into());
     r.rows::<Str, i32>("length len char_length character_length", |_, text| text.chars().count() as i32);
     r.rows::<Str, i32>("octet_length", |_, text| text.len() as i32);
     r.rows::<Bytes, i32>("length len char_length character_length octet_length", |_, bytes| bytes.len() as i32);
@@ -40,11 +38,10 @@ pub(super) fn register(r: &mut Registry) {
     })
     .defaults(&to_the_end);
     r.rows::<(Bytes, i32, i32), Bytes>("substring substr", |_, (bytes, start, length)| {
-        let (start, length) = span(start, length, || bytes.len());
-        bytes[start.min(bytes.len())..(start + length).min(bytes.len())].into()
+        slice(bytes, start, length).into()
     })
     .defaults(&to_the_end);
-    r.rows::<(Str, i32), Str>("left", |_, (text, length)| substring(text, 1, length).into());
+    r.rule("left", |b, [text, length]| b.call("substring", [text, Typed::int(1), length]));
     r.rows::<(Str, i32), Str>("right", |_, (text, length)| substring(text, -length.max(0), length).into()).nullable();
     r.rows::<(Str, Str, i32), Str>("substring_index", |_, (text, delimiter, count)| {
         let nth = (count.unsigned_abs() as usize).saturating_sub(1);
@@ -60,7 +57,8 @@ pub(super) fn register(r: &mut Registry) {
         let parts: Vec<_> = if delimiter.is_empty() { vec![text] } else { text.split(delimiter).collect() };
         let at = super::arrays::position(index, parts.len())?;
         Ok(Some(at.map_or("", |at| parts[at]).into()))
-    });
+    })
+    .nullable();
 
     r.rows::<Str, Str>("trim btrim", |_, text| text.trim_matches(' ').into());
     r.rows::<Str, Str>("ltrim", |_, text| text.trim_start_matches(' ').into());
@@ -73,26 +71,51 @@ pub(super) fn register(r: &mut Registry) {
         .prints(trimmed);
     r.rows::<(Str, Str), Str>("rtrim=TRAILING", |_, (set, text)| text.trim_end_matches(|c| set.contains(c)).into())
         .prints(trimmed);
-    r.try_rows::<(Str, i32, Str), Str>("lpad rpad", |call, (text, length, pad)| {
+    r.rule("lpad rpad", |b, [text, length]| {
+        let pad =
+            if text.data_type == DataType::Binary { Literal::Binary(vec![0]) } else { Literal::String(" ".into()) };
+        b.call(b.name, [text, length, Typed::literal(&pad, b.zone)?])
+    })
+    .prints_itself();
+    r.rule("lpad rpad", |b, arguments: [Typed; 3]| by_kind(b, [0, 2], arguments.into()));
+    r.try_rows::<(Bytes, i32, Bytes), Bytes>("$lpad_bytes $rpad_bytes", |call, (bytes, length, pad)| {
+        let kept = slice(bytes, 1, length);
+        let padding: Vec<_> =
+            pad.iter().copied().cycle().take(limited(length.max(0) as usize - kept.len(), 1)?).collect();
+        Ok(Some(if call.name == "$lpad_bytes" { [&padding, kept] } else { [kept, &padding] }.concat().into()))
+    });
+    r.try_rows::<(Str, i32, Str), Str>("$lpad $rpad", |call, (text, length, pad)| {
         let kept = substring(text, 1, length);
         let missing = limited((length.max(0) as usize).saturating_sub(kept.chars().count()), 4)?;
         let padding: String = pad.chars().cycle().take(missing).collect();
-        Ok(Some(if call.name == "lpad" { padding + kept } else { kept.to_owned() + &padding }.into()))
-    })
-    .defaults(&space);
+        Ok(Some(if call.name == "$lpad" { padding + kept } else { kept.to_owned() + &padding }.into()))
+    });
     r.try_rows::<(Str, i32), Str>("repeat", |_, (text, times)| {
         Ok(Some(text.repeat(limited(times.max(0) as usize, text.len())?).into()))
     });
     r.rule("space", |b, [count]| b.call("repeat", [Typed::string(" "), count]));
 
-    r.rows::<(Str, Str), bool>("contains", |_, (text, part)| text.contains(part));
-    r.rows::<(Str, Str), bool>("startswith", |_, (text, part)| text.starts_with(part));
-    r.rows::<(Str, Str), bool>("endswith", |_, (text, part)| text.ends_with(part));
+    r.rule("contains startswith endswith", |b, sides: [Typed; 2]| by_kind(b, [0, 1], sides.into()));
+    r.rows::<(Str, Str), bool>("$contains", |_, (text, part)| text.contains(part));
+    r.rows::<(Str, Str), bool>("$startswith", |_, (text, part)| text.starts_with(part));
+    r.rows::<(Str, Str), bool>("$endswith", |_, (text, part)| text.ends_with(part));
+    r.rows::<(Bytes, Bytes), bool>("$contains_bytes", |_, (bytes, part)| memchr::memmem::find(bytes, part).is_some())
+        .nullable();
+    r.rows::<(Bytes, Bytes), bool>("$startswith_bytes", |_, (bytes, part)| bytes.starts_with(part)).nullable();
+    r.rows::<(Bytes, Bytes), bool>("$endswith_bytes", |_, (bytes, part)| bytes.ends_with(part)).nullable();
 
     r.rows::<(Str, Str), i32>("instr", |_, (text, part)| locate(part, text, 1));
-
-    r.rows::<(Str, Str, i32), i32>("locate position", |_, (part, text, from)| locate(part, text, from))
-        .defaults(&[Literal::Integer(1)]);
+    r.try_rows::<(Str, Str, i32, i32), i32>("instr", |_, (text, part, from, nth)| {
+        instr(text, part, from, nth).map(Some)
+    })
+    .defaults(&[Literal::Integer(1)]);
+    // No position is as good as one before the text.
+    r.rule("locate position", |b, [part, text, from]| {
+        let from = b.call("nvl", [b.coerce(from, &DataType::Integer)?, Typed::int(0)])?;
+        b.call("$locate", [part, text, from])
+    })
+    .defaults(&[Literal::Integer(1)]);
+    r.rows::<(Str, Str, i32), i32>("$locate", |_, (part, text, from)| locate(part, text, from));
     r.rows::<(Str, Str, Str), Str>("replace", |_, (text, from, to)| {
         if from.is_empty() { Cow::from(text) } else { text.replace(from, to).into() }
     })
@@ -101,19 +124,21 @@ pub(super) fn register(r: &mut Registry) {
         let translate = |c| from.chars().position(|known| known == c).map_or(Some(c), |at| to.chars().nth(at));
         text.chars().filter_map(translate).collect::<String>().into()
     });
-    r.rows::<(Str, Str), i32>("levenshtein", |_, (a, b)| {
-        datafusion::common::utils::datafusion_strsim::levenshtein(a, b) as i32
-    });
-
-    r.lacks("instr", 3..=4);
-    r.lacks("levenshtein", 3..=3);
-    r.rule("overlay", |b, [text, patch, start, length]| {
-        let length =
-            b.call("if", [b.call("<", [length.clone(), Typed::int(0)])?, b.call("length", [patch.clone()])?, length])?;
-        let head = b.call("substring", [text.clone(), Typed::int(1), b.call("-", [start.clone(), Typed::int(1)])?])?;
-        b.call("concat", [head, patch, b.call("substring", [text, b.call("+", [start, length])?])?])
+    r.rule("overlay", |b, arguments: [Typed; 4]| {
+        if arguments[..2].iter().filter(|side| side.data_type == DataType::Binary).count() == 1 {
+            return Err(mismatch("DATA_DIFF_TYPES", "`overlay` needs two strings or two binary values."));
+        }
+        by_kind(b, [0, 1], arguments.into())
     })
     .defaults(&[Literal::Integer(-1)]);
+    r.rows::<(Str, Str, i32, i32), Str>("$overlay", |_, (text, patch, start, length)| {
+        let rest = start.wrapping_add(if length < 0 { patch.chars().count() as i32 } else { length });
+        [substring(text, 1, start.wrapping_sub(1)), patch, substring(text, rest, i32::MAX)].concat().into()
+    });
+    r.rows::<(Bytes, Bytes, i32, i32), Bytes>("$overlay_bytes", |_, (bytes, patch, start, length)| {
+        let rest = start.wrapping_add(if length < 0 { patch.len() as i32 } else { length });
+        [slice(bytes, 1, start.wrapping_sub(1)), patch, slice(bytes, rest, i32::MAX)].concat().into()
+    });
     r.rows::<(Str, Str), i32>("find_in_set", |_, (text, set)| {
         set.split(',').position(|item| item == text).map_or(0, |at| at as i32 + 1)
     });
@@ -132,58 +157,44 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(|_, arguments| join(arguments, false))
     .reads_nulls();
+    r.rows::<(Bytes, Bytes), Bytes>("$concat_bytes", |_, (first, second)| [first, second].concat().into());
 
-    r.rows::<i64, Str>("hex", |_, number| format!("{number:X}").into());
-    r.rows::<Str, Str>("hex", |_, text| hex(text.as_bytes()).into());
-    r.rows::<Bytes, Str>("hex", |_, bytes| hex(bytes).into());
-    let of_bytes = |result: DataType| {
-        move |b: &Bind, [bytes]: [Typed; 1]| b.kernel([b.coerce(bytes, &DataType::Binary)?], result.clone())
-    };
-    r.rule("md5", of_bytes(DataType::String)).kernel(borrowed(datafusion::functions::crypto::md5()));
-    r.rule("sha1 sha", of_bytes(DataType::String)).kernel(borrowed(hash::sha1()));
-    r.rule("crc32", of_bytes(DataType::Long)).kernel(borrowed(hash::crc32()));
-    r.rule("sha2", |b, arguments: [Typed; 2]| b.kernel(arguments, DataType::String))
-        .takes(&[DataType::Binary, DataType::Integer])
-        .kernel(borrowed(hash::sha2()))
-        .nullable();
-    r.rows::<Bytes, Str>("base64", |_, bytes| {
-        // MIME's lines of 76 characters, each of which stands for 57 bytes.
-        let lines = bytes.chunks(57).map(|line| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, line));
-        lines.collect::<Vec<_>>().join("\r\n").into()
+    r.variadic("elt", 2, elt);
+    r.try_rows::<(i32, i32), i32>("$elt_index", |call, (index, count)| match index {
+        _ if (1..=count).contains(&index) => Ok(Some(index)),
+        _ => call.fail(|| {
+            let message = format!("`elt` has values 1 to {count}, and no value {index}. {}", cure("try_element_at"));
+            SparkError::new(ErrorClass::ArrayIndexOutOfBounds, "INVALID_ARRAY_INDEX", message)
+        }),
     });
-    r.try_rows::<Str, Bytes>("unbase64", |_, text| {
-        let digits: Vec<_> = text.bytes().filter(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte)).collect();
-        let bytes = base64::Engine::decode(&base64::prelude::BASE64_STANDARD_NO_PAD, digits);
-        bytes
-            .map(|bytes| Some(bytes.into()))
-            .map_err(|error| SparkError::illegal_argument("", format!("'{text}' is not Base64: {error}")))
-    });
-    r.try_rows::<Str, Bytes>("unhex", |_, text| {
-        let digits: Option<Vec<_>> = text.chars().map(|c| c.to_digit(16)).collect();
-        let byte = |pair: &[u32]| pair.iter().fold(0, |byte, &digit| byte << 4 | digit as u8);
-        Ok(digits.map(|digits| digits.rchunks(2).rev().map(byte).collect()))
-    })
-    .nullable();
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02X}")).collect()
+/// Calls the function's kernel for bytes if both these arguments are binary, and otherwise the one for text.
+fn by_kind(b: &Bind, sides: [usize; 2], arguments: Vec<Typed>) -> Result<Typed> {
+    let binary = sides.iter().all(|&side| arguments[side].data_type == DataType::Binary);
+    b.call(&format!("${}{}", b.name, if binary { "_bytes" } else { "" }), arguments)
+}
+
+/// The values as they are if all are binary, and otherwise as strings.
+fn bytes_or_text(b: &Bind, values: Vec<Typed>) -> Result<(Vec<Typed>, DataType)> {
+    let binary = !values.is_empty() && values.iter().all(|value| value.data_type == DataType::Binary);
+    let common = if binary { DataType::Binary } else { DataType::String };
+    Ok((values.into_iter().map(|value| b.coerce(value, &common)).collect::<Result<_>>()?, common))
+}
+
+fn elt(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
+    let index = b.call("$elt_index", [values.remove(0), Typed::int(values.len() as i32)])?;
+    let (values, common) = bytes_or_text(b, values)?;
+    let branches = (1..).zip(values).map(|(at, value)| (Box::new(Typed::int(at).expr), Box::new(value.expr)));
+    Ok(Typed::new(Expr::Case(Case::new(Some(Box::new(index.expr)), branches.collect(), None)), common, true))
 }
 
 /// `count`, if that many pieces of `size` bytes are not too long a text.
-fn limited(count: usize, size: usize) -> Result<usize> {
+pub(super) fn limited(count: usize, size: usize) -> Result<usize> {
     if count.saturating_mul(size) > MAX_LENGTH {
         return Err(SparkError::runtime("EXCEED_LIMIT_LENGTH", "A string may be at most 1 GB long."));
     }
     Ok(count)
-}
-
-fn initcap(text: &str) -> String {
-    let words = text.split(' ').map(|word| {
-        let (first, rest) = word.split_at(word.chars().next().map_or(0, char::len_utf8));
-        first.to_uppercase() + &rest.to_lowercase()
-    });
-    words.collect::<Vec<_>>().join(" ")
 }
 
 /// The offset and length that `substring` means. A negative start counts from the end, and may lie before the text.
@@ -192,7 +203,7 @@ fn span(start: i32, length: i32, size: impl Fn() -> usize) -> (usize, usize) {
     (start.max(0) as usize, (i64::from(length) + start.min(0)).max(0) as usize)
 }
 
-fn byte_offset(text: &str, characters: usize) -> usize {
+pub(super) fn byte_offset(text: &str, characters: usize) -> usize {
     match text.as_bytes().get(..characters) {
         None => text.len(),
         Some(prefix) if prefix.is_ascii() => characters,
@@ -206,6 +217,30 @@ fn substring(text: &str, start: i32, length: i32) -> &str {
     &rest[..byte_offset(rest, length)]
 }
 
+fn slice(bytes: &[u8], start: i32, length: i32) -> &[u8] {
+    let (start, length) = span(start, length, || bytes.len());
+    &bytes[start.min(bytes.len())..(start + length).min(bytes.len())]
+}
+
+/// Occurrences may overlap. From a negative position, they are counted backwards.
+fn instr(text: &str, part: &str, from: i32, nth: i32) -> Result<i32> {
+    if nth < 1 {
+        let message = format!("`instr` counts occurrences from 1, not from {nth}.");
+        return Err(SparkError::runtime("INVALID_PARAMETER_VALUE.OCCURRENCE", message));
+    }
+    let starts = (1..).zip(text.char_indices()).filter(|&(_, (at, _))| text[at..].starts_with(part));
+    let (starts, nth) = (starts.map(|(position, _)| position), nth as usize - 1);
+    let found = match from {
+        _ if part.is_empty() => Some(1),
+        0.. => starts.filter(|&position| from > 0 && position >= from).nth(nth),
+        _ => {
+            let last = text.chars().count() as i32 + from + 1;
+            starts.take_while(|&position| position <= last).collect::<Vec<_>>().into_iter().nth_back(nth)
+        }
+    };
+    Ok(found.unwrap_or(0))
+}
+
 fn locate(part: &str, text: &str, from: i32) -> i32 {
     if from < 1 || part.is_empty() {
         return i32::from(from >= 1);
@@ -216,16 +251,19 @@ fn locate(part: &str, text: &str, from: i32) -> i32 {
 
 fn concat(b: &Bind, parts: Vec<Typed>) -> Result<Typed> {
     if parts.iter().any(|part| matches!(part.data_type, DataType::Array { .. })) {
+        if let Some(other) = parts.iter().find(|part| !matches!(part.data_type, DataType::Array { .. })) {
+            return Err(mismatch("DATA_DIFF_TYPES", format!("`concat` has arrays, but \"{}\" is none.", other.sql)));
+        }
         let (arrays, _) = b.unify(parts, "concat")?;
         return b.call("flatten", [b.call("array", arrays)?]);
     }
-    if !parts.is_empty() && parts.iter().all(|part| part.data_type == DataType::Binary) {
-        return Err(b.unsupported_for(&DataType::Binary));
+    match bytes_or_text(b, parts)? {
+        (mut parts, DataType::Binary) => {
+            let first = parts.remove(0);
+            parts.into_iter().try_fold(first, |all, part| b.call("$concat_bytes", [all, part]))
+        }
+        (parts, text) => b.kernel(parts, text),
     }
-    b.kernel(
-        parts.into_iter().map(|part| b.coerce(part, &DataType::String)).collect::<Result<Vec<_>>>()?,
-        DataType::String,
-    )
 }
 
 /// `concat` if `plain`. Otherwise `concat_ws`, whose first argument is the separator, and which skips nulls.
