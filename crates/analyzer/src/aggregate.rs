@@ -128,20 +128,19 @@ impl Analyzer<'_> {
     /// Each of `sets` holds the indexes of the keys that it groups by.
     pub(crate) fn group(
         &mut self,
-        input: Resolved,
+        mut input: Resolved,
         keys: Vec<Typed>,
         sets: Option<&[Vec<usize>]>,
         mut items: Vec<Item>,
         mut having: Option<Typed>,
     ) -> Result<Resolved> {
-        let mut input = input.plainly_correlated("an aggregate")?;
         let mut values = keys.iter().map(|key| self.binder.key(key.clone())).collect::<Result<Vec<_>>>()?;
         input = self.add_time_window(input, values.iter().map(|value| &value.expr), true)?;
         input = self.prepare(input, values.iter_mut().map(|value| &mut value.expr).collect())?;
         let mut set_index = None;
         if let Some(sets) = sets {
             let index;
-            (input, index) = self.repeat_for_sets(input.uncorrelated("grouping sets")?, sets.len())?;
+            (input, index) = self.repeat_for_sets(input, sets.len())?;
             for (at, value) in values.iter_mut().enumerate() {
                 let holding = (0..sets.len()).filter(|&set| sets[set].contains(&at)).map(|set| lit(set as i32));
                 *value = value.clone().only_if(index.clone().in_list(holding.chain([lit(-1)]).collect(), false));
@@ -151,11 +150,8 @@ impl Analyzer<'_> {
         let mut computed = vec![];
         let mut columns: Vec<_> = values.into_iter().map(|value| as_column(value.expr, "key", &mut computed)).collect();
         columns.extend(set_index.iter().flat_map(column_names));
-        columns.extend(self.correlation_keys(&mut input, &mut computed)?);
 
-        let one_row_each = keys.is_empty() && !input.correlation.is_empty();
-        let mut groups =
-            Groups { keys: &keys, columns: &columns, sets: sets.zip(set_index), one_row_each, calls: vec![] };
+        let mut groups = Groups { keys: &keys, columns: &columns, sets: sets.zip(set_index), calls: vec![] };
         for typed in items.iter_mut().map(|item| &mut item.typed).chain(&mut having) {
             let own = groups.rewrite(typed, &input)?;
             typed.nullable |= sets.is_some() && own;
@@ -182,7 +178,6 @@ impl Analyzer<'_> {
         })?;
         // Keys that the select list leaves out can still be sorted and filtered by.
         grouped.output.retain(|attribute| columns.contains(&attribute.column));
-        grouped.one_row_each = one_row_each;
         if let Some(having) = having {
             grouped = self.filter(grouped, having)?;
         }
@@ -222,7 +217,6 @@ struct Groups<'a> {
     columns: &'a [String],
     /// The grouping sets, and the column that says which of them a row is for.
     sets: Option<(&'a [Vec<usize>], Value)>,
-    one_row_each: bool,
     calls: Vec<(Value, String)>,
 }
 
@@ -236,11 +230,7 @@ impl Groups<'_> {
             Ok(Some(match expr {
                 _ if let Some(index) = key => ident(&self.columns[index]),
                 _ if let Some(arguments) = as_grouping(expr) => return self.grouping(arguments),
-                Value::AggregateFunction(call) => {
-                    let column = ident(as_column(expr.clone(), call.func.name(), &mut self.calls));
-                    let counts = self.one_row_each && call.func.name() == "count";
-                    if counts { case(vec![(column.clone().is_null(), lit(0i64))], Some(column)) } else { column }
-                }
+                Value::AggregateFunction(call) => ident(as_column(expr.clone(), call.func.name(), &mut self.calls)),
                 Value::Column(column)
                     if let Some(loose) =
                         input.output.iter().chain(&input.merged).find(|own| own.column == column.name) =>

@@ -212,7 +212,10 @@ impl Analyzer<'_> {
                     format!("`{name}` makes rows, so it must be a whole item of a select list. Select it first.");
                 Err(SparkError::analysis("UNSUPPORTED_GENERATOR.NESTED_IN_EXPRESSIONS", message))
             }
-            (Some(FunctionKind::Aggregate), ..) => self.aggregate_function(scope, &name, function),
+            (Some(FunctionKind::Aggregate), ..) => {
+                let call = self.aggregate_function(scope, &name, function)?;
+                self.place_aggregate(call)
+            }
             _ => {
                 let arguments = self.arguments(scope, function)?;
                 self.binder.at(function.origin).call(&name, arguments)

@@ -3,15 +3,19 @@
 use std::rc::Rc;
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::Expr as Value;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use firesteel_plan::{Join, JoinCriteria, JoinKind, Result, SparkError};
+use datafusion::logical_expr::{Expr as Value, LogicalPlan, ident, lit};
+use firesteel_functions::Typed;
+use firesteel_plan::{Expr, Join, JoinCriteria, JoinKind, RelationKind, Result, SparkError};
 
 use crate::Analyzer;
-use crate::plans::{self, column_names, has_aggregate, has_column};
+use crate::decorrelate::Decorrelation;
+use crate::outer::Correlation;
+use crate::plans::{self, column_names, has_aggregate, has_column, replace};
 use crate::resolved::{Attribute, Attributes, Resolved};
 use crate::scope::Scope;
 use crate::select::{Item, no_window};
+use crate::subquery::{as_placeholder, has_subquery, not_allowed};
 
 impl Analyzer<'_> {
     pub(crate) fn join(&mut self, join: &Join) -> Result<Resolved> {
@@ -23,15 +27,18 @@ impl Analyzer<'_> {
             JoinKind::LeftSemi => JoinType::LeftSemi,
             JoinKind::LeftAnti => JoinType::LeftAnti,
         };
-        if join.lateral {
-            return Err(SparkError::unsupported("lateral joins"));
-        }
-        // A condition on the outer query cannot be lifted from a side whose missing rows make a difference.
-        let side = |side: Resolved, kept: bool| {
-            if kept { side.plainly_correlated("a join") } else { side.uncorrelated("an outer join") }
+        let left = self.relation(&join.left)?;
+        let (right, correlation) = match join.lateral {
+            true => self.inner_query(Scope::of(&left), &join.right)?,
+            false => (self.relation(&join.right)?, Correlation::default()),
         };
-        let left = side(self.relation(&join.left)?, !matches!(kind, JoinType::Right | JoinType::Full))?;
-        let right = side(self.relation(&join.right)?, kind == JoinType::Inner)?;
+        let kind = if join.lateral { lateral_kind(join, kind)? } else { kind };
+        if matches!(kind, JoinType::Right | JoinType::Full) {
+            self.no_recursion(&left.plan, "on the left of this join")?;
+        }
+        if !matches!(kind, JoinType::Inner | JoinType::Right) {
+            self.no_recursion(&right.plan, "on the right of this join")?;
+        }
 
         let shared = left
             .output
@@ -48,57 +55,96 @@ impl Analyzer<'_> {
         let keys = keys.collect::<Result<Vec<_>>>()?;
 
         let sides = [(join.left.plan_id, left.output.clone()), (join.right.plan_id, right.output.clone())];
-        let (left_plan, right_plan) = (left.plan.clone(), right.plan.clone());
+        let (left_schema, mut inputs) = (left.plan.schema().clone(), [left.plan.clone(), right.plan]);
         let mut joined = Resolved {
             merged: [left.merged, right.merged].concat(),
             lineage: left.lineage.into_iter().chain(right.lineage).collect(),
-            correlation: [left.correlation, right.correlation].concat(),
             ..Resolved::new(left.plan, [left.output, right.output].concat())
         };
         let mut conditions = keys
             .iter()
             .map(|[left, right]| Ok(self.binder.call("=", [left.typed(), right.typed()])?.expr))
             .collect::<Result<Vec<_>>>()?;
+        let (scope, mut nearest) = (Scope { sides: &sides, ..Scope::of(&joined) }, None);
         if let JoinCriteria::On(condition) = &join.criteria {
-            let condition = no_window(
-                self.expression(Scope { sides: &sides, ..Scope::of(&joined) }, condition)?,
-                "a join's condition",
-            )?;
-            if has_aggregate(&condition.expr) {
-                return Err(SparkError::analysis(
-                    "UNSUPPORTED_EXPR_FOR_OPERATOR",
-                    "A join's condition cannot hold an aggregate.",
-                ));
-            }
+            let condition = self.join_operand(scope, condition)?;
             conditions =
                 split_conjunction_owned(self.binder.condition(condition, "JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE")?);
+        } else if let JoinCriteria::Nearest { ranking, count } = &join.criteria {
+            let value = self.join_operand(scope, &ranking.expr)?;
+            let value = self.binder.key(value).map_err(|error| {
+                SparkError::analysis("NEAREST_BY_JOIN.NON_ORDERABLE_RANKING_EXPRESSION", error.message)
+            })?;
+            let (row, id) = (plans::fresh("row"), self.binder.call("monotonically_increasing_id", [])?);
+            inputs[0] = plans::extend(std::mem::take(&mut inputs[0]), vec![(id.expr, row.clone())])?;
+            conditions.push(value.is_not_null());
+            nearest = Some((ident(row), value.expr.sort(ranking.ascending, false), *count));
         }
-        // What uses a subquery or an outer column is a filter above the join.
-        let is_local = |condition: &Value| {
-            column_names(condition).iter().all(|name| has_column(&left_plan, name) || has_column(&right_plan, name))
-        };
-        let (local, later): (Vec<_>, Vec<_>) = conditions.into_iter().partition(is_local);
-        let left_schema = left_plan.schema().clone();
-        joined.plan = plans::join(left_plan, right_plan, kind, local)?;
+        // Above an inner join, a subquery can use both sides and be a semi join.
+        let later: Vec<_> = conditions.extract_if(.., |own| kind == JoinType::Inner && has_subquery(own)).collect();
+        joined.plan = self.join_plans(inputs, kind, conditions, correlation)?;
         for condition in later {
-            if kind != JoinType::Inner {
-                return Err(SparkError::unsupported(
-                    "a subquery or an outer column in the condition of a join other than an inner one",
-                ));
-            }
-            joined = self.filter(joined, firesteel_functions::Typed::boolean(condition, true))?;
+            joined = self.filter(joined, Typed::boolean(condition, true))?;
         }
+        if let Some((row, mut ranking, count)) = nearest {
+            joined = self.prepare(joined, vec![&mut ranking.expr])?.map_plan(|plan| {
+                let (plan, number) = plans::number_rows(plan, vec![row], vec![ranking])?;
+                plans::filter(plan, [number.lt_eq(lit(count))])
+            })?;
+        }
+        let all_nullable = kind == JoinType::Full || matches!(join.criteria, JoinCriteria::Nearest { .. });
         let is_left = |attribute: &Attribute| left_schema.has_column_with_unqualified_name(&attribute.column);
         for attributes in [&mut joined.output, &mut joined.merged] {
             attributes
                 .retain(|attribute| is_left(attribute) || !matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti));
             for attribute in attributes {
-                if kind == JoinType::Full || kind == if is_left(attribute) { JoinType::Right } else { JoinType::Left } {
+                if all_nullable || kind == if is_left(attribute) { JoinType::Right } else { JoinType::Left } {
                     *attribute = attribute.with(|own| own.field.nullable = true);
                 }
             }
         }
         if keys.is_empty() { Ok(joined) } else { self.merge_keys(joined, kind, &keys) }
+    }
+
+    fn join_operand(&mut self, scope: Scope, expr: &Expr) -> Result<Typed> {
+        let value = no_window(self.expression(scope, expr)?, "a join's condition")?;
+        if has_aggregate(&value.expr) {
+            let message = "A join's condition cannot hold an aggregate.";
+            return Err(SparkError::analysis("UNSUPPORTED_EXPR_FOR_OPERATOR", message));
+        }
+        Ok(value)
+    }
+
+    /// Each subquery of the conditions is first joined into the input whose columns it uses.
+    fn join_plans(
+        &mut self,
+        mut inputs: [LogicalPlan; 2],
+        kind: JoinType,
+        mut conditions: Vec<Value>,
+        Correlation { parameters, mut arguments }: Correlation,
+    ) -> Result<LogicalPlan> {
+        for condition in conditions.iter_mut().chain(&mut arguments) {
+            *condition = replace(std::mem::take(condition), &mut |expr| {
+                if as_placeholder(expr).is_none() && expr.try_as_col().is_none() {
+                    return Ok(None);
+                }
+                let (mut expr, names) = (expr.clone(), column_names(expr));
+                let [left, right] = inputs.each_ref().map(|input| names.iter().any(|name| has_column(input, name)));
+                if left && right {
+                    let message = "A subquery in the condition of an outer join cannot use columns of both sides.";
+                    return Err(not_allowed("UNSUPPORTED_CORRELATED_EXPRESSION_IN_JOIN_CONDITION", message));
+                }
+                let input = &mut inputs[usize::from(right)];
+                *input = self.join_subqueries(std::mem::take(input), &mut expr)?;
+                Ok(Some(expr))
+            })?;
+        }
+        let [left, right] = inputs;
+        if parameters.is_empty() {
+            return plans::join(left, right, kind, conditions);
+        }
+        let (parameters, arguments) = (&parameters, &arguments);
+        Decorrelation { analyzer: self, outer: &left, parameters, arguments }.join(&right, kind, conditions)
     }
 
     /// Puts one column for each pair of keys first, and hides the pairs.
@@ -134,5 +180,27 @@ impl Analyzer<'_> {
                 format!("The {which} side of the join has no column `{name}`."),
             )
         })
+    }
+}
+
+fn lateral_kind(join: &Join, kind: JoinType) -> Result<JoinType> {
+    let mut right = &join.right;
+    while let RelationKind::Alias { input, .. } = &right.kind {
+        right = input;
+    }
+    match (kind, &join.criteria) {
+        (_, JoinCriteria::Using(_)) => {
+            Err(SparkError::parse("UNSUPPORTED_FEATURE.LATERAL_JOIN_USING", "A lateral join takes ON, not USING."))
+        }
+        (_, JoinCriteria::Nearest { .. }) => Err(SparkError::parse(
+            "UNSUPPORTED_FEATURE.LATERAL_JOIN_NEAREST_BY",
+            "A lateral join takes ON, not NEAREST.",
+        )),
+        // Spark keeps the rows for which a bare function gives nothing only if there is a condition.
+        (JoinType::Left, JoinCriteria::None) if matches!(right.kind, RelationKind::TableFunction(_)) => {
+            Ok(JoinType::Inner)
+        }
+        (JoinType::Inner | JoinType::Left, _) => Ok(kind),
+        _ => Err(SparkError::parse("INVALID_LATERAL_JOIN_TYPE", "A lateral join must be an inner, cross or left one.")),
     }
 }

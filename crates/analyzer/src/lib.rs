@@ -10,19 +10,25 @@
 mod aggregate;
 mod check;
 mod columns;
+mod cte;
+mod decorrelate;
 mod describe;
 mod expression;
 mod join;
 mod layout;
 mod leaves;
+mod outer;
+mod pipe;
 mod plans;
 mod python;
+mod qualify;
 mod relation;
 mod reshape;
 mod resolved;
 mod scope;
 mod select;
 mod set_operation;
+mod star;
 mod subquery;
 mod time_window;
 mod with_columns;
@@ -39,8 +45,9 @@ use firesteel_functions::Binder;
 use firesteel_plan::{PythonUdf, Relation, Result, SparkError, SqlConf, StructField};
 
 pub use crate::check::{Checked, check};
-use crate::relation::Definition;
-use crate::resolved::{Attribute, Resolved};
+use crate::cte::Definition;
+use crate::outer::Outer;
+use crate::resolved::Resolved;
 use crate::subquery::Subquery;
 use crate::time_window::TimeWindow;
 
@@ -76,8 +83,8 @@ struct Analyzer<'a> {
     binder: Binder,
     /// The innermost common table expression in scope.
     definitions: Option<Rc<Definition>>,
-    /// The columns of the queries around the subquery that is being analysed, innermost last.
-    outer: Vec<Vec<Rc<Attribute>>>,
+    /// The queries around the subquery that is being analysed, innermost last.
+    outer: Vec<Rc<Outer>>,
     /// Subqueries that are yet to be joined in, by the columns that stand for their results.
     subqueries: HashMap<String, Rc<Subquery>>,
     /// Calls of `window` and `session_window` whose columns are yet to be made.

@@ -185,12 +185,6 @@ pub fn column_names(expr: &Expr) -> Vec<String> {
     names
 }
 
-/// Whether the rows are in the order of a sort beneath.
-pub fn is_sorted(plan: &LogicalPlan) -> bool {
-    let mut chain = std::iter::successors(Some(plan), |plan| plan.inputs().first().copied());
-    chain.any(|plan| matches!(plan, LogicalPlan::Sort(_)))
-}
-
 /// Whether the rows are computed from an aggregate that has no keys.
 pub fn is_one_group(plan: &LogicalPlan) -> bool {
     match plan {

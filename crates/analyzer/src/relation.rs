@@ -1,8 +1,6 @@
 //! Sends each kind of relation to its rule, and holds the rules that are short.
 
 use std::hash::BuildHasher;
-use std::rc::Rc;
-use std::sync::Arc;
 
 use datafusion::logical_expr::{ident, lit};
 use firesteel_functions::Typed;
@@ -13,14 +11,6 @@ use crate::resolved::Resolved;
 use crate::scope::{Scope, quoted};
 use crate::select::Generator;
 use crate::{Analyzer, columns, leaves, plans, with_stack};
-
-/// A common table expression. It is analysed at each use, so that each has columns of its own.
-pub struct Definition {
-    name: String,
-    relation: Arc<Relation>,
-    /// Those that it can see.
-    earlier: Option<Rc<Definition>>,
-}
 
 impl Analyzer<'_> {
     pub(crate) fn relation(&mut self, relation: &Relation) -> Result<Resolved> {
@@ -33,8 +23,8 @@ impl Analyzer<'_> {
             return Ok(known);
         }
         let mut resolved = with_stack(|| self.by_kind(relation))?;
-        if resolved.correlation.is_empty()
-            && let Some(plan) = self.catalog.cached(relation)?
+        if let Some(plan) = self.catalog.cached(relation)?
+            && !self.is_correlated(&resolved.plan)
         {
             resolved = resolved.read_from(plan)?;
         }
@@ -61,16 +51,12 @@ impl Analyzer<'_> {
             Kind::Sort { input, order, global } => self.order_by(input, order, *global),
             Kind::Join(join) => self.join(join),
             Kind::SetOperation(operation) => self.set_operation(operation),
-            Kind::With { recursive: true, .. } => Err(SparkError::unsupported("WITH RECURSIVE")),
-            Kind::With { input, definitions, .. } => {
-                let all = definitions.iter().fold(self.definitions.clone(), |earlier, (name, relation)| {
-                    Some(Rc::new(Definition { name: name.clone(), relation: relation.clone(), earlier }))
-                });
-                self.with_definitions(all, input)
-            }
+            Kind::With { input, definitions } => self.with_definitions(definitions, |this| this.relation(input)),
+            Kind::Recursive(recursive) => self.recursive(recursive),
+            Kind::Pipe { input, operator } => self.relation(input).and_then(|input| self.pipe(input, operator)),
             Kind::Pivot(pivot) => self.pivot(pivot),
             Kind::Unpivot(unpivot) => self.unpivot(unpivot),
-            Kind::Qualify { .. } => Err(SparkError::unsupported("QUALIFY")),
+            Kind::Qualify { input, condition } => self.qualify(input, condition),
             Kind::Sample { with_replacement: true, .. } => Err(SparkError::unsupported("sampling with replacement")),
             Kind::Describe { input, columns } => self.describe(input, columns),
             Kind::Tail { .. } => Err(SparkError::unsupported("`tail`")),
@@ -110,13 +96,13 @@ impl Analyzer<'_> {
                 let items = self.select_list(&input, expressions)?;
                 self.select(input, items)
             }
-            Kind::Limit { limit, .. } => match self.row_count(limit, "LIMIT")? {
-                count if !input.correlation.is_empty() => self.limit_each(input, count),
-                count => input.map_plan(|plan| Ok(plans::limit(plan, None, Some(count)))),
-            },
+            Kind::Limit { limit, .. } => {
+                let count = self.row_count(limit, "LIMIT")?;
+                input.map_plan(|plan| Ok(plans::limit(plan, None, Some(count))))
+            }
             Kind::Offset { offset, .. } => {
                 let count = self.row_count(offset, "OFFSET")?;
-                input.uncorrelated("an offset")?.map_plan(|plan| Ok(plans::limit(plan, Some(count), None)))
+                input.map_plan(|plan| Ok(plans::limit(plan, Some(count), None)))
             }
             Kind::Deduplicate { columns, .. } => {
                 let keys = columns.as_ref().map_or(Ok(input.output.clone()), |names| self.named(&input, names))?;
@@ -143,23 +129,13 @@ impl Analyzer<'_> {
     }
 
     fn table(&mut self, name: &[String]) -> Result<Resolved> {
-        let mut definitions = std::iter::successors(self.definitions.clone(), |definition| definition.earlier.clone());
-        let resolved = match definitions
-            .find(|definition| matches!(name, [name] if self.binder.same_name(name, &definition.name)))
-        {
-            Some(definition) => self.with_definitions(definition.earlier.clone(), &definition.relation)?,
+        let resolved = match self.defined(name)? {
+            Some(defined) => defined,
             None => Resolved::from_table(self.catalog.table(name)?.ok_or_else(|| {
                 SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", format!("There is no table or view {}.", quoted(name)))
             })?)?,
         };
         Ok(resolved.qualified(name))
-    }
-
-    fn with_definitions(&mut self, definitions: Option<Rc<Definition>>, relation: &Relation) -> Result<Resolved> {
-        let saved = std::mem::replace(&mut self.definitions, definitions);
-        let resolved = self.relation(relation);
-        self.definitions = saved;
-        resolved
     }
 
     fn row_count(&mut self, expr: &Expr, clause: &str) -> Result<i64> {
@@ -190,9 +166,7 @@ impl Analyzer<'_> {
             plans::fresh("rand"),
         );
         let in_range = [ident(&column).gt_eq(lit(lower)), ident(&column).lt(lit(upper))];
-        input
-            .uncorrelated("a sample")?
-            .map_plan(|plan| plans::filter(plans::extend(plan, vec![(random.expr, column)])?, in_range))
+        input.map_plan(|plan| plans::filter(plans::extend(plan, vec![(random.expr, column)])?, in_range))
     }
 
     fn lateral_view(

@@ -22,7 +22,7 @@ fn unused<'a>(input: &Resolved, used: impl Iterator<Item = &'a Typed>) -> Vec<It
 impl Analyzer<'_> {
     /// Each aggregate is computed once for each value, over the rows that have it.
     pub(crate) fn pivot(&mut self, pivot: &Pivot) -> Result<Resolved> {
-        let input = self.relation(&pivot.input)?.uncorrelated("a pivot")?;
+        let input = self.relation(&pivot.input)?;
         let (column, aggregates) =
             (self.expression(Scope::of(&input), &pivot.column)?, self.select_list(&input, &pivot.aggregates)?);
         if let Some(item) = aggregates.iter().find(|item| !has_aggregate(&item.typed.expr)) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 use firesteel_functions::Typed;
 use firesteel_functions::types::TypeClass;
-use firesteel_plan::{DataType, Result, SparkError, StructField};
+use firesteel_plan::{DataType, Result, StructField};
 
 use crate::Table;
 use crate::plans::{self, fresh, next_id};
@@ -37,10 +37,6 @@ pub struct Resolved {
     pub dropped: VecDeque<Attributes>,
     /// The output of each DataFrame that this one was made from, by its plan id.
     pub lineage: Vec<(i64, Rc<Attributes>)>,
-    /// In a subquery: the conditions on the outer query's columns, which its join is to apply.
-    pub correlation: Vec<Expr>,
-    /// In a subquery: whether an outer row that matches nothing must still get a row, as from `count(*)`.
-    pub one_row_each: bool,
 }
 
 impl Attribute {
@@ -83,16 +79,7 @@ impl Resolved {
     const MAX_DROPPED: usize = 32;
 
     pub fn new(plan: LogicalPlan, output: Attributes) -> Self {
-        Self {
-            plan,
-            output,
-            pending: vec![],
-            merged: vec![],
-            dropped: VecDeque::new(),
-            lineage: vec![],
-            correlation: vec![],
-            one_row_each: false,
-        }
+        Self { plan, output, pending: vec![], merged: vec![], dropped: VecDeque::new(), lineage: vec![] }
     }
 
     pub fn from_table(table: Table) -> Result<Self> {
@@ -146,25 +133,8 @@ impl Resolved {
     /// The DataFusion columns that something may still refer to.
     pub fn live_columns(&self) -> HashSet<String> {
         let attributes = self.output.iter().chain(&self.merged).chain(self.dropped.iter().flatten());
-        attributes
-            .map(|attribute| attribute.column.clone())
-            .chain(self.correlation.iter().flat_map(plans::column_names))
-            .collect()
+        attributes.map(|attribute| attribute.column.clone()).collect()
     }
-
-    /// For an operator that cannot run once for all outer rows. `what` names it in the refusal.
-    pub fn uncorrelated(self, what: &str) -> Result<Self> {
-        if self.correlation.is_empty() { Ok(self) } else { Err(correlated(what)) }
-    }
-
-    /// For an operator that would lose the row of an outer row that matches nothing.
-    pub fn plainly_correlated(self, what: &str) -> Result<Self> {
-        if self.one_row_each { Err(correlated(&format!("{what} over an aggregate"))) } else { Ok(self) }
-    }
-}
-
-pub fn correlated(what: &str) -> SparkError {
-    SparkError::unsupported(format!("a correlated subquery with {what}"))
 }
 
 fn rename_to(plan: LogicalPlan, output: &Attributes) -> Result<LogicalPlan> {

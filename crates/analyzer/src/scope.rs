@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use datafusion::common::utils::datafusion_strsim::levenshtein;
 use firesteel_functions::Typed;
-use firesteel_plan::{DataType, Result, SparkError, Star, quote_identifier};
+use firesteel_plan::{Result, SparkError, quote_identifier};
 
 use crate::Analyzer;
 use crate::resolved::{Attribute, Attributes, Resolved};
 use crate::select::Item;
+use crate::subquery::as_placeholder;
 
 /// Where an expression's names are looked up.
 #[derive(Clone, Copy)]
@@ -60,6 +61,13 @@ pub fn quoted(name: &[String]) -> String {
 impl Analyzer<'_> {
     /// `None` if nothing has the name.
     pub(crate) fn lookup(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> Result<Option<Item>> {
+        match self.lookup_own(scope, name, plan_id)? {
+            None => self.lookup_outer(name, plan_id),
+            found => Ok(found),
+        }
+    }
+
+    pub(crate) fn lookup_own(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> Result<Option<Item>> {
         if let Some(plan_id) = plan_id {
             return self.find_in_frame(scope, name, plan_id)?.map(|found| self.reference(found, name)).transpose();
         }
@@ -74,9 +82,9 @@ impl Analyzer<'_> {
             Precedence::Keys(keys) => keys.iter().any(|key| key.expr == attribute.typed().expr),
         });
         if !column_wins && let Some(alias) = self.find_alias(scope.aliases, &name[0])? {
-            if alias.typed.expr.is_volatile() {
+            if alias.typed.expr.is_volatile() && as_placeholder(&alias.typed.expr).is_none() {
                 return Err(SparkError::unsupported(format!(
-                    "using `{}`, which is random, in the query that defines it",
+                    "using `{}`, which is random, beside a generator",
                     name[0]
                 )));
             }
@@ -86,9 +94,6 @@ impl Analyzer<'_> {
                 ..alias.typed.clone()
             };
             return Ok(Some(Item::from(self.fields(Typed { is_literal: false, ..typed }, &name[1..])?)));
-        }
-        for attributes in self.outer.iter().rev() {
-            column = if column.is_some() { column } else { self.find(attributes, name, 0)? };
         }
         column.map(|found| self.reference(found, name)).transpose()
     }
@@ -111,7 +116,7 @@ impl Analyzer<'_> {
         })
     }
 
-    fn has_qualifier(&self, attribute: &Attribute, qualifier: &[String]) -> bool {
+    pub(crate) fn has_qualifier(&self, attribute: &Attribute, qualifier: &[String]) -> bool {
         let mut own = attribute.qualifier.iter().rev();
         qualifier.iter().rev().all(|part| own.next().is_some_and(|own| self.binder.same_name(own, part)))
     }
@@ -141,7 +146,7 @@ impl Analyzer<'_> {
         let first = matches.next();
         if matches.any(|other| first.is_some_and(|first| first.typed.expr != other.typed.expr)) {
             let message = format!("Several columns of the select list are named `{name}`. Rename one of them.");
-            return Err(SparkError::analysis("AMBIGUOUS_REFERENCE", message));
+            return Err(SparkError::analysis("AMBIGUOUS_LATERAL_COLUMN_ALIAS", message));
         }
         Ok(first)
     }
@@ -197,50 +202,5 @@ impl Analyzer<'_> {
         let message =
             format!("There is no column {wanted}. The closest are {}.", known[..known.len().min(5)].join(", "));
         SparkError::analysis("UNRESOLVED_COLUMN.WITH_SUGGESTION", message)
-    }
-
-    /// The columns of `*`, `table.*` or `struct.*`.
-    pub(crate) fn expand(&self, scope: Scope, star: &Star) -> Result<Vec<Item>> {
-        let (input, target) = (scope.input, &star.target);
-        let everything = || input.merged.iter().chain(&input.output);
-        let mut attributes: Attributes = match star.plan_id {
-            Some(plan_id) => {
-                let frames = input.lineage.iter().filter(|(id, _)| *id == plan_id);
-                let mut present = frames.filter_map(|(_, output)| {
-                    output.iter().map(|old| everything().find(|now| now.id == old.id).cloned()).collect::<Option<_>>()
-                });
-                present.next().filter(|_| present.next().is_none()).ok_or_else(|| {
-                    let message = "df[\"*\"] needs all of that DataFrame's columns to be in the input, just once.";
-                    SparkError::analysis("CANNOT_RESOLVE_DATAFRAME_COLUMN", message)
-                })?
-            }
-            None if target.is_empty() => input.output.clone(),
-            None => everything().filter(|attribute| self.has_qualifier(attribute, target)).cloned().collect(),
-        };
-        if attributes.is_empty() && !target.is_empty() {
-            return self.expand_struct(scope, star);
-        }
-        for name in &star.except {
-            match self.find(&attributes, name, 0)? {
-                Some((found, used)) if used == name.len() => attributes.retain(|attribute| attribute.id != found.id),
-                Some(_) => return Err(SparkError::unsupported("a nested field after `* EXCEPT`")),
-                None => return Err(self.unresolved(scope, name, None)),
-            }
-        }
-        Ok(attributes.into_iter().map(Item::from).collect())
-    }
-
-    fn expand_struct(&self, scope: Scope, star: &Star) -> Result<Vec<Item>> {
-        let value = self.lookup(scope, &star.target, None)?.map(|item| item.typed);
-        match value {
-            _ if !star.except.is_empty() => Err(SparkError::unsupported("`EXCEPT` after the `*` of a struct")),
-            Some(ref value @ Typed { data_type: DataType::Struct(ref fields), .. }) => {
-                (0..fields.fields.len()).map(|index| self.binder.field(value.clone(), index).map(Item::from)).collect()
-            }
-            _ => Err(SparkError::analysis(
-                "CANNOT_RESOLVE_STAR_EXPAND",
-                format!("{} is neither a table nor a struct.", quoted(&star.target)),
-            )),
-        }
     }
 }

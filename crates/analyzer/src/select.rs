@@ -14,8 +14,9 @@ use firesteel_plan::{DataType, Expr, Function, Literal, Relation, Result, SortOr
 use crate::Analyzer;
 use crate::aggregate::Clauses;
 use crate::plans::{self, as_column, fresh, has_aggregate, has_window};
-use crate::resolved::{Attribute, Resolved, correlated};
+use crate::resolved::{Attribute, Resolved};
 use crate::scope::{Precedence, Scope};
+use crate::subquery::{Subquery, has_subquery};
 
 /// One entry of a select list.
 #[derive(Clone)]
@@ -75,6 +76,13 @@ impl Analyzer<'_> {
                 _ => vec![self.item(scope, expr)?],
             };
             items.extend(more);
+            if let (Expr::Alias { .. }, Some(item)) = (expr, items.last_mut())
+                && item.typed.expr.is_volatile()
+                && !exprs.iter().any(is_generator)
+            {
+                let value = std::mem::take(&mut item.typed.expr);
+                item.typed.expr = self.placeholder(fresh(&item.name), Subquery::Shared, vec![value]);
+            }
         }
         Ok(items)
     }
@@ -159,7 +167,7 @@ impl Analyzer<'_> {
             return Err(SparkError::analysis("UDTF_ALIAS_NUMBER_MISMATCH", message));
         }
         let null_handling = if outer { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
-        let input = input.plainly_correlated("a generator")?.map_plan(|plan| {
+        let input = input.map_plan(|plan| {
             let plan = plans::extend(plan, vec![(item.typed.expr, column.clone())])?;
             unnest_with_options(
                 plan,
@@ -177,15 +185,10 @@ impl Analyzer<'_> {
     }
 
     /// Joins in the subqueries that `exprs` use, and computes their window functions, which leaves them plain.
-    pub(crate) fn prepare(&mut self, mut input: Resolved, exprs: Vec<&mut Value>) -> Result<Resolved> {
+    pub(crate) fn prepare(&mut self, mut input: Resolved, mut exprs: Vec<&mut Value>) -> Result<Resolved> {
         input = self.add_time_window(input, exprs.iter().map(|expr| &**expr), false)?;
-        for expr in exprs.iter().filter(|expr| expr.as_literal().is_none()) {
-            if !self.subqueries.is_empty() || !self.outer.is_empty() {
-                input = self.join_subqueries(input, expr)?;
-            }
-            if has_window(expr) {
-                input = input.uncorrelated("a window function")?;
-            }
+        for expr in exprs.iter_mut().filter(|expr| expr.as_literal().is_none()) {
+            input.plan = self.join_subqueries(input.plan, expr)?;
             if crate::aggregate::has_grouping(expr) {
                 let message = "`grouping` and `grouping_id` need ROLLUP, CUBE or GROUPING SETS.";
                 return Err(SparkError::analysis("UNSUPPORTED_GROUPING_EXPRESSION", message));
@@ -220,20 +223,8 @@ impl Analyzer<'_> {
     }
 
     pub(crate) fn filter(&mut self, mut input: Resolved, condition: Typed) -> Result<Resolved> {
-        let (mut plain, mut with_subqueries) = (vec![], vec![]);
-        for conjunct in plans::factors(self.binder.condition(condition, "FILTER_NOT_BOOLEAN")?) {
-            let columns = plans::column_names(&conjunct);
-            let is_outer = |name: &String| self.outer.iter().flatten().any(|attribute| attribute.column == *name);
-            if columns.iter().any(|name| self.subqueries.contains_key(name)) {
-                with_subqueries.push(conjunct);
-            } else if !columns.iter().any(is_outer) {
-                plain.push(conjunct);
-            } else if input.one_row_each || conjunct.is_volatile() {
-                return Err(correlated("an outer column in HAVING"));
-            } else {
-                input.correlation.push(conjunct);
-            }
-        }
+        let conjuncts = plans::factors(self.binder.condition(condition, "FILTER_NOT_BOOLEAN")?);
+        let (with_subqueries, mut plain): (Vec<_>, Vec<_>) = conjuncts.into_iter().partition(has_subquery);
         // The plain conditions come first, where the optimiser can turn them into the keys of the joins beneath.
         input = self.prepare(input, plain.iter_mut().collect())?.map_plan(|plan| plans::filter(plan, plain))?;
         with_subqueries.into_iter().try_fold(input, |input, conjunct| self.filter_by_subquery(input, conjunct))
@@ -309,12 +300,21 @@ pub fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Rc<Attr
     }
 }
 
+fn is_generator(expr: &Expr) -> bool {
+    match expr {
+        Expr::Alias { expr, .. } => is_generator(expr),
+        Expr::Function(function) => function_kind(&function.name) == Some(FunctionKind::Generator),
+        _ => false,
+    }
+}
+
 /// A cast of a column is named as the column is.
 fn name_of_cast(expr: &Expr) -> Option<String> {
-    let Expr::Cast { expr, .. } = expr else { return None };
+    let Expr::Cast { expr, origin, .. } = expr else { return None };
     match expr.as_ref() {
         Expr::Attribute { name, .. } | Expr::Alias { name, .. } => name.last().cloned(),
-        inner => name_of_cast(inner),
+        // Only a DataFrame names a cast of a cast so.
+        inner => name_of_cast(inner).filter(|_| origin.line == 0),
     }
 }
 

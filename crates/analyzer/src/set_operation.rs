@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr as Value, LogicalPlan, Union};
 use firesteel_functions::error::OrSpark;
+use firesteel_functions::types::TypeClass;
 use firesteel_functions::{Typed, null_safe_equal};
 use firesteel_plan::{DataType, Result, SetOperation, SetOperator, SparkError, StructField};
 
@@ -14,21 +15,17 @@ use crate::resolved::{Attribute, Attributes, Resolved};
 
 impl Analyzer<'_> {
     pub(crate) fn set_operation(&mut self, operation: &SetOperation) -> Result<Resolved> {
-        let left = self.relation(&operation.left)?.uncorrelated("a set operation")?;
-        let right = self.relation(&operation.right)?.uncorrelated("a set operation")?;
+        let (left, right) = (self.relation(&operation.left)?, self.relation(&operation.right)?);
+        self.combine(left, right, operation)
+    }
+
+    pub(crate) fn combine(&mut self, left: Resolved, right: Resolved, operation: &SetOperation) -> Result<Resolved> {
         let [mut ours, mut theirs] =
             [&left, &right].map(|side| side.output.iter().map(|attribute| attribute.typed()).collect::<Vec<_>>());
         if operation.by_name {
             (ours, theirs) = self.match_by_name(ours, theirs, operation.allow_missing_columns)?;
         }
-        if ours.len() != theirs.len() {
-            let message = format!(
-                "Both sides need as many columns, but the first has {} and the second {}.",
-                ours.len(),
-                theirs.len()
-            );
-            return Err(SparkError::analysis("NUM_COLUMNS_MISMATCH", message));
-        }
+        same_width(ours.len(), theirs.len())?;
         let (mut output, mut columns) = (vec![], [vec![], vec![]]);
         for (index, (own, other)) in ours.into_iter().zip(theirs).enumerate() {
             let name = own.name.clone().unwrap_or_default();
@@ -39,6 +36,11 @@ impl Analyzer<'_> {
                     format!("Column {} (`{name}`) is {first} on one side and {second} on the other.", index + 1),
                 )
             })?;
+            let compares = !operation.all || operation.operator != SetOperator::Union;
+            if compares && common.contains(|part| matches!(part, DataType::Map { .. })) {
+                let message = format!("Maps cannot be compared, and `{name}` holds one. Only UNION ALL takes it.");
+                return Err(SparkError::analysis("UNSUPPORTED_FEATURE.SET_OPERATION_ON_MAP_TYPE", message));
+            }
             let (own, other) = (self.binder.cast(own, &common)?, self.binder.cast(other, &common)?);
             let nullable = match operation.operator {
                 SetOperator::Union => own.nullable || other.nullable,
@@ -172,4 +174,12 @@ impl Analyzer<'_> {
             None => Ok(()),
         }
     }
+}
+
+pub fn same_width(first: usize, second: usize) -> Result<()> {
+    if first != second {
+        let message = format!("Both sides need as many columns, but the first has {first} and the second {second}.");
+        return Err(SparkError::analysis("NUM_COLUMNS_MISMATCH", message));
+    }
+    Ok(())
 }

@@ -1,117 +1,129 @@
 //! Subqueries in expressions, as joins.
 //!
-//! A filter in a subquery lifts its conditions on outer columns out of the plan, into [`Resolved::correlation`], and
-//! each operator above either lets them pass or refuses. They end as the condition of a join with the outer query. In
-//! the expression, the subquery leaves a column of that join, which is made once the relation around it is known.
-//! Only a scalar subquery with no outer columns stays an expression.
+//! In its expression a subquery leaves a placeholder: a call whose arguments are the values that it takes from the outer
+//! query. So whatever rewrites the expression, as an aggregate does, rewrites those too. The join is made once the
+//! relation that holds the expression is known. Only a scalar subquery with no outer columns stays an expression.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{BinaryExpr, Expr as Value, LogicalPlan, Operator, ident, lit, scalar_subquery};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr as Value, LogicalPlan, ScalarUDF, ident, lit, scalar_subquery};
 use firesteel_functions::{Typed, case};
 use firesteel_plan::{DataType, Expr, Relation, Result, SparkError};
 
 use crate::Analyzer;
-use crate::plans::{self, as_column, column_names, fresh, has_column, replace};
-use crate::resolved::{Resolved, correlated};
+use crate::decorrelate::{Decorrelation, has_one_row, reference};
+use crate::outer::Correlation;
+use crate::plans::{self, fresh, has_column, replace};
+use crate::resolved::{Attributes, Resolved};
 use crate::scope::Scope;
 use crate::select::Item;
 
-/// The right side of a join that is yet to be made.
-pub struct Subquery {
-    plan: LogicalPlan,
-    conditions: Vec<Value>,
-    /// The column that is to say whether any row matches. Without one, at most one does, and its columns are joined on.
-    mark: Option<String>,
+/// What makes the column that a placeholder stands for.
+pub enum Subquery {
+    /// The plan has one row for each outer row, and the column is in it.
+    Value(LogicalPlan, Attributes),
+    /// Whether the plan has a row that meets the conditions, which follow the placeholder's other arguments.
+    Exists(LogicalPlan, Attributes),
+    /// The argument itself, which is random and so must be computed just once.
+    Shared,
+}
+
+/// Any function of DataFusion's that we never emit will do.
+fn marker() -> Arc<ScalarUDF> {
+    datafusion::functions::core::arrow_typeof()
+}
+
+/// The column of a placeholder, and its arguments.
+pub fn as_placeholder(expr: &Value) -> Option<(&str, &[Value])> {
+    match expr {
+        Value::ScalarFunction(ScalarFunction { func, args }) if *func == marker() => {
+            Some((&args[0].try_as_col()?.name, &args[1..]))
+        }
+        _ => None,
+    }
+}
+
+pub fn has_subquery(expr: &Value) -> bool {
+    expr.exists(|expr| Ok(as_placeholder(expr).is_some())).unwrap_or(false)
+}
+
+pub fn not_allowed(condition: &str, message: impl Into<String>) -> SparkError {
+    SparkError::analysis(format!("UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.{condition}"), message)
+}
+
+impl Correlation {
+    fn printed(&self, function: &str) -> String {
+        let names: Vec<_> = self.parameters.iter().map(|parameter| parameter.name()).collect();
+        format!("{function}({})", names.join(", "))
+    }
 }
 
 impl Analyzer<'_> {
-    pub(crate) fn inner_query(&mut self, outer: &Resolved, query: &Relation) -> Result<Resolved> {
-        self.outer.push(outer.output.clone());
-        let inner = self.relation(query);
-        self.outer.pop();
-        inner
+    pub(crate) fn placeholder(&mut self, column: String, subquery: Subquery, arguments: Vec<Value>) -> Value {
+        let call = marker().call([vec![ident(&column)], arguments].concat());
+        self.subqueries.insert(column, Rc::new(subquery));
+        call
     }
 
     pub(crate) fn scalar_subquery(&mut self, scope: Scope, query: &Relation) -> Result<Typed> {
-        let inner = self.inner_query(scope.input, query)?;
-        let [column] = &inner.output[..] else {
+        let (inner, correlation) = self.inner_query(scope, query)?;
+        if inner.output.len() != 1 {
             let message =
                 format!("A subquery that stands for a value must have one column, not {}.", inner.output.len());
             return Err(SparkError::analysis(
                 "INVALID_SUBQUERY_EXPRESSION.SCALAR_SUBQUERY_RETURN_MORE_THAN_ONE_OUTPUT_COLUMN",
                 message,
             ));
-        };
-        let value = column.typed();
-        let outer_names = inner.correlation.iter().flat_map(column_names).collect::<Vec<_>>();
-        let outer = scope.input.output.iter().filter(|attribute| outer_names.contains(&attribute.column));
-        let sql = format!("scalarsubquery({})", outer.map(|attribute| attribute.name()).collect::<Vec<_>>().join(", "));
-        Ok(self.only_value(inner, value)?.printed(sql))
+        }
+        let sql = correlation.printed("scalarsubquery");
+        Ok(self.only_value(inner, correlation)?.printed(sql))
     }
 
-    /// `value` in the one row that `inner` has for the outer row, or null if it has none.
-    fn only_value(&mut self, inner: Resolved, value: Typed) -> Result<Typed> {
-        if inner.correlation.is_empty() {
-            let plan = plans::select(inner.plan, vec![(value.expr, fresh("value"))])?;
-            return Ok(Typed::new(scalar_subquery(Arc::new(plan)), value.data_type, true));
-        }
-        if !inner.one_row_each {
+    /// The value in the one row that `inner` has for the outer row, or null if it has none.
+    fn only_value(&mut self, mut inner: Resolved, correlation: Correlation) -> Result<Typed> {
+        let Correlation { parameters, arguments } = correlation;
+        let data_type = inner.output[0].data_type().clone();
+        if !parameters.is_empty() && !has_one_row(&inner.plan) {
             let b = &self.binder;
             let too_many = b.call(">", [b.call("count", [Typed::int(1)])?, Typed::long(1)])?;
             let error = ["SCALAR_SUBQUERY_TOO_MANY_ROWS", "A subquery that stands for a value gave more than one row."];
-            let value =
-                b.call("when", [too_many, b.call("$raise", error.map(Typed::string))?, b.call("first", [value])?])?;
-            let grouped = self.group(inner, vec![], None, vec![Item::from(value)], None)?;
-            let value = grouped.output[0].typed();
-            return self.only_value(grouped, value);
+            let first = b.call("first", [inner.output[0].typed()])?;
+            let value = b.call("when", [too_many, b.call("$raise", error.map(Typed::string))?, first])?;
+            inner = self.select(inner, vec![Item::from(value)])?;
         }
-        // What is computed from the aggregates moves above the join, where an outer row with no match gets it too.
-        let (mut plan, mut expr) = (&inner.plan, value.expr);
-        loop {
-            (plan, expr) = match plan {
-                LogicalPlan::Aggregate(_) => break,
-                LogicalPlan::Sort(sort) => (sort.input.as_ref(), expr),
-                LogicalPlan::Filter(filter) => {
-                    (filter.input.as_ref(), case(vec![(filter.predicate.clone(), expr)], None))
-                }
-                LogicalPlan::Projection(projection) => {
-                    let definition = |expr: &Value| projection.schema.maybe_index_of_column(expr.try_as_col()?);
-                    (
-                        projection.input.as_ref(),
-                        replace(
-                            expr,
-                            &mut |expr| Ok(definition(expr).map(|at| projection.expr[at].clone().unalias())),
-                        )?,
-                    )
-                }
-                _ => return Err(correlated("another subquery above its aggregate")),
-            };
-        }
-        let subquery = Rc::new(Subquery { plan: plan.clone(), conditions: inner.correlation, mark: None });
-        self.subqueries.extend(column_names(&expr).into_iter().map(|name| (name, subquery.clone())));
-        Ok(Typed::new(expr, value.data_type, true))
+        let column = fresh("value");
+        let plan = plans::select(inner.plan, vec![(inner.output[0].typed().expr, column.clone())])?;
+        let value = match parameters.is_empty() {
+            true => scalar_subquery(Arc::new(plan)),
+            false => self.placeholder(column, Subquery::Value(plan, parameters), arguments),
+        };
+        Ok(Typed::new(value, data_type, true))
     }
 
     pub(crate) fn exists(&mut self, scope: Scope, query: &Relation) -> Result<Typed> {
-        let mut inner = self.inner_query(scope.input, query)?;
-        if inner.correlation.is_empty() {
-            inner = inner.map_plan(|plan| Ok(plans::limit(plan, None, Some(1))))?;
+        let (inner, correlation) = self.inner_query(scope, query)?;
+        let mut plan = &inner.plan;
+        while matches!(plan, LogicalPlan::Projection(_) | LogicalPlan::Sort(_))
+            || matches!(plan, LogicalPlan::Limit(_)) && matches!(plan.fetch(), Ok(Some(1..)))
+        {
+            plan = plan.inputs()[0];
         }
-        let found = match inner.correlation.is_empty() || inner.one_row_each {
-            true => self.only_value(inner, Typed::int(1))?.is_not_null(),
-            false => self.any_match(&inner, vec![]),
+        let found = if correlation.parameters.is_empty() {
+            let first = plans::select(plans::limit(plan.clone(), None, Some(1)), vec![(lit(1), fresh("value"))])?;
+            scalar_subquery(Arc::new(first)).is_not_null()
+        } else {
+            self.any_match(plan, &correlation, vec![])
         };
-        Ok(Typed::boolean(found, false).printed("exists()".into()))
+        Ok(Typed::boolean(found, false).printed(correlation.printed("exists")))
     }
 
-    fn any_match(&mut self, inner: &Resolved, conditions: Vec<Value>) -> Value {
-        let (mark, conditions) = (fresh("exists"), [conditions, inner.correlation.clone()].concat());
-        self.subqueries
-            .insert(mark.clone(), Rc::new(Subquery { plan: inner.plan.clone(), conditions, mark: Some(mark.clone()) }));
-        ident(mark)
+    fn any_match(&mut self, plan: &LogicalPlan, correlation: &Correlation, conditions: Vec<Value>) -> Value {
+        let Correlation { parameters, arguments } = correlation.clone();
+        self.placeholder(fresh("exists"), Subquery::Exists(plan.clone(), parameters), [arguments, conditions].concat())
     }
 
     /// As in Spark, the result is false where SQL's three-valued logic has null.
@@ -123,140 +135,118 @@ impl Analyzer<'_> {
         negated: bool,
     ) -> Result<Typed> {
         let values = self.expressions(scope, values)?;
-        let inner = self.inner_query(scope.input, query)?.plainly_correlated("IN")?;
+        let (inner, correlation) = self.inner_query(scope, query)?;
         if values.len() != inner.output.len() {
             let message =
                 format!("IN compares {} values with a subquery of {} columns.", values.len(), inner.output.len());
             return Err(SparkError::analysis("DATATYPE_MISMATCH.IN_SUBQUERY_LENGTH_MISMATCH", message));
         }
-        let sql = format!(
-            "({} IN (listquery()))",
-            values.iter().map(|value| value.sql.as_str()).collect::<Vec<_>>().join(", ")
-        );
+        let tested = match &values[..] {
+            [value] => value.clone(),
+            _ => {
+                let name = |(at, value): (usize, &Typed)| value.name.clone().unwrap_or(format!("_{at}"));
+                let names = values.iter().enumerate().map(name).map(|name| Typed::string(&name).printed(name));
+                self.binder
+                    .call("named_struct", names.zip(values.clone()).flat_map(<[_; 2]>::from).collect::<Vec<_>>())?
+            }
+        };
+        let sql = format!("({} IN ({}))", tested.sql, correlation.printed("listquery"));
         let pairs = values.iter().zip(&inner.output).map(|(value, column)| {
-            let (pair, _) = self.binder.unify(vec![value.clone(), column.typed()], "IN")?;
+            let (pair, _) = self.binder.unify(vec![value.clone(), column.typed()], "IN").map_err(|error| {
+                SparkError::analysis("DATATYPE_MISMATCH.IN_SUBQUERY_DATA_TYPE_MISMATCH", error.message)
+            })?;
             self.binder.call("=", pair)
         });
         let equalities = pairs.collect::<Result<Vec<_>>>()?;
         let nullable = equalities.iter().any(|equality| equality.nullable);
-        let equalities: Vec<_> = equalities.into_iter().map(|equality| equality.expr).collect();
         if !negated {
-            return Ok(Typed::boolean(self.any_match(&inner, equalities), nullable).printed(sql));
+            let equalities = equalities.into_iter().map(|equality| equality.expr).collect();
+            return Ok(Typed::boolean(self.any_match(&inner.plan, &correlation, equalities), nullable).printed(sql));
         }
-        let absent = match &values[..] {
-            _ if !nullable => !self.any_match(&inner, equalities),
+        let absent = match &equalities[..] {
             // A hash join finds the equal values, and one aggregate tells whether a null might have been equal.
-            [value] if inner.correlation.is_empty() => {
-                let unequal = !self.any_match(&inner, equalities);
+            [equality] if nullable && correlation.parameters.is_empty() => {
+                let unequal = !self.any_match(&inner.plan, &correlation, vec![equality.expr.clone()]);
                 let nullness = |value: &Typed| {
                     Typed::new(case(vec![(value.is_null(), lit(1))], Some(lit(0))), DataType::Integer, false)
                 };
                 let worst = self.binder.call("max", [nullness(&inner.output[0].typed())])?;
-                let summary = self.group(inner, vec![], None, vec![Item::from(worst)], None)?;
-                let worst = summary.output[0].typed();
-                let nulls = self.only_value(summary, worst)?.expr + nullness(value).expr;
+                let summary = self.select(inner, vec![Item::from(worst)])?;
+                let nulls = self.only_value(summary, correlation)?.expr + nullness(&values[0]).expr;
                 unequal.and(nulls.gt(lit(0)).is_not_true())
             }
-            _ => !self.any_match(&inner, equalities.into_iter().map(Value::is_not_false).collect()),
+            _ => {
+                let may_hold = |test: Typed| if test.nullable { test.expr.is_not_false() } else { test.expr };
+                !self.any_match(&inner.plan, &correlation, equalities.into_iter().map(may_hold).collect())
+            }
         };
         Ok(Typed::boolean(absent, nullable).printed(format!("(NOT {sql})")))
     }
 
-    /// Joins in the subqueries whose columns `expr` uses.
-    pub(crate) fn join_subqueries(&mut self, mut input: Resolved, expr: &Value) -> Result<Resolved> {
-        for name in column_names(expr) {
-            if has_column(&input.plan, &name) {
-                continue;
-            }
-            let subquery = self
-                .subqueries
-                .get(&name)
-                .cloned()
-                .ok_or_else(|| correlated("an outer column that is not in a WHERE condition"))?;
-            input = match &subquery.mark {
-                None => self.join_subquery(input, &subquery, JoinType::Left)?,
-                Some(mark) => self.join_subquery(input, &subquery, JoinType::LeftMark)?.map_plan(|plan| {
-                    let mut columns: Vec<_> = plan
-                        .schema()
-                        .columns()
-                        .into_iter()
-                        .map(|column| (Value::Column(column.clone()), column.name))
-                        .collect();
-                    columns.last_mut().into_iter().for_each(|(_, name)| name.clone_from(mark));
-                    plans::select(plan, columns)
-                })?,
-            };
+    /// Joins in the subqueries of `expr`, which is left with their columns, and marks the parameters in it as such.
+    pub(crate) fn join_subqueries(&mut self, mut plan: LogicalPlan, expr: &mut Value) -> Result<LogicalPlan> {
+        if self.subqueries.is_empty() && self.outer.is_empty() {
+            return Ok(plan);
         }
-        Ok(input)
+        *expr = replace(std::mem::take(expr), &mut |expr| {
+            let Some((column, arguments)) = as_placeholder(expr) else {
+                return Ok(expr
+                    .try_as_col()
+                    .and_then(|column| self.parameter(&column.name))
+                    .map(|own| reference(&own)));
+            };
+            if !has_column(&plan, column) {
+                plan = self.join_subquery(std::mem::take(&mut plan), column, arguments, JoinType::LeftMark)?;
+            }
+            Ok(Some(ident(column)))
+        })?;
+        Ok(plan)
     }
 
-    fn join_subquery(&mut self, mut input: Resolved, subquery: &Subquery, kind: JoinType) -> Result<Resolved> {
-        for name in subquery.conditions.iter().flat_map(column_names).filter(|name| !has_column(&subquery.plan, name)) {
-            input = self.join_subqueries(input, &ident(name))?;
+    /// `kind` is the join for a test of existence.
+    fn join_subquery(
+        &mut self,
+        mut outer: LogicalPlan,
+        column: &str,
+        arguments: &[Value],
+        kind: JoinType,
+    ) -> Result<LogicalPlan> {
+        let mut arguments = arguments.to_vec();
+        for argument in &mut arguments {
+            outer = self.join_subqueries(outer, argument)?;
         }
-        if subquery.conditions.iter().any(|condition| plans::has_aggregate(condition) || plans::has_window(condition)) {
-            return Err(SparkError::unsupported("an aggregate or window function before `IN` and a subquery"));
+        let outer = plans::evaluate_windows(outer, arguments.iter_mut().collect())?;
+        let subquery =
+            self.subqueries.get(column).cloned().ok_or_else(|| SparkError::internal("a subquery is lost"))?;
+        let (plan, parameters, kind) = match &*subquery {
+            Subquery::Shared => return plans::extend(outer, vec![(arguments.remove(0), column.to_owned())]),
+            Subquery::Value(plan, parameters) => (plan, parameters, JoinType::Inner),
+            Subquery::Exists(plan, parameters) => (plan, parameters, kind),
+        };
+        let conditions = arguments.split_off(parameters.len());
+        let joined = Decorrelation { analyzer: self, outer: &outer, parameters, arguments: &arguments }
+            .join(plan, kind, conditions)?;
+        if kind != JoinType::LeftMark {
+            return Ok(joined);
         }
-        input.map_plan(|plan| plans::join(plan, subquery.plan.clone(), kind, subquery.conditions.clone()))
+        let names = outer.schema().fields().iter().map(|field| field.name().clone()).chain([column.to_owned()]);
+        let columns = joined.schema().columns().into_iter().map(Value::Column).zip(names).collect();
+        plans::select(joined, columns)
     }
 
     /// A condition that is just whether a subquery has a match needs only a semi join or an anti join.
     pub(crate) fn filter_by_subquery(&mut self, input: Resolved, mut condition: Value) -> Result<Resolved> {
-        let (kind, column) = match &condition {
-            Value::Not(inner) => (JoinType::LeftAnti, inner.try_as_col()),
-            other => (JoinType::LeftSemi, other.try_as_col()),
+        let (kind, test) = match &condition {
+            Value::Not(inner) => (JoinType::LeftAnti, inner.as_ref()),
+            other => (JoinType::LeftSemi, other),
         };
-        match column
-            .and_then(|column| self.subqueries.get(&column.name))
-            .filter(|subquery| subquery.mark.is_some())
-            .cloned()
-        {
-            Some(subquery) => self.join_subquery(input, &subquery, kind),
-            None => self.prepare(input, vec![&mut condition])?.map_plan(|plan| plans::filter(plan, [condition])),
+        match as_placeholder(test) {
+            Some((column, arguments))
+                if matches!(self.subqueries.get(column).map(Rc::as_ref), Some(Subquery::Exists(..))) =>
+            {
+                input.map_plan(|plan| self.join_subquery(plan, column, arguments, kind))
+            }
+            _ => self.prepare(input, vec![&mut condition])?.map_plan(|plan| plans::filter(plan, [condition])),
         }
-    }
-
-    /// The columns by which an operator must partition its rows to act on each outer row's own.
-    ///
-    /// They are the inner sides of the correlation's equalities, which are added to `computed` if need be.
-    pub(crate) fn correlation_keys(
-        &self,
-        input: &mut Resolved,
-        computed: &mut Vec<(Value, String)>,
-    ) -> Result<Vec<String>> {
-        let is_inner = |name: &String| has_column(&input.plan, name);
-        let mut keys = vec![];
-        for condition in input.correlation.iter_mut().filter(|condition| column_names(condition).iter().any(is_inner)) {
-            let sides = match condition {
-                Value::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) => {
-                    Some((left, right))
-                }
-                _ => None,
-            };
-            let inner = sides.and_then(|(left, right)| {
-                let (inner, outer) =
-                    if column_names(left).iter().any(is_inner) { (left, right) } else { (right, left) };
-                (column_names(inner).iter().all(is_inner) && !column_names(outer).iter().any(is_inner)).then_some(inner)
-            });
-            let inner =
-                inner.ok_or_else(|| correlated("an aggregate or limit over a condition other than `inner = outer`"))?;
-            **inner = ident(&*keys.push_mut(as_column(std::mem::take(inner), "key", computed)));
-        }
-        Ok(keys)
-    }
-
-    /// The first `count` rows for each outer row.
-    pub(crate) fn limit_each(&mut self, input: Resolved, count: i64) -> Result<Resolved> {
-        let (mut input, mut computed) = (input.plainly_correlated("a limit")?, vec![]);
-        let keys = self.correlation_keys(&mut input, &mut computed)?;
-        let order = if let LogicalPlan::Sort(sort) = &input.plan { sort.expr.clone() } else { vec![] };
-        if order.is_empty() && plans::is_sorted(&input.plan) {
-            return Err(correlated("a limit that does not follow its ORDER BY"));
-        }
-        input.map_plan(|plan| {
-            let (plan, number) =
-                plans::number_rows(plans::extend(plan, computed)?, keys.iter().map(ident).collect(), order)?;
-            plans::filter(plan, [number.lt_eq(lit(count as u64))])
-        })
     }
 }

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Extension, LogicalPlan, SortExpr, UserDefin
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub enum NodeKind {
-    /// One column of longs. Every other kind passes on the columns of its input.
+    /// One column of longs. A kind that has an input passes on the columns of its input.
     Range {
         start: i64,
         end: i64,
@@ -42,6 +42,21 @@ pub enum NodeKind {
     Broadcast,
     /// Changes nothing, but no filter may move beneath it.
     Barrier,
+    /// A leaf to the optimiser, since its plans are run one step at a time.
+    Recursion(Arc<Recursion>),
+    /// A leaf in the step of a recursion: the rows of the step before.
+    PreviousStep {
+        id: u64,
+    },
+}
+
+/// The rows of `anchor`, and of `step` run again and again until it has none.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
+pub struct Recursion {
+    pub id: u64,
+    pub anchor: LogicalPlan,
+    pub step: LogicalPlan,
+    pub max_level: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +67,11 @@ pub struct SparkNode {
 }
 
 impl SparkNode {
+    pub fn kind_of(plan: &LogicalPlan) -> Option<&NodeKind> {
+        let LogicalPlan::Extension(extension) = plan else { return None };
+        extension.node.as_any().downcast_ref::<Self>().map(|node| &node.kind)
+    }
+
     pub fn over(input: LogicalPlan, kind: NodeKind) -> LogicalPlan {
         Self { kind, schema: input.schema().clone(), input: Some(input) }.into()
     }
@@ -82,6 +102,8 @@ impl UserDefinedLogicalNodeCore for SparkNode {
             NodeKind::SortWithinPartitions { .. } => "SortWithinPartitions",
             NodeKind::Broadcast => "Broadcast",
             NodeKind::Barrier => "Barrier",
+            NodeKind::Recursion(_) => "UnionLoop",
+            NodeKind::PreviousStep { .. } => "UnionLoopRef",
         }
     }
 
@@ -105,7 +127,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
     }
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        let blocks = matches!(self.kind, NodeKind::Range { .. } | NodeKind::Barrier);
+        let blocks = self.input.is_none() || matches!(self.kind, NodeKind::Barrier);
         self.schema.fields().iter().filter(|_| blocks).map(|field| field.name().clone()).collect()
     }
 

@@ -57,6 +57,10 @@ impl RddTable {
         Self { description: "Scan ExistingRDD", rdd, schema, rows: Precision::Absent }
     }
 
+    pub(crate) fn stored(rdd: RddHandle<ArrowBatch>, schema: SchemaRef, rows: usize) -> Self {
+        Self { description: "UnionLoopRef", rdd, schema, rows: Precision::Exact(rows) }
+    }
+
     /// Whether the rows come from the user's own code.
     pub(crate) fn is_computed(&self) -> bool {
         self.rows == Precision::Absent

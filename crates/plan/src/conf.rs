@@ -43,6 +43,8 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.columnNameOfCorruptRecord", "_corrupt_record", Text),
     ("spark.sql.connect.serverStacktrace.enabled", "false", Flag),
     ("spark.sql.crossJoin.enabled", "true", Fixed),
+    ("spark.sql.cteRecursionLevelLimit", "100", Size),
+    ("spark.sql.cteRecursionRowLimit", "1000000", Size),
     ("spark.sql.decimalOperations.allowPrecisionLoss", "true", Flag),
     ("spark.sql.execution.arrow.pyspark.enabled", "true", Flag),
     ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false", Flag),

@@ -134,11 +134,16 @@ pub enum RelationKind {
         input: Arc<Relation>,
         alias: String,
     },
-    /// Each definition sees those before it, and itself too if `recursive`.
+    /// Each definition sees those before it.
     With {
         input: Arc<Relation>,
         definitions: Vec<(String, Arc<Relation>)>,
-        recursive: bool,
+    },
+    /// A definition of `WITH RECURSIVE`, which also sees itself.
+    Recursive(Recursive),
+    Pipe {
+        input: Arc<Relation>,
+        operator: PipeOperator,
     },
     LateralView {
         input: Arc<Relation>,
@@ -261,6 +266,47 @@ pub enum JoinCriteria {
     On(Expr),
     Using(Vec<String>),
     Natural,
+    /// For each row on the left, the first `count` rows on the right in this order.
+    Nearest {
+        ranking: Box<SortOrder>,
+        count: u64,
+    },
+}
+
+impl JoinCriteria {
+    /// `NEAREST count BY DISTANCE ranking`, or `BY SIMILARITY` if the order is not `ascending`.
+    pub fn nearest(kind: JoinKind, ranking: Expr, ascending: bool, count: i64) -> crate::Result<Self> {
+        let (condition, message) = match (kind, count) {
+            (JoinKind::Inner | JoinKind::LeftOuter, 1..=100_000) => {
+                let ranking = Box::new(SortOrder { expr: ranking, ascending, nulls_first: false });
+                return Ok(Self::Nearest { ranking, count: count as u64 });
+            }
+            (_, 1..=100_000) => ("UNSUPPORTED_JOIN_TYPE", "A nearest-by join must be an inner or a left outer one."),
+            _ => ("NUM_RESULTS_OUT_OF_RANGE", "A nearest-by join finds from 1 to 100000 rows for each row."),
+        };
+        Err(crate::SparkError::analysis(format!("NEAREST_BY_JOIN.{condition}"), message))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recursive {
+    pub name: String,
+    pub columns: Option<Vec<String>>,
+    pub query: Arc<Relation>,
+    pub max_level: Option<i64>,
+}
+
+/// Most operators after `|>` are an ordinary relation over a `Boundary`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PipeOperator {
+    /// Hides all of its input but the result.
+    Boundary,
+    Extend(Vec<Expr>),
+    Set(String, Expr),
+    Aggregate {
+        keys: Vec<Expr>,
+        aggregates: Vec<Expr>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

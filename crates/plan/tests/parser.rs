@@ -43,9 +43,9 @@ fn shorthands_equal_their_long_forms() {
         ("SELECT 1 GROUP BY a, b WITH CUBE", "SELECT 1 GROUP BY GROUPING SETS ((a, b), a, b, ())"),
         (
             "FROM t |> JOIN u ON a |> WHERE b |> EXTEND 1 c |> LIMIT 2",
-            "SELECT *, 1 c FROM t JOIN u ON a WHERE b LIMIT 2",
+            "TABLE t | JOIN u ON a | WHERE b | EXTEND 1 AS c | LIMIT 2",
         ),
-        ("TABLE t |> AGGREGATE sum(v) GROUP BY k AS g", "SELECT k AS g, sum(v) FROM t GROUP BY k"),
+        ("FROM t | SELECT a | offset, b | left(c, 1)", "FROM t |> SELECT a | `offset`, b | `left`(c, 1)"),
         ("FROM t SELECT a CLUSTER BY a", "SELECT a FROM t DISTRIBUTE BY a SORT BY a ASC NULLS FIRST"),
         ("SELECT ((SELECT 1) + 1) FROM ((SELECT 1) a, b)", "SELECT (SELECT 1) + 1 FROM (SELECT 1) a JOIN b;"),
     ] {

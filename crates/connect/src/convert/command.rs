@@ -107,6 +107,6 @@ fn define(statement: &mut Statement, references: &[Arc<Relation>]) {
     | Statement::Command(Command::CreateTempView { query, .. } | Command::Explain { query, .. }) = statement
     {
         let definitions = references.iter().filter_map(definition).collect();
-        *query = RelationKind::With { input: query.clone(), definitions, recursive: false }.build();
+        *query = RelationKind::With { input: query.clone(), definitions }.build();
     }
 }

@@ -201,7 +201,8 @@ impl Converter<'_> {
             RelType::SampleBy(_) => return refuse("sampleBy"),
             RelType::Transpose(_) => return refuse("transpose"),
             RelType::Zip(zip) => Kind::Zip { left: self.input(&zip.left)?, right: self.input(&zip.right)? },
-            RelType::AsOfJoin(_) | RelType::NearestByJoin(_) => return refuse("as-of and nearest-by joins"),
+            RelType::AsOfJoin(_) => return refuse("as-of joins"),
+            RelType::NearestByJoin(join) => self.nearest_by_join(join)?,
             RelType::CollectMetrics(_) => return refuse("observe"),
             RelType::Parse(parse) => {
                 let proto::Parse { input, format, schema, options: entries } = &**parse;
@@ -230,6 +231,20 @@ impl Converter<'_> {
             RelType::MlRelation(_) => return refuse("MLlib"),
             RelType::Extension(any) => return refuse(&format!("the extension {}", any.type_url)),
         })
+    }
+
+    /// Both modes give the exact answer.
+    fn nearest_by_join(&mut self, join: &proto::NearestByJoin) -> Result<RelationKind> {
+        let proto::NearestByJoin { left, right, ranking_expression, num_results, join_type, mode: _, direction } = join;
+        let (left, right, ranking) = (self.input(left)?, self.input(right)?, self.operand(ranking_expression)?);
+        let kind = match join_type.to_lowercase().replace('_', "").as_str() {
+            "inner" => JoinKind::Inner,
+            "left" | "leftouter" => JoinKind::LeftOuter,
+            other => return Err(invalid_plan(format_args!("a nearest-by join of the type {other}"))),
+        };
+        let ascending = direction.eq_ignore_ascii_case("distance");
+        let criteria = JoinCriteria::nearest(kind, ranking, ascending, (*num_results).into())?;
+        Ok(RelationKind::Join(Join { left, right, kind, criteria, lateral: false }))
     }
 
     fn criteria(&mut self, condition: Option<&proto::Expression>, using: &[String]) -> Result<JoinCriteria> {

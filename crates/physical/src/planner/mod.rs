@@ -8,6 +8,7 @@ mod explain;
 mod fragment;
 mod join;
 mod python;
+mod recursion;
 mod scan;
 mod sort;
 mod subquery;
@@ -198,6 +199,10 @@ impl<'a> Planner<'a> {
             NodeKind::Repartition { partitions, keys } => self.repartition(input()?, *partitions, keys),
             NodeKind::RepartitionByRange { partitions, order } => self.by_range(input()?, *partitions, order),
             NodeKind::RepartitionById { partitions, id } => self.by_id(input()?, *partitions, id),
+            NodeKind::Recursion(recursion) => self.recursion(recursion, None),
+            NodeKind::PreviousStep { .. } => {
+                Err(external(SparkError::unsupported("one recursion that reads another's step")))
+            }
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
             NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
             NodeKind::Broadcast | NodeKind::Barrier => self.plan(input()?),
@@ -207,9 +212,8 @@ impl<'a> Planner<'a> {
     fn union(&self, union: &Union) -> Result<Fragment<'_>> {
         let inputs = union.inputs.iter().map(|input| self.plan_in_order(input)).collect::<Result<Vec<_>>>()?;
         let rdd = rdds::union(self.driver(), &inputs.iter().map(Fragment::rdd).collect::<Vec<_>>());
-        let fields = union.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
         let explain = self.describe(|| "Union".into(), inputs.into_iter().map(|input| input.explain).collect());
-        Ok(self.read(rdd, Arc::new(Schema::new(fields.collect::<Vec<_>>())), explain))
+        Ok(self.read(rdd, nullable(&union.schema), explain))
     }
 
     fn unnest(&self, unnest: &Unnest) -> Result<Fragment<'_>> {
@@ -222,6 +226,11 @@ impl<'a> Planner<'a> {
         let input = Fragment { clustered_by: Vec::new(), ..input };
         Ok(input.then(plan, || format!("Generate explode({})", explain::list(&unnest.exec_columns))))
     }
+}
+
+fn nullable(schema: &DFSchema) -> Arc<Schema> {
+    let fields = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 fn names(schema: &DFSchema) -> Vec<String> {

@@ -11,6 +11,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
+use firesteel_functions::node::{NodeKind, SparkNode};
 
 use super::explain::list;
 use super::fragment::{Fragment, column};
@@ -110,7 +111,12 @@ impl Planner<'_> {
     }
 
     pub(super) fn limit(&self, input: &LogicalPlan, skip: usize, fetch: Option<usize>) -> Result<Fragment<'_>> {
-        let fragment = self.plan(input)?;
+        let fragment = match SparkNode::kind_of(input) {
+            Some(NodeKind::Recursion(recursion)) => {
+                self.recursion(recursion, fetch.map(|fetch| fetch.saturating_add(skip)))?
+            }
+            _ => self.plan(input)?,
+        };
         match input {
             LogicalPlan::Sort(sort) if skip == 0 && sort.fetch.is_some() && sort.fetch == fetch => Ok(fragment),
             _ => self.take(fragment, skip, fetch),

@@ -22,7 +22,10 @@ const JOINS: [(&str, JoinKind); 13] = [
     ("LEFT ANTI JOIN", JoinKind::LeftAnti),
 ];
 
-const NEVER_AN_ALIAS: [&str; 17] = [
+const NEVER_AN_ALIAS: [&str; 20] = [
+    "APPROX NEAREST",
+    "EXACT NEAREST",
+    "ASOF JOIN",
     "JOIN",
     "INNER",
     "CROSS",
@@ -64,6 +67,7 @@ impl Parser<'_> {
 
     /// A join, `PIVOT` or `UNPIVOT`, if one is next.
     pub(super) fn extension(&mut self, left: &Arc<Relation>) -> Result<Option<Arc<Relation>>> {
+        self.refuse(&["ASOF JOIN", "LEFT ASOF JOIN", "INNER ASOF JOIN"])?;
         let natural = self.eat("NATURAL");
         let reshaped = if let Some(kind) = self.choose(&JOINS) {
             return self.join(left.clone(), kind, natural).map(Some);
@@ -88,6 +92,11 @@ impl Parser<'_> {
             JoinCriteria::On(self.expression()?)
         } else if self.eat("USING") {
             JoinCriteria::Using(self.tuple(Self::identifier)?)
+        } else if self.eat_any(&["APPROX NEAREST", "EXACT NEAREST"]) {
+            let count = if self.is("BY") { 1 } else { self.number()? };
+            let ascending = self.choose(&[("BY DISTANCE", true), ("BY SIMILARITY", false)]);
+            let ascending = ascending.ok_or_else(|| self.expected("BY DISTANCE or BY SIMILARITY"))?;
+            JoinCriteria::nearest(kind, self.expression()?, ascending, count)?
         } else {
             JoinCriteria::None
         };

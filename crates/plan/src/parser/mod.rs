@@ -87,6 +87,7 @@ pub fn parse_attribute_name(text: &str) -> Result<Vec<String>> {
 fn parse<'a, T>(sql: &'a str, parameters: &'a Parameters, rule: fn(&mut Parser<'a>) -> Result<T>) -> Result<T> {
     let tokens = lexer::tokenize(sql);
     let mut parser = Parser { sql, parameters, tokens, at: 0, depth: 0, deepest: 0, copied: 0, select: 0 };
+    parser.widen_short_pipes();
     let result = parser.nested(rule)?;
     while parser.eat(";") {}
     if parser.peek().kind == Kind::End { Ok(result) } else { Err(parser.expected("the end of the text")) }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::expression::row_items;
 use super::function::ascending;
 use super::{Kind, Parser};
-use crate::{Expr, Grouping, Relation, RelationKind, Result, SetOperation, SetOperator};
+use crate::{Expr, Grouping, Recursive, Relation, RelationKind, Result, SetOperation, SetOperator};
 
 /// What may follow a whole query block.
 const AFTER_BLOCK: [&str; 11] = [
@@ -63,7 +63,8 @@ impl Parser<'_> {
     pub(super) fn query(&mut self) -> Result<Arc<Relation>> {
         let outer = self.select;
         let recursive = self.is("WITH RECURSIVE") && !self.any_at(self.at + 2, &["AS", "("]);
-        let definitions = self.after(if recursive { "WITH RECURSIVE" } else { "WITH" }, Self::definitions)?;
+        let definitions =
+            self.after(if recursive { "WITH RECURSIVE" } else { "WITH" }, |p| p.definitions(recursive))?;
         let body = self.set_operation(None, false)?;
         let mut input = self.organization(body)?;
         while self.eat("|>") {
@@ -72,12 +73,12 @@ impl Parser<'_> {
         }
         self.select = outer;
         Ok(match definitions {
-            Some(definitions) => RelationKind::With { input, definitions, recursive }.build(),
+            Some(definitions) => RelationKind::With { input, definitions }.build(),
             None => input,
         })
     }
 
-    fn definitions(&mut self) -> Result<Vec<(String, Arc<Relation>)>> {
+    fn definitions(&mut self, recursive: bool) -> Result<Vec<(String, Arc<Relation>)>> {
         let mut names = std::collections::HashSet::new();
         self.list(|p| {
             let name = p.identifier()?;
@@ -86,11 +87,15 @@ impl Parser<'_> {
             }
             let has_columns = p.is("(") && !p.is_subquery(p.at);
             let columns = has_columns.then(|| p.tuple(Self::identifier)).transpose()?;
-            p.refuse(&["MAX RECURSION LEVEL"])?;
+            let max_level = if recursive { p.after("MAX RECURSION LEVEL", Self::number)? } else { None };
             p.eat("AS");
             // Each definition may read the one before, so a long list is a deep plan.
             p.sink()?;
-            Ok((name, rename(p.parenthesized(Self::query)?, columns)))
+            let query = p.parenthesized(Self::query)?;
+            Ok(match recursive {
+                true => (name.clone(), RelationKind::Recursive(Recursive { name, columns, query, max_level }).build()),
+                false => (name, rename(query, columns)),
+            })
         })
     }
 
@@ -139,7 +144,7 @@ impl Parser<'_> {
         self.aliased(RelationKind::Values { rows }.build())
     }
 
-    fn select(&mut self, from: Option<Arc<Relation>>) -> Result<Arc<Relation>> {
+    pub(super) fn select(&mut self, from: Option<Arc<Relation>>) -> Result<Arc<Relation>> {
         self.select = self.at;
         self.expect("SELECT")?;
         if self.is("TRANSFORM (") && self.any_at(self.skip(self.at + 1), &["USING", "ROW FORMAT"]) {
