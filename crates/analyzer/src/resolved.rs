@@ -2,9 +2,11 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 use firesteel_functions::Typed;
+use firesteel_functions::chain::Step;
 use firesteel_functions::types::TypeClass;
 use firesteel_plan::{DataType, Result, StructField};
 
@@ -29,7 +31,7 @@ pub type Attributes = Vec<Rc<Attribute>>;
 pub struct Resolved {
     pub plan: LogicalPlan,
     /// Columns that `withColumn` has yet to add to the plan, in order.
-    pub pending: Vec<Rc<(Expr, String)>>,
+    pub pending: Vec<Arc<Step>>,
     pub output: Attributes,
     /// The keys that a `USING` join hid. Only a qualified name reaches them.
     pub merged: Attributes,

@@ -3,21 +3,26 @@
 //! A projection lists every column, so one for each call would take quadratic time and memory. New columns therefore
 //! wait in [`Resolved::pending`] until some other operator needs the plan.
 
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use arrow::datatypes::Field;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Expr as Value;
+use firesteel_functions::PythonUdf;
+use firesteel_functions::chain::{Chain, Step};
+use firesteel_functions::error::OrSpark;
+use firesteel_functions::types::to_arrow;
 use firesteel_plan::{Expr, Result};
 
 use crate::Analyzer;
-use crate::plans::{self, column_names, has_aggregate, has_more_nodes, has_window};
+use crate::plans::{self, column_names, has_aggregate, has_window};
 use crate::resolved::Resolved;
 use crate::scope::{Precedence, Scope};
 use crate::select::{Item, attribute_for};
 
-/// Past this many projections in one chain, small definitions are copied into the columns that use them.
-const PLAIN_LAYERS: usize = 32;
-const MAX_INLINED_NODES: usize = 64;
+/// Columns that depend on one another more deeply become a [`Chain`].
+const MAX_PROJECTIONS: usize = 32;
 
 impl Analyzer<'_> {
     pub(crate) fn with_columns(&mut self, mut input: Resolved, columns: &[Expr]) -> Result<Resolved> {
@@ -33,11 +38,14 @@ impl Analyzer<'_> {
             added.into_iter().for_each(|new| self.put(&mut items, &name(&new), new, |old| &old.name));
             return self.select(input.settled()?, items);
         }
-        let (mut output, mut computed) = (input.output.clone(), vec![]);
+        let mut output = input.output.clone();
         for item in added {
-            self.put(&mut output, &name(&item), attribute_for(item, &mut computed), |old| old.name());
+            let (name, mut computed) = (name(&item), vec![]);
+            let attribute = attribute_for(item, &mut computed);
+            let field = |column| Arc::new(Field::new(column, to_arrow(attribute.data_type()), true));
+            input.pending.extend(computed.pop().map(|(expr, column)| Arc::new(Step { expr, field: field(column) })));
+            self.put(&mut output, &name, attribute, |old| old.name());
         }
-        input.pending.extend(computed.into_iter().map(Rc::new));
         Ok(input.with_output(output))
     }
 
@@ -57,6 +65,9 @@ fn can_wait(item: &Item, input: &Resolved) -> bool {
     let is_own = |name: &String| input.output.iter().any(|attribute| attribute.column == *name);
     !(item.generator.is_some() || has_aggregate(expr) || has_window(expr) || expr.is_volatile())
         && !crate::aggregate::has_grouping(expr)
+        && expr
+            .exists(|expr| Ok(matches!(expr, Value::ScalarFunction(call) if PythonUdf::of(&call.func).is_some())))
+            .is_ok_and(|found| !found)
         && column_names(expr).iter().all(is_own)
 }
 
@@ -67,29 +78,27 @@ impl Resolved {
         if pending.is_empty() {
             return Ok(self);
         }
-        let mut last_use = HashMap::new();
-        for (at, column) in pending.iter().enumerate() {
-            last_use.extend(column_names(&column.0).into_iter().map(|name| (name, at)));
+        let (mut needed, mut depths) = (self.live_columns(), HashMap::new());
+        let mut layers: Vec<Vec<&Arc<Step>>> = vec![];
+        for step in &pending {
+            let depth =
+                column_names(&step.expr).iter().filter_map(|name| depths.get(name)).max().map_or(0, |at| at + 1);
+            depths.insert(step.field.name(), depth);
+            layers.resize(layers.len().max(depth + 1), vec![]);
+            layers[depth].push(step);
         }
-        last_use.extend(self.live_columns().into_iter().map(|name| (name, usize::MAX)));
-        let close = |plan, mut layer: Vec<(Value, String)>, next: usize| {
-            let is_needed = |name: &str| last_use.get(name).is_some_and(|&last| last >= next);
-            layer.retain(|(_, name)| is_needed(name));
-            plans::extend_keeping(plan, &is_needed, layer)
-        };
-        let (mut layer, mut positions, mut layers) = (Vec::<(Value, String)>::new(), HashMap::<_, usize>::new(), 0);
-        for (at, (expr, name)) in pending.iter().map(AsRef::as_ref).enumerate() {
-            let mut definition = |expr: &Value| {
-                Ok(expr.try_as_col().and_then(|column| positions.get(&column.name)).map(|&at| layer[at].0.clone()))
-            };
-            let mut inlined = plans::replace(expr.clone(), &mut definition)?;
-            if inlined != *expr && (layers < PLAIN_LAYERS || has_more_nodes(&inlined, MAX_INLINED_NODES)) {
-                self.plan = close(self.plan, std::mem::take(&mut layer), at)?;
-                (inlined, positions, layers) = (expr.clone(), HashMap::new(), layers + 1);
-            }
-            positions.insert(name.clone(), layer.len());
-            layer.push((inlined, name.clone()));
+        if layers.len() > MAX_PROJECTIONS {
+            return self.map_plan(|plan| Chain::over(plan, &pending, &needed).or_spark());
         }
-        self.map_plan(|plan| close(plan, layer, pending.len()))
+        let mut kept: Vec<HashSet<_>> = vec![];
+        for layer in layers.iter().rev() {
+            kept.push(needed.clone());
+            needed.extend(layer.iter().flat_map(|step| column_names(&step.expr)));
+        }
+        for (layer, kept) in layers.iter().zip(kept.iter().rev()) {
+            let columns = layer.iter().map(|step| (step.expr.clone(), step.field.name().clone())).collect();
+            self.plan = plans::extend_keeping(self.plan, &|name| kept.contains(name), columns)?;
+        }
+        Ok(self)
     }
 }

@@ -7,6 +7,8 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType as Arrow};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::expr::schema_name_from_exprs;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 use datafusion::logical_expr::{TypeSignature, Volatility};
 use firesteel_plan::{DataType, Origin, Result, SparkError};
@@ -192,6 +194,15 @@ impl Arguments {
 impl ScalarUDFImpl for Call {
     fn name(&self) -> &str {
         self.name.trim_start_matches('$')
+    }
+
+    /// DataFusion names every level of an expression to find its type, which is quadratic unless deep ones are cut.
+    fn schema_name(&self, arguments: &[Expr]) -> datafusion::error::Result<String> {
+        let mut counts = 0..;
+        let is_large =
+            arguments.iter().any(|argument| argument.exists(|_| Ok(counts.next() > Some(32))).unwrap_or(true));
+        let texts = if is_large { "...".into() } else { schema_name_from_exprs(arguments)? };
+        Ok(format!("{}({texts})", self.name()))
     }
 
     fn signature(&self) -> &Signature {

@@ -10,6 +10,7 @@ mod binder;
 mod calendar;
 mod call;
 pub mod cast;
+pub mod chain;
 pub mod codec;
 mod coercion;
 mod collation;

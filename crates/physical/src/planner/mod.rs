@@ -3,6 +3,7 @@
 //! `explain` takes the same walk without running anything, and with estimates in place of sizes.
 
 mod aggregate;
+mod chain;
 mod exchange;
 mod explain;
 mod fragment;
@@ -25,6 +26,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{LogicalPlan, Union, Unnest};
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
+use firesteel_functions::chain::Chain;
 use firesteel_functions::error::external;
 use firesteel_functions::node::{NodeKind, SparkNode};
 use firesteel_plan::{SparkError, SqlConf};
@@ -160,7 +162,13 @@ impl<'a> Planner<'a> {
             LogicalPlan::TableScan(scan) => self.scan(scan, &[])?,
             LogicalPlan::Values(values) => self.values(values)?,
             LogicalPlan::EmptyRelation(empty) => self.empty(empty)?,
-            LogicalPlan::Projection(node) => self.plan(&node.input)?.project(&node.expr, names(&node.schema))?,
+            LogicalPlan::Projection(node) => match &*node.input {
+                LogicalPlan::Extension(input) if let Some(chain) = input.node.as_any().downcast_ref::<Chain>() => {
+                    self.chain(chain, node.expr.iter().flat_map(|expr| expr.column_refs()).map(|c| &c.name).collect())?
+                }
+                input => self.plan(input)?,
+            }
+            .project(&node.expr, names(&node.schema))?,
             LogicalPlan::Filter(filter) => {
                 let conditions = split_conjunction(&filter.predicate);
                 match &*filter.input {
@@ -181,6 +189,9 @@ impl<'a> Planner<'a> {
             LogicalPlan::Extension(extension) => match extension.node.as_any() {
                 node if let Some(node) = node.downcast_ref() => self.spark_node(node, plan.schema())?,
                 node if let Some(node) = node.downcast_ref() => self.python_map(node)?,
+                node if let Some(chain) = node.downcast_ref() => {
+                    self.chain(chain, plan.schema().fields().iter().map(|field| field.name()).collect())?
+                }
                 node if let Some(Fence { input, .. }) = node.downcast_ref() => self.plan(input)?,
                 _ => return Err(unsupported(plan)),
             },

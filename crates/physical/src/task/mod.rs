@@ -1,5 +1,6 @@
 //! The RDD operators that queries are made of. All of this runs on executors.
 
+pub mod chain;
 mod codec;
 mod context;
 mod ignore_nulls;
