@@ -6,7 +6,7 @@
 use std::hash::BuildHasher;
 
 use firesteel_functions::cast::Mode;
-use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, Typed, function_kind};
+use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, Typed, function_kind, values_before_lambdas};
 use firesteel_plan::{
     CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Result, SortOrder, SparkError, WindowSpec,
 };
@@ -95,6 +95,9 @@ impl Analyzer<'_> {
                 Ok(self.binder.update_field(child, field, value)?.printed(sql))
             }
             Expr::PythonUdf { udf, arguments } => self.python(scope, udf, arguments),
+            Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery { .. } if !self.variables.is_empty() => {
+                Err(crate::lambda::subquery_in_lambda())
+            }
             Expr::ScalarSubquery(query) => self.scalar_subquery(scope, query),
             Expr::Exists(query) => self.exists(scope, query),
             Expr::InSubquery { values, query } => self.in_subquery(scope, values, query, false),
@@ -103,12 +106,15 @@ impl Analyzer<'_> {
                 "`*` stands for several columns, where just one can go.",
             )),
             Expr::NamedArgument { key, .. } => Err(SparkError::unsupported(format!("the named argument `{key}`"))),
-            Expr::Lambda { .. } => Err(SparkError::unsupported("lambda functions")),
+            Expr::Lambda { .. } => Err(crate::lambda::misplaced_lambda()),
             Expr::SortOrder(_) => Err(SparkError::unsupported("`asc` or `desc` on anything but a sort key")),
         }
     }
 
     pub(crate) fn attribute(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> Result<Item> {
+        if let Some(variable) = self.variable(name).filter(|_| plan_id.is_none()) {
+            return variable.map(Item::from);
+        }
         match (self.lookup(scope, name, plan_id)?, name) {
             (Some(item), _) => Ok(item),
             (None, [name]) if BARE_FUNCTIONS.contains(&name.to_lowercase().as_str()) => {
@@ -207,6 +213,7 @@ impl Analyzer<'_> {
                 let message = format!("There is no function `{}`. Check its spelling, or register it.", function.name);
                 Err(SparkError::analysis("UNRESOLVED_ROUTINE", message))
             }
+            _ if let Some(count) = values_before_lambdas(&name) => self.higher_order(scope, &name, count, function),
             (Some(FunctionKind::Generator), ..) => {
                 let message =
                     format!("`{name}` makes rows, so it must be a whole item of a select list. Select it first.");

@@ -15,6 +15,7 @@ mod decorrelate;
 mod describe;
 mod expression;
 mod join;
+mod lambda;
 mod layout;
 mod leaves;
 mod outer;
@@ -91,6 +92,8 @@ struct Analyzer<'a> {
     time_windows: Vec<TimeWindow>,
     /// Gives each `rand()` a seed of its own.
     seeds: RandomState,
+    /// The variables of the lambdas around the expression that is being analysed, innermost last.
+    variables: Vec<firesteel_functions::Typed>,
     /// Stands for the next use of the DataFrame with this plan id.
     known: Option<(i64, Resolved)>,
 }
@@ -110,6 +113,7 @@ impl<'a> Analyzer<'a> {
             subqueries: HashMap::new(),
             time_windows: vec![],
             seeds: RandomState::new(),
+            variables: vec![],
             known: None,
         })
     }

@@ -109,7 +109,7 @@ impl Analyzer<'_> {
         if used == name.len() { Ok(item) } else { self.fields(item.typed, &name[used..]).map(Item::from) }
     }
 
-    fn fields(&self, value: Typed, path: &[String]) -> Result<Typed> {
+    pub(crate) fn fields(&self, value: Typed, path: &[String]) -> Result<Typed> {
         path.iter().try_fold(value, |value, field| {
             let found = self.binder.extract(value, Typed::string(field).printed(field.clone()))?;
             Ok(Typed { name: Some(field.clone()), ..found })

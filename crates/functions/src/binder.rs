@@ -37,6 +37,8 @@ pub struct Binder {
     /// Whether decimal arithmetic gives up digits of the fraction to keep those before the point.
     pub(crate) precision_loss: bool,
     pub(crate) origin: Origin,
+    /// For the settings that only one function reads.
+    pub(crate) conf: Arc<SqlConf>,
 }
 
 /// What SQL can write around a call's arguments.
@@ -69,6 +71,7 @@ impl Binder {
             timestamp_type: conf.timestamp_type(),
             precision_loss: conf.flag("spark.sql.decimalOperations.allowPrecisionLoss"),
             origin: Origin::default(),
+            conf: Arc::new(conf.clone()),
         })
     }
 

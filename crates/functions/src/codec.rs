@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::Aggregate;
 use crate::call::Call;
+use crate::lambda::HigherOrder;
 use crate::partition::{Sequence, Source};
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +37,14 @@ pub fn decode_udf(name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
 
 pub fn decode_udaf(name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
     Ok(Arc::new(decode::<Aggregate>(name, bytes)?.into()))
+}
+
+pub fn encode_higher_order(function: &HigherOrderUDF, out: &mut Vec<u8>) -> Result<()> {
+    encode((function.inner().as_ref() as &dyn std::any::Any).downcast_ref::<HigherOrder>(), out)
+}
+
+pub fn decode_higher_order(name: &str, bytes: &[u8]) -> Result<Arc<HigherOrderUDF>> {
+    Ok(Arc::new(HigherOrderUDF::new_from_impl(decode::<HigherOrder>(name, bytes)?)))
 }
 
 fn encode(ours: Option<&impl Serialize>, out: &mut Vec<u8>) -> Result<()> {

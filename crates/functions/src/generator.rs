@@ -13,6 +13,7 @@ use crate::scalar::element_type;
 use crate::typed::Typed;
 
 pub(crate) fn register(r: &mut Registry) {
+    crate::scalar::json::register_tuple(r);
     r.rule("explode explode_outer posexplode posexplode_outer", |b, [value]| {
         let is_map = matches!(value.data_type, DataType::Map { .. });
         let array = if is_map { b.call("map_entries", [value])? } else { value };
@@ -33,10 +34,28 @@ pub(crate) fn register(r: &mut Registry) {
     })
     .keywords(&["input"]);
     r.variadic("stack", 2, |b, mut values| {
-        let count = b.constant(values.remove(0))?.as_integer().filter(|count| (1..=1 << 16).contains(count));
+        let count = b.constant(values.remove(0))?;
+        if count.data_type != DataType::Integer {
+            return Err(b.wrong_type(&count, "INT"));
+        }
+        let count = count.as_integer().filter(|count| (1..=1 << 16).contains(count));
         let count =
             count.ok_or_else(|| mismatch("VALUE_OUT_OF_RANGE", "`stack` makes from 1 to 65536 rows."))? as usize;
         let width = values.len().div_ceil(count);
+        for column in 0..width {
+            let mut types = values.iter().skip(column).step_by(width).map(|value| value.data_type.as_nullable());
+            let first = types.find(|data_type| *data_type != DataType::Null);
+            if let Some((first, other)) =
+                first.as_ref().zip(types.find(|other| *other != DataType::Null && Some(other) != first.as_ref()))
+            {
+                let message = format!(
+                    "Column {column} of `stack` has both {} and {}. Cast them to one type.",
+                    first.sql(),
+                    other.sql()
+                );
+                return Err(mismatch("STACK_COLUMN_DIFF_TYPES", message));
+            }
+        }
         values.resize(count * width, Typed::null(&DataType::Null)?);
         let rows = values.chunks(width).map(|row| {
             let named = row.iter().enumerate().map(|(at, value)| Typed {

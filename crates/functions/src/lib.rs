@@ -20,6 +20,7 @@ pub mod formats;
 mod generator;
 mod guard;
 pub mod hash;
+mod lambda;
 mod leaves;
 mod named;
 pub mod node;
@@ -38,6 +39,7 @@ mod zone;
 
 pub use binder::{Binder, Modifiers};
 pub use guard::{can_fail, guard};
+pub use lambda::{lambda, values_before_lambdas};
 pub use partition::for_partition;
 pub use python::{PythonNode, PythonUdf};
 pub use registry::{FunctionKind, function_kind};

@@ -71,7 +71,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.legacy.literal.pickMinimumPrecision", "true", Fixed),
     ("spark.sql.legacy.sizeOfNull", "true", Fixed),
     ("spark.sql.legacy.timeParserPolicy", "CORRECTED", Choice(&["CORRECTED", "LEGACY", "EXCEPTION"])),
-    ("spark.sql.mapKeyDedupPolicy", "EXCEPTION", Fixed),
+    ("spark.sql.mapKeyDedupPolicy", "EXCEPTION", Text),
     ("spark.sql.orderByOrdinal", "true", Fixed),
     ("spark.sql.parquet.binaryAsString", "false", Fixed),
     ("spark.sql.parquet.compression.codec", "snappy", Text),

@@ -179,6 +179,21 @@ impl DataType {
         self.to_string()
     }
 
+    /// The same type, in which every element, value and field can be null.
+    pub fn as_nullable(&self) -> Self {
+        let field = |field: &StructField| StructField {
+            data_type: field.data_type.as_nullable(),
+            nullable: true,
+            ..field.clone()
+        };
+        match self {
+            Self::Array { element, .. } => Self::array(element.as_nullable(), true),
+            Self::Map { key, value, .. } => Self::map(key.as_nullable(), value.as_nullable(), true),
+            Self::Struct(schema) => Self::Struct(schema.fields.iter().map(field).collect()),
+            other => other.clone(),
+        }
+    }
+
     /// Spark's `sql`, such as `ARRAY<BIGINT>`, which column names and error messages use.
     pub fn sql(&self) -> String {
         match self {

@@ -1,17 +1,16 @@
 //! Functions of arrays. Most choose positions among the elements, which one `take` then gathers, whatever their type.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int32Array, Int64Array, ListArray, UInt32Array, make_comparator, new_empty_array,
+    Array, ArrayRef, AsArray, Int32Array, ListArray, StringViewBuilder, UInt32Array, new_empty_array, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{SortOptions, concat, interleave, take};
+use arrow::compute::{concat, interleave, take};
 use arrow::datatypes::{DataType as Arrow, Int32Type};
 use arrow::row::{RowConverter, Rows, SortField};
-use firesteel_plan::{DataType, ErrorClass, Literal, Result, SparkError};
+use firesteel_plan::{DataType, ErrorClass, Result, SparkError};
 
 use super::normalize;
 use crate::binder::Bind;
@@ -33,11 +32,7 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(make_array)
     .reads_nulls();
-    r.rule("array_size", |b, [array]| {
-        element_type(b, &array)?;
-        b.kernel([array], DataType::Integer)
-    })
-    .kernel(|_, arguments| {
+    r.rule("array_size", |b, [array]| b.kernel([as_array(b, array)?], DataType::Integer)).kernel(|_, arguments| {
         let list = arguments.arrays[0].as_list::<i32>();
         Ok(Arc::new(Int32Array::new(
             list.offsets().lengths().map(|length| length as i32).collect(),
@@ -45,14 +40,8 @@ pub(super) fn register(r: &mut Registry) {
         )))
     });
     r.rule("size cardinality", |b, [value]| {
-        let array = match value.data_type {
-            DataType::Map { .. } => b.call("map_keys", [value])?,
-            DataType::Null => {
-                let arrays = b.call("array", [value.clone()])?.data_type;
-                b.cast(value, &arrays)?
-            }
-            _ => value,
-        };
+        let array =
+            if matches!(value.data_type, DataType::Map { .. }) { b.call("map_entries", [value])? } else { value };
         let size = b.call("array_size", [array])?;
         if b.ansi() { Ok(size) } else { b.call("coalesce", [size, Typed::int(-1)]) }
     });
@@ -69,11 +58,12 @@ pub(super) fn register(r: &mut Registry) {
     .nullable();
     r.rule("get", |b, arguments: [Typed; 2]| b.with_mode(Mode::Try).call("$subscript", arguments));
     r.rule("element_at try_element_at", |b, [value, key]| match value.data_type {
-        DataType::Map { .. } => b.call("$map_value", [value, key]),
+        DataType::Map { .. } => b.call("$map_element", [value, key]),
+        _ if key.data_type == DataType::Long => Err(b.wrong_type(&key, "INT")),
         _ => b.with_mode(if b.name == "element_at" { b.mode } else { Mode::Try }).call("$element_at", [value, key]),
     });
     r.rule("slice", |b, [array, start, length]| {
-        same_type(b, [array, b.coerce(start, &DataType::Integer)?, b.coerce(length, &DataType::Integer)?])
+        same_type(b, [as_array(b, array)?, b.coerce(start, &DataType::Integer)?, b.coerce(length, &DataType::Integer)?])
     })
     .kernel(slice)
     .fallible();
@@ -82,33 +72,8 @@ pub(super) fn register(r: &mut Registry) {
         _ => b.call("$reverse", [value]),
     })
     .kernel(|_, arguments| select_elements(&arguments.arrays[0], |_, span, picks| picks.extend(span.rev())));
-    r.rule("sort_array", |b, [array, ascending]| {
-        b.key(array.clone())?;
-        same_type(b, [array, b.constant(b.coerce(ascending, &DataType::Boolean)?)?])
-    })
-    .kernel(sort)
-    .defaults(&[Literal::Boolean(true)]);
-    r.rule("array_sort", |b, [array]| {
-        b.key(array.clone())?;
-        same_type(b, [array, Typed::value(true, DataType::Boolean)])
-    })
-    .kernel(sort)
-    .prints(|name, arguments| {
-        // Spark prints the comparator that it supplies, which puts nulls last.
-        let branches = ["((_ IS NULL) AND (_ IS NULL)), 0", "(_ IS NULL), 1", "(_ IS NULL), -1", "(_ < _), -1"];
-        let order =
-            branches.iter().rfold("(IF((_ > _), 1, 0))".to_owned(), |rest, first| format!("(IF({first}, {rest}))"));
-        let comparator = format!("lambdafunction({order}, _, _)").replace('_', "namedlambdavariable()");
-        format!("{name}({}, {comparator})", arguments.concat())
-    });
-    r.rule("array_max array_min", |b, [array]| {
-        let sorted = b.call(
-            "sort_array",
-            [b.call("array_compact", [array])?, Typed::value(b.name == "array_min", DataType::Boolean)],
-        )?;
-        b.call("get", [sorted, Typed::int(0)])
-    });
     r.rule("array_compact", |b, [array]| {
+        let array = as_array(b, array)?;
         let result = DataType::array(element_type(b, &array)?.0, false);
         b.kernel([array], result)
     })
@@ -125,12 +90,24 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(flatten);
     r.rule("array_append array_prepend", |b, [array, element]| {
-        let (array, element) = with_element(b, array, element)?;
-        let one = b.call("array", [element.with_nullable(true)])?;
-        b.call("concat", if b.name == "array_append" { [array, one] } else { [one, array] })
+        b.call("array_insert", [array, Typed::int(if b.name == "array_append" { -1 } else { 1 }), element])
     });
+    r.rule("array_insert", |b, [array, position, element]| {
+        if !matches!(position.data_type, DataType::Byte | DataType::Short | DataType::Integer | DataType::Null) {
+            return Err(b.wrong_type(&position, "INT"));
+        }
+        let ((array, element), position) = (with_element(b, array, element)?, b.cast(position, &DataType::Integer)?);
+        let (result, nullable) =
+            (DataType::array(element.data_type.clone(), true), array.nullable || position.nullable);
+        let safe = matches!(position.as_integer(), Some(-1 | 1));
+        Ok(b.kernel_if_safe(vec![array, position, element], result, safe)?.with_nullable(nullable))
+    })
+    .kernel(insert)
+    .fallible()
+    .reads_nulls();
     r.rule("array_join", |b, [array, separator]| join(b, array, separator, None));
     r.rule("array_join", |b, [array, separator, for_null]| join(b, array, separator, Some(for_null)));
+    r.rule("$array_join", |b, arguments: [Typed; 2]| b.kernel(arguments, DataType::String)).kernel(joined);
     r.rule("$fill", |b, [array, value]| same_type(b, [array, value])).kernel(fill);
     r.rule("array_repeat", |b, [element, count]| {
         let count = b.coerce(count, &DataType::Integer)?;
@@ -139,73 +116,6 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(repeat)
     .reads_nulls();
-    register_searches(r);
-}
-
-fn register_searches(r: &mut Registry) {
-    r.rule("array_position", |b, [array, element]| {
-        let (array, element) = with_element(b, array, element)?;
-        b.kernel([b.key(array)?, b.key(element)?], DataType::Long)
-    })
-    .kernel(|_, arguments| {
-        let (list, nulls) = (arguments.arrays[0].as_list::<i32>(), arguments.nulls());
-        let compare = make_comparator(list.values(), &arguments.arrays[1], SortOptions::default()).or_spark()?;
-        let find = |row| span(list, arguments.at(0, row)).position(|at| compare(at, arguments.at(1, row)).is_eq());
-        Ok(Arc::new(Int64Array::new(
-            (0..arguments.rows).map(|row| find(row).map_or(0, |at| at as i64 + 1)).collect(),
-            nulls,
-        )))
-    });
-    r.rule("array_contains", |b, [array, element]| {
-        let size = |array| b.call("array_size", [array]);
-        let has_null = b.call("<", [size(b.call("array_compact", [array.clone()])?)?, size(array.clone())?])?;
-        let holes = element_type(b, &array)?.1;
-        let found = b.call(">", [b.call("array_position", [array, element])?, Typed::long(0)])?;
-        // A null among the elements might have been the one.
-        if holes {
-            b.call("or", [found, b.call("and", [has_null, Typed::null(&DataType::Boolean)?])?])
-        } else {
-            Ok(found)
-        }
-    });
-    r.rule("arrays_overlap", |b, [left, right]| {
-        let size = |array| b.call("array_size", [array]);
-        let known = |array| b.call("array_compact", [array]);
-        let any = |count| b.call(">", [count, Typed::int(0)]);
-        let shared = any(size(b.call("array_intersect", [known(left.clone())?, right.clone()])?)?)?;
-        // A null might be shared, unless either array is empty.
-        let both = b.call("array_union", [left.clone(), right.clone()])?;
-        let has_null = b.call("<", [size(known(both.clone())?)?, size(both)?])?;
-        let unknown = b.call("and", [has_null, b.call("and", [any(size(left)?)?, any(size(right)?)?])?])?;
-        let certain = b.call("or", [shared.clone(), b.call("not", [unknown])?])?;
-        Ok(shared.only_if(certain.expr))
-    });
-    r.rule("array_remove", |b, [array, element]| {
-        let (array, element) = with_element(b, array, element)?;
-        same_type(b, [array, b.key(element)?])
-    })
-    .kernel(|_, arguments| {
-        let array =
-            arrow::compute::nullif(&arguments.full(0)?, &arrow::compute::is_null(&arguments.full(1)?).or_spark()?)
-                .or_spark()?;
-        let values = normalize(array.as_list::<i32>().values())?;
-        let compare = make_comparator(&values, &arguments.arrays[1], SortOptions::default()).or_spark()?;
-        select_elements(&array, |row, span, picks| {
-            picks.extend(span.filter(|&at| compare(at, arguments.at(1, row)).is_ne()));
-        })
-    });
-    r.rule("array_distinct", |b, [array]| same_type(b, [array])).kernel(set_operation);
-    r.rule("array_union", |b, arrays: [Typed; 2]| {
-        b.call("array_distinct", [b.call("flatten", [b.call("array", arrays)?])?])
-    });
-    r.rule("array_intersect array_except", |b, arrays: [Typed; 2]| {
-        let holes = [element_type(b, &arrays[0])?.1, element_type(b, &arrays[1])?.1];
-        let (arrays, _) = b.unify(arrays.into(), b.name)?;
-        let result =
-            DataType::array(element_type(b, &arrays[0])?.0, holes[0] && (holes[1] || b.name == "array_except"));
-        b.kernel(arrays, result)
-    })
-    .kernel(set_operation);
 }
 
 /// The type of an array's elements, and whether they can be null.
@@ -216,14 +126,22 @@ pub(crate) fn element_type(b: &Bind, array: &Typed) -> Result<(DataType, bool)> 
     }
 }
 
+/// An array, for which a plain `NULL` will do.
+pub(super) fn as_array(b: &Bind, value: Typed) -> Result<Typed> {
+    match value.data_type {
+        DataType::Null => b.cast(value, &DataType::array(DataType::Null, true)),
+        _ => element_type(b, &value).map(|_| value),
+    }
+}
+
 /// A call whose result has the type of its first argument, an array.
-fn same_type<const N: usize>(b: &Bind, arguments: [Typed; N]) -> Result<Typed> {
+pub(super) fn same_type<const N: usize>(b: &Bind, arguments: [Typed; N]) -> Result<Typed> {
     element_type(b, &arguments[0])?;
     let result = arguments[0].data_type.clone();
     b.kernel(arguments, result)
 }
 
-fn with_element(b: &Bind, array: Typed, element: Typed) -> Result<(Typed, Typed)> {
+pub(super) fn with_element(b: &Bind, array: Typed, element: Typed) -> Result<(Typed, Typed)> {
     let (own, holes) = element_type(b, &array)?;
     let common = b.wider_type_without_strings(&own, &element.data_type).ok_or_else(|| {
         let (array, element) = (array.data_type.sql(), element.data_type.sql());
@@ -236,21 +154,41 @@ fn with_element(b: &Bind, array: Typed, element: Typed) -> Result<(Typed, Typed)
 }
 
 fn join(b: &Bind, array: Typed, separator: Typed, for_null: Option<Typed>) -> Result<Typed> {
-    element_type(b, &array)?;
-    let mut array = b.cast(array, &DataType::array(DataType::String, true))?;
+    let mut array = b.cast(as_array(b, array)?, &DataType::array(DataType::String, true))?;
     if let Some(for_null) = for_null {
         array = b.call("$fill", [array, b.coerce(for_null, &DataType::String)?])?;
     }
-    let (present, nullable) = (array.is_not_null(), array.nullable || separator.nullable);
-    Ok(b.call("concat_ws", [separator, array])?.only_if(present).with_nullable(nullable))
+    b.call("$array_join", [array, b.coerce(separator, &DataType::String)?])
 }
 
-pub(super) fn span(list: &ListArray, row: usize) -> Range<usize> {
+pub(crate) fn span(list: &ListArray, row: usize) -> Range<usize> {
     list.offsets()[row] as usize..list.offsets()[row + 1] as usize
 }
 
+pub(crate) fn list(offsets: OffsetBuffer<i32>, values: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    Ok(Arc::new(ListArray::try_new(item(values.data_type().clone()), offsets, values, nulls).or_spark()?))
+}
+
+/// The same arrays, without the values that slicing leaves behind or that a null hides.
+pub(crate) fn trimmed(arrays: &ArrayRef) -> Result<ListArray> {
+    let own = arrays.as_list::<i32>();
+    let (first, last) = (own.offsets()[0] as usize, own.offsets()[own.len()] as usize);
+    let trimmed = if own.null_count() > 0 && (0..own.len()).any(|row| own.is_null(row) && own.value_length(row) > 0) {
+        select_elements(arrays, |_, span, picks| picks.extend(span))?
+    } else if last - first < own.values().len() {
+        list(
+            OffsetBuffer::from_lengths(own.offsets().lengths()),
+            own.values().slice(first, last - first),
+            own.nulls().cloned(),
+        )?
+    } else {
+        arrays.clone()
+    };
+    Ok(trimmed.as_list().clone())
+}
+
 /// A list for each valid row, of the `values` at the positions that `pick` adds.
-fn gather(
+pub(crate) fn gather(
     values: &ArrayRef,
     rows: usize,
     nulls: Option<NullBuffer>,
@@ -265,10 +203,7 @@ fn gather(
     }
     let values =
         take(values, &UInt32Array::from_iter_values(picks.into_iter().map(|at| at as u32)), None).or_spark()?;
-    Ok(Arc::new(
-        ListArray::try_new(item(values.data_type().clone()), OffsetBuffer::new(offsets.into()), values, nulls)
-            .or_spark()?,
-    ))
+    list(OffsetBuffer::new(offsets.into()), values, nulls)
 }
 
 /// For each array, the elements that `pick` chooses, given the row and where its elements are.
@@ -304,8 +239,7 @@ fn make_array(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let picks: Vec<_> =
         (0..arguments.rows).flat_map(|row| (0..count).map(move |column| (column, arguments.at(column, row)))).collect();
     let values = if count == 0 { new_empty_array(&Arrow::Null) } else { interleave(&columns, &picks).or_spark()? };
-    let offsets = OffsetBuffer::from_repeated_length(count, arguments.rows);
-    Ok(Arc::new(ListArray::try_new(item(values.data_type().clone()), offsets, values, None).or_spark()?))
+    list(OffsetBuffer::from_repeated_length(count, arguments.rows), values, None)
 }
 
 fn element_at(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
@@ -355,35 +289,40 @@ pub(super) fn comparable(values: &ArrayRef) -> Result<Rows> {
     converter.convert_columns(&[normalize(values)?]).or_spark()
 }
 
-fn sort(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let (keys, ascending) =
-        (comparable(arguments.arrays[0].as_list::<i32>().values())?, arguments.arrays[1].as_boolean().value(0));
-    let nulls_to_move =
-        arguments.arrays[0].as_list::<i32>().values().logical_nulls().filter(|_| call.name == "array_sort");
-    select_elements(&arguments.arrays[0], |_, span, picks| {
-        let start = picks.len();
-        picks.extend(span);
-        picks[start..]
-            .sort_by(|&a, &b| if ascending { keys.row(a).cmp(&keys.row(b)) } else { keys.row(b).cmp(&keys.row(a)) });
-        if let Some(nulls) = nulls_to_move.as_ref() {
-            picks[start..].sort_by_key(|&at| nulls.is_null(at));
+/// A position beyond either end pads the array with nulls.
+fn insert(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let (arrays, positions) = (arguments.full(0)?, arguments.full(1)?);
+    let (arrays, positions) = (trimmed(&arrays)?, positions.as_primitive::<Int32Type>());
+    let (own, added) = (arrays.values(), &arguments.arrays[2]);
+    let values = concat(&[own, added, &new_null_array(own.data_type(), 1)]).or_spark()?;
+    gather(&values, arguments.rows, NullBuffer::union(arrays.nulls(), positions.nulls()), |row, picks| {
+        let (span, index, start) = (span(&arrays, row), positions.value(row), picks.len());
+        position(index, 0)?;
+        let length = (span.len() + 1).max(index.unsigned_abs() as usize);
+        limited(start + length)?;
+        let padding = std::iter::repeat_n(values.len() - 1, length - 1 - span.len());
+        if index > 0 {
+            picks.extend(span.chain(padding))
+        } else {
+            picks.extend(padding.chain(span))
         }
+        picks.insert(start + position(index, length)?.unwrap_or(0), own.len() + arguments.at(2, row));
+        Ok(())
     })
 }
 
-/// The distinct elements of the first array: all, or those that are in the second, or those that are not.
-fn set_operation(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let lists: Vec<_> = arguments.arrays.iter().map(|array| array.as_list::<i32>()).collect();
-    let keys = lists.iter().map(|list| comparable(list.values())).collect::<Result<Vec<_>>>()?;
-    gather(lists[0].values(), arguments.rows, arguments.nulls(), |row, picks| {
-        let others = lists.get(1).into_iter().flat_map(|list| span(list, arguments.at(1, row)));
-        let mut set: HashSet<_> = others.map(|at| keys[1].row(at)).collect();
-        picks.extend(span(lists[0], arguments.at(0, row)).filter(|&at| match call.name.as_str() {
-            "array_intersect" => set.remove(&keys[0].row(at)),
-            _ => set.insert(keys[0].row(at)),
-        }));
-        Ok(())
-    })
+fn joined(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let (arrays, separators) = (arguments.arrays[0].as_list::<i32>(), arguments.arrays[1].as_string_view());
+    let (strings, nulls) = (arrays.values().as_string_view(), arguments.nulls());
+    let (mut results, mut text) = (StringViewBuilder::with_capacity(arguments.rows), String::new());
+    for row in 0..arguments.rows {
+        text.clear();
+        for (count, at) in span(arrays, arguments.at(0, row)).filter(|&at| strings.is_valid(at)).enumerate() {
+            text.extend([if count > 0 { separators.value(arguments.at(1, row)) } else { "" }, strings.value(at)]);
+        }
+        results.append_option(nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(&text));
+    }
+    Ok(Arc::new(results.finish()))
 }
 
 fn flatten(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {

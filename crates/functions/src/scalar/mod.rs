@@ -1,17 +1,22 @@
 //! Scalar functions, one family to a file.
 
 mod arithmetic;
-mod arrays;
+mod array_search;
+pub(crate) mod arrays;
 mod bits;
 mod ciphers;
 mod conditionals;
+mod csv;
 mod decimal_format;
 mod digits;
+mod documents;
 mod encodings;
 mod formatting;
 mod java_classes;
 mod java_regex;
 mod java_syntax;
+pub(crate) mod json;
+mod maps;
 mod math;
 mod number_format;
 mod predicates;
@@ -22,6 +27,7 @@ mod structs;
 mod time;
 mod twister;
 mod urls;
+mod vectors;
 mod words;
 
 use std::cell::RefCell;
@@ -44,14 +50,19 @@ use crate::types::conform;
 
 pub(crate) fn register(registry: &mut Registry) {
     arithmetic::register(registry);
+    array_search::register(registry);
     arrays::register(registry);
     bits::register(registry);
     ciphers::register(registry);
     conditionals::register(registry);
+    csv::register(registry);
     decimal_format::register(registry);
     encodings::register(registry);
     formatting::register(registry);
     crate::hash::register(registry);
+    json::register(registry);
+    crate::lambda::register(registry);
+    maps::register(registry);
     math::register(registry);
     number_format::register(registry);
     crate::partition::register(registry);
@@ -63,6 +74,7 @@ pub(crate) fn register(registry: &mut Registry) {
     time::register(registry);
     urls::register(registry);
     words::register(registry);
+    vectors::register(registry);
 }
 
 /// Runs a kernel of DataFusion's that agrees with Spark.

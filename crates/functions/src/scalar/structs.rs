@@ -1,23 +1,21 @@
-//! Structs and maps, and reaching into nested values.
+//! Structs, and reaching into nested values.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{SortOptions, is_null, nullif, take};
+use arrow::compute::{is_null, nullif, take};
 use arrow::datatypes::Int32Type;
 use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
 
-use super::arrays::{comparable, element_type, span};
-use super::normalize;
+use super::arrays::{as_array, element_type, list, span};
 use crate::Binder;
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::error::{OrSpark, mismatch};
 use crate::registry::Registry;
 use crate::typed::Typed;
-use crate::types::{TypeClass, entries, entry_fields, item, nested_fields};
+use crate::types::nested_fields;
 
 pub(super) fn register(r: &mut Registry) {
     r.variadic("struct", 0, |b, values| {
@@ -58,7 +56,8 @@ pub(super) fn register(r: &mut Registry) {
     })
     .reads_nulls();
 
-    r.variadic("arrays_zip", 1, |b, arrays| {
+    r.variadic("arrays_zip", 0, |b, arrays| {
+        let arrays = arrays.into_iter().map(|array| as_array(b, array)).collect::<Result<Vec<_>>>()?;
         let field = |(at, array): (usize, &Typed)| {
             Ok(StructField::new(array.name.clone().unwrap_or(at.to_string()), element_type(b, array)?.0, true))
         };
@@ -66,71 +65,9 @@ pub(super) fn register(r: &mut Registry) {
         b.kernel(arrays, DataType::array(DataType::Struct(fields), false))
     })
     .kernel(zip);
-
-    r.variadic("map", 0, |b, arguments| {
-        let (keys, values): (Vec<_>, Vec<_>) =
-            pairs(b, arguments)?.into_iter().map(|[key, value]| (key, value)).unzip();
-        b.call("map_from_arrays", [b.call("array", keys)?, b.call("array", values)?])
-    });
-    r.rule("map_from_arrays", |b, [keys, values]| {
-        let ((key, _), (value, holes)) = (element_type(b, &keys)?, element_type(b, &values)?);
-        if !key.is_orderable() {
-            return Err(mismatch("INVALID_MAP_KEY_TYPE", format!("{} cannot be the key of a map.", key.sql())));
-        }
-        b.kernel([keys, values], DataType::map(key, value, holes))
-    })
-    .kernel(make_map)
-    .fallible();
-    r.rule("map_from_entries", |b, [entries]| match element_type(b, &entries)?.0 {
-        DataType::Struct(pair) if pair.fields.len() == 2 => {
-            b.call("map_from_arrays", [b.field(entries.clone(), 0)?, b.field(entries, 1)?])
-        }
-        _ => Err(b.wrong_type(&entries, "an array of pairs")),
-    });
-    r.variadic("map_concat", 1, |b, maps| {
-        let entries = maps.into_iter().map(|map| b.call("map_entries", [map])).collect::<Result<Vec<_>>>()?;
-        b.call("map_from_entries", [b.call("concat", entries)?])
-    });
-    r.rule("map_entries", |b, [map]| {
-        let DataType::Map { key, value, value_contains_null } = map.data_type.clone() else {
-            return Err(b.wrong_type(&map, "a map"));
-        };
-        let fields = vec![StructField::new("key", *key, false), StructField::new("value", *value, value_contains_null)];
-        b.kernel([map], DataType::array(DataType::Struct(StructType::new(fields)), false))
-    })
-    .kernel(|call, arguments| {
-        let map = arguments.arrays[0].as_map();
-        let pairs = Arc::new(map.entries().clone());
-        let list =
-            ListArray::try_new(item(pairs.data_type().clone()), map.offsets().clone(), pairs, map.nulls().cloned());
-        crate::types::conform(&(Arc::new(list.or_spark()?) as ArrayRef), &call.arrow_type())
-    });
-    r.rule("map_keys map_values", |b, [map]| {
-        let part = b.field(b.call("map_entries", [map])?, usize::from(b.name == "map_values"))?;
-        Ok(Typed { data_type: DataType::array(element_type(b, &part)?.0, true), ..part })
-    });
-    r.rule("map_contains_key", |b, [map, key]| {
-        b.call(">", [b.call("array_position", [b.call("map_keys", [map])?, key])?, Typed::long(0)])
-    });
-    r.rule("$map_value", |b, [map, wanted]| {
-        let DataType::Map { key, value, .. } = map.data_type.clone() else { return Err(b.wrong_type(&map, "a map")) };
-        b.kernel([map, b.key(b.coerce(wanted, &key)?)?], *value)
-    })
-    .kernel(|_, arguments| {
-        let (map, nulls) = (arguments.arrays[0].as_map(), arguments.nulls());
-        let compare =
-            make_comparator(&normalize(map.keys())?, &arguments.arrays[1], SortOptions::default()).or_spark()?;
-        let picks = (0..arguments.rows).map(|row| {
-            let at = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| arguments.at(0, row))?;
-            (map.offsets()[at] as u32..map.offsets()[at + 1] as u32)
-                .find(|&entry| compare(entry as usize, arguments.at(1, row)).is_eq())
-        });
-        take(map.values(), &picks.collect::<UInt32Array>(), None).or_spark()
-    })
-    .nullable();
 }
 
-fn pairs(b: &Bind, arguments: Vec<Typed>) -> Result<Vec<[Typed; 2]>> {
+pub(super) fn pairs(b: &Bind, arguments: Vec<Typed>) -> Result<Vec<[Typed; 2]>> {
     match arguments.as_chunks() {
         (pairs, []) => Ok(pairs.to_vec()),
         _ => Err(SparkError::analysis(
@@ -141,7 +78,7 @@ fn pairs(b: &Bind, arguments: Vec<Typed>) -> Result<Vec<[Typed; 2]>> {
 }
 
 /// The fields of a struct, or of the structs in an array.
-fn fields_of(data_type: &DataType) -> Option<&[StructField]> {
+pub(super) fn fields_of(data_type: &DataType) -> Option<&[StructField]> {
     match data_type {
         DataType::Struct(fields) => Some(&fields.fields),
         DataType::Array { element, .. } if let DataType::Struct(fields) = element.as_ref() => Some(&fields.fields),
@@ -244,7 +181,12 @@ impl Binder {
     }
 }
 
-fn make_struct(call: &Call, columns: Vec<ArrayRef>, nulls: Option<NullBuffer>, rows: usize) -> Result<ArrayRef> {
+pub(super) fn make_struct(
+    call: &Call,
+    columns: Vec<ArrayRef>,
+    nulls: Option<NullBuffer>,
+    rows: usize,
+) -> Result<ArrayRef> {
     let fields = nested_fields(fields_of(&call.result).unwrap_or_default());
     Ok(Arc::new(StructArray::try_new_with_length(fields, columns, nulls, rows).or_spark()?))
 }
@@ -261,49 +203,13 @@ fn zip(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
         take(list.values(), &picks.map(|at| at.map(|at| at as u32)).collect::<UInt32Array>(), None).or_spark()
     });
     let rows = make_struct(call, columns.collect::<Result<_>>()?, None, lengths.iter().sum())?;
-    Ok(Arc::new(
-        ListArray::try_new(item(rows.data_type().clone()), OffsetBuffer::from_lengths(lengths), rows, nulls)
-            .or_spark()?,
-    ))
+    list(OffsetBuffer::from_lengths(lengths), rows, nulls)
 }
 
 fn field(array: &ArrayRef, index: usize) -> Result<ArrayRef> {
-    if let Some(list) = array.as_list_opt::<i32>() {
-        let values = field(list.values(), index)?;
-        let list =
-            ListArray::try_new(item(values.data_type().clone()), list.offsets().clone(), values, list.nulls().cloned());
-        return Ok(Arc::new(list.or_spark()?));
+    if let Some(arrays) = array.as_list_opt::<i32>() {
+        return list(arrays.offsets().clone(), field(arrays.values(), index)?, arrays.nulls().cloned());
     }
     let column = array.as_struct().column(index);
     if array.null_count() == 0 { Ok(column.clone()) } else { nullif(column, &is_null(array).or_spark()?).or_spark() }
-}
-
-fn make_map(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let [keys, values] = [0, 1].map(|side| arguments.arrays[side].as_list::<i32>());
-    let (comparable, nulls, null_keys) = (comparable(keys.values())?, arguments.nulls(), keys.values().logical_nulls());
-    let (mut picks, mut lengths) = ([vec![], vec![]], vec![0; arguments.rows]);
-    for row in (0..arguments.rows).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))) {
-        let spans = [span(keys, arguments.at(0, row)), span(values, arguments.at(1, row))];
-        if spans[0].len() != spans[1].len() {
-            return Err(SparkError::runtime("MAP_KEY_VALUE_DIFF_SIZES", "A map needs as many values as keys."));
-        }
-        if null_keys.as_ref().is_some_and(|nulls| spans[0].clone().any(|at| nulls.is_null(at))) {
-            return Err(SparkError::runtime("NULL_MAP_KEY", "The key of a map cannot be null."));
-        }
-        if spans[0].clone().map(|at| comparable.row(at)).collect::<HashSet<_>>().len() < spans[0].len() {
-            return Err(SparkError::runtime("DUPLICATED_MAP_KEY", "A map has the same key twice."));
-        }
-        lengths[row] = spans[0].len();
-        picks.iter_mut().zip(spans).for_each(|(picks, span)| picks.extend(span.map(|at| at as u32)));
-    }
-    let columns =
-        [keys, values].into_iter().zip(picks).map(|(list, picks)| take(list.values(), &UInt32Array::from(picks), None));
-    let (key, value) = (keys.value_type(), values.value_type());
-    let pairs = StructArray::try_new(
-        entry_fields(key.clone(), value.clone()),
-        columns.collect::<Result<_, _>>().or_spark()?,
-        None,
-    );
-    let offsets = OffsetBuffer::from_lengths(lengths);
-    Ok(Arc::new(MapArray::try_new(entries(key, value), offsets, pairs.or_spark()?, nulls, false).or_spark()?))
 }

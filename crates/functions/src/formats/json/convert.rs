@@ -10,7 +10,7 @@ use arrow::datatypes::{self as types, DataType as ArrowType};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use firesteel_plan::{DataType, Result, SparkError, StructField};
 
-use super::{Kind, Layout, SPECIAL_NUMBERS, Tape};
+use super::{Kind, SPECIAL_NUMBERS, Tape};
 use crate::cast::{Mode, cast_array};
 use crate::error::OrSpark;
 use crate::formats::notation::Notation;
@@ -144,10 +144,7 @@ impl<'a> Builder<'a> {
             }
             (DataType::Null, _) => Arc::new(NullArray::new(nodes.len())),
             (_, ArrowType::Utf8View) => {
-                let text = |node| match tape.kind(node) {
-                    kind if kind == Kind::String || !notation.loose => tape.text(node),
-                    _ => Layout::COMPACT.text(tape, node).into(),
-                };
+                let text = |node| if notation.loose { tape.unquoted(node) } else { tape.text(node) };
                 Arc::new(nodes.iter().map(|node| node.map(text)).collect::<StringViewArray>())
             }
             _ if data_type.is_interval() => {

@@ -134,6 +134,11 @@ impl<'a> Tape<'a> {
         }
     }
 
+    /// A string's contents, or any other value as compact JSON.
+    pub fn unquoted(&self, node: usize) -> Cow<'a, str> {
+        if self.kind(node) == Kind::String { self.text(node) } else { super::Layout::COMPACT.text(self, node).into() }
+    }
+
     /// The outermost nodes in a range.
     pub fn siblings(&self, nodes: Range<usize>) -> impl Iterator<Item = usize> {
         let within = move |node: &usize| *node < nodes.end;
