@@ -64,7 +64,7 @@ fn marker() -> Arc<datafusion::logical_expr::ScalarUDF> {
     datafusion::functions::core::version()
 }
 
-fn as_grouping(expr: &Value) -> Option<&[Value]> {
+pub fn as_grouping(expr: &Value) -> Option<&[Value]> {
     match expr {
         Value::ScalarFunction(ScalarFunction { func, args }) if *func == marker() => Some(args),
         _ => None,
@@ -134,6 +134,11 @@ impl Analyzer<'_> {
         mut items: Vec<Item>,
         mut having: Option<Typed>,
     ) -> Result<Resolved> {
+        self.show_collated_keys(
+            &keys,
+            sets.is_some(),
+            items.iter_mut().map(|item| &mut item.typed).chain(&mut having),
+        )?;
         let mut values = keys.iter().map(|key| self.binder.key(key.clone())).collect::<Result<Vec<_>>>()?;
         input = self.add_time_window(input, values.iter().map(|value| &value.expr), true)?;
         input = self.prepare(input, values.iter_mut().map(|value| &mut value.expr).collect())?;

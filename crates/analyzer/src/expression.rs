@@ -6,6 +6,7 @@
 use std::hash::BuildHasher;
 
 use firesteel_functions::cast::Mode;
+use firesteel_functions::types::TypeClass;
 use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, Typed, function_kind, values_before_lambdas};
 use firesteel_plan::{
     CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Result, SortOrder, SparkError, WindowSpec,
@@ -70,7 +71,7 @@ impl Analyzer<'_> {
                     CastMode::Ansi => ("CAST", Mode::Ansi),
                     CastMode::Try => ("TRY_CAST", Mode::Try),
                 };
-                let sql = format!("{keyword}({} AS {})", value.sql, data_type.sql());
+                let sql = format!("{keyword}({} AS {})", value.sql, data_type.without_lengths().sql());
                 let cast = self.binder.at(*origin).with_mode(mode).cast(value, data_type);
                 Ok(cast.map_err(|error| error.at(*origin))?.printed(sql))
             }

@@ -9,6 +9,7 @@
 
 mod aggregate;
 mod check;
+mod collated;
 mod columns;
 mod cte;
 mod decorrelate;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 use firesteel_functions::Typed;
 use firesteel_functions::chain::Step;
-use firesteel_functions::types::TypeClass;
+use firesteel_functions::padding::{char_length, hide_lengths};
 use firesteel_plan::{DataType, Result, StructField};
 
 use crate::Table;
@@ -61,7 +61,12 @@ impl Attribute {
 
     pub fn typed(&self) -> Typed {
         let typed = Typed::new(ident(&self.column), self.data_type().clone(), self.field.nullable);
-        Typed { sql: self.name().to_owned(), name: Some(self.name().to_owned()), ..typed }
+        Typed {
+            sql: self.name().to_owned(),
+            name: Some(self.name().to_owned()),
+            char_length: char_length(&self.field),
+            ..typed
+        }
     }
 
     /// A copy with changes, which is still the same attribute.
@@ -85,8 +90,7 @@ impl Resolved {
     }
 
     pub fn from_table(table: Table) -> Result<Self> {
-        let field = |field: StructField| StructField { data_type: field.data_type.without_lengths(), ..field };
-        let output: Attributes = table.schema.into_iter().map(field).map(Attribute::fresh).collect();
+        let output: Attributes = table.schema.into_iter().map(hide_lengths).map(Attribute::fresh).collect();
         Ok(Self::new(rename_to(table.plan, &output)?, output))
     }
 

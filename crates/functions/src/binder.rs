@@ -105,6 +105,7 @@ impl Binder {
     }
 
     pub fn call_with(&self, name: &str, arguments: Vec<Typed>, modifiers: Modifiers) -> Result<Typed> {
+        let arguments = self.pad_comparison(name, arguments)?;
         let texts = arguments.iter().filter(|argument| argument.data_type.contains(DataType::is_text));
         let strength = texts.clone().map(|text| text.strength).max().unwrap_or(Strength::Default);
         let result = if texts.into_iter().any(|text| text.data_type.contains(is_collated)) {
@@ -112,7 +113,11 @@ impl Binder {
         } else {
             self.call_as_declared(name, arguments, modifiers)?
         };
-        Ok(Typed { strength: if name == "collate" { Strength::Explicit } else { strength }, ..result })
+        Ok(Typed {
+            strength: if name == "collate" { Strength::Explicit } else { strength },
+            char_length: None,
+            ..result
+        })
     }
 
     pub(crate) fn call_as_declared(

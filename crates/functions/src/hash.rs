@@ -23,6 +23,9 @@ pub(crate) fn register(registry: &mut Registry) {
             if values.iter().any(|value| value.data_type.contains(|inner| matches!(inner, DataType::Map { .. }))) {
                 return Err(mismatch("HASH_MAP_TYPE", "A map cannot be hashed, since its order is not fixed."));
             }
+            if values.iter().any(|value| value.data_type.contains(|inner| *inner == DataType::Variant)) {
+                return Err(mismatch("HASH_VARIANT_TYPE", "A variant cannot be hashed. Cast it first."));
+            }
             Ok(b.kernel(values, if b.name == "hash" { DataType::Integer } else { DataType::Long })?
                 .with_nullable(false))
         })

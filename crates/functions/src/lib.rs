@@ -24,6 +24,7 @@ mod lambda;
 mod leaves;
 mod named;
 pub mod node;
+pub mod padding;
 mod partition;
 pub mod pattern;
 mod python;

@@ -22,6 +22,8 @@ pub struct Typed {
     /// Whether the user wrote a literal. Constants are folded at once, but Spark types only literals specially.
     pub is_literal: bool,
     pub strength: Strength,
+    /// If it is a column that was declared `CHAR`, its length.
+    pub char_length: Option<usize>,
 }
 
 /// Where strings of two collations meet, that of the stronger one holds.
@@ -45,6 +47,7 @@ impl Typed {
             name: None,
             is_literal: false,
             strength: Strength::Implicit,
+            char_length: None,
         }
     }
 
@@ -95,7 +98,7 @@ impl Typed {
     }
 
     pub fn printed(self, sql: String) -> Self {
-        Self { sql, name: None, is_literal: false, ..self }
+        Self { sql, name: None, is_literal: false, char_length: None, ..self }
     }
 
     pub fn with_nullable(self, nullable: bool) -> Self {

@@ -34,7 +34,7 @@ pub fn write(mut job: WriteJob) -> Result<()> {
 
 fn check(schema: &StructType) -> Result<()> {
     match schema.fields.as_slice() {
-        [field] if field.data_type == DataType::String => Ok(()),
+        [field] if field.data_type.is_text() => Ok(()),
         [field] => Err(unsupported_type("Text", field)),
         fields => {
             let message = format!("A text file holds one column of strings, not {} columns.", fields.len());

@@ -138,7 +138,14 @@ fn partition_column(schema: &StructType, name: &str, context: &Context) -> plan:
         return Err(SparkError::analysis("PARTITION_COLUMN_NOT_FOUND_IN_SCHEMA", message));
     };
     let field = schema.fields[position].clone();
-    if let DataType::Array { .. } | DataType::Map { .. } | DataType::Struct(_) | DataType::Binary = field.data_type {
+    if let DataType::Array { .. }
+    | DataType::Map { .. }
+    | DataType::Struct(_)
+    | DataType::Binary
+    | DataType::Variant
+    | DataType::Collated(_)
+    | DataType::Udt(_) = field.data_type
+    {
         let message = format!("`{name}` cannot name directories, because its type is {}.", field.data_type.sql());
         return Err(SparkError::analysis("INVALID_PARTITION_COLUMN_DATA_TYPE", message));
     }

@@ -75,7 +75,7 @@ impl Binder {
         } else {
             self.call("$cast", [value, Typed::null(&to)?])?.expr
         };
-        Ok(Typed { expr, data_type: to, nullable, sql, name, is_literal: false, strength })
+        Ok(Typed { expr, data_type: to, nullable, sql, name, is_literal: false, strength, char_length: None })
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, ListArray, StringViewArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use firesteel_plan::{Collation, DataType, Result, SparkError, StructField};
-pub(crate) use order::sort_keys;
+pub(crate) use order::keys;
 
 use crate::Binder;
 use crate::binder::{Bind, Modifiers};
@@ -50,16 +50,19 @@ const TREATMENTS: [(Treatment, &str); 7] = [
          try_element_at slice flatten shuffle array_compact array_repeat arrays_zip map map_from_arrays \
          map_from_entries map_keys map_values map_entries map_concat explode explode_outer posexplode posexplode_outer \
          inline inline_outer stack count first first_value last last_value any_value nth_value min max min_by max_by \
-         collect_list array_agg collect_set",
+         collect_list array_agg between equal_null transform filter exists forall aggregate reduce zip_with \
+         transform_values map_filter array_sort sort_array array_distinct array_min array_max",
     ),
     (
         Treatment::Meeting,
-        "= == <=> != <> < <= > >= equal_null in between when if coalesce nvl ifnull nvl2 nullif lag lead array \
-         array_append array_prepend array_insert",
+        "= == <=> != <> < <= > >= in when if coalesce nvl ifnull nvl2 nullif lag lead array \
+         array_append array_prepend array_insert array_contains array_position array_remove array_union \
+         array_intersect array_except arrays_overlap least greatest",
     ),
     (
         Treatment::Plain,
-        "length len char_length character_length octet_length bit_length ascii md5 sha sha1 sha2 crc32 hash xxhash64 \
+        "+ - * / % div abs sum avg mean year month day from_json from_csv \
+         length len char_length character_length octet_length bit_length ascii md5 sha sha1 sha2 crc32 hash xxhash64 \
          base64 unbase64 unhex encode soundex quote url_encode url_decode is_valid_utf8 luhn_check raise_error \
          string boolean tinyint smallint int bigint float double decimal date timestamp binary to_binary \
          to_date to_timestamp to_timestamp_ntz try_to_date try_to_timestamp unix_timestamp date_format to_number \
@@ -103,7 +106,7 @@ pub(crate) fn register(r: &mut Registry) {
         let result = value.data_type.map_leaves(&|own| is_collated(own).then_some(DataType::Binary));
         b.kernel([value], result)
     })
-    .kernel(|call, arguments| sort_keys(&arguments.arrays[0], &call.arguments[0]));
+    .kernel(|call, arguments| order::sort_keys(&arguments.arrays[0], &call.arguments[0]));
     search::register(r);
 }
 
@@ -169,8 +172,36 @@ fn with_collation(value: Typed, collation: Collation) -> Typed {
     Typed { data_type: value.data_type.map_leaves(&|own| own.is_text().then(|| DataType::string(collation))), ..value }
 }
 
+/// `own`, with the collation that `model` has in each place.
+fn adopted(own: &DataType, model: &DataType) -> DataType {
+    match (own, model) {
+        (DataType::Array { element, contains_null }, DataType::Array { element: model, .. }) => {
+            DataType::array(adopted(element, model), *contains_null)
+        }
+        (DataType::Map { key, value, value_contains_null }, DataType::Map { value: model, .. }) => {
+            DataType::map(key.as_ref().clone(), adopted(value, model), *value_contains_null)
+        }
+        (DataType::Struct(own), DataType::Struct(model)) if own.fields.len() == model.fields.len() => {
+            let field = |(own, model): (&StructField, &StructField)| StructField {
+                data_type: adopted(&own.data_type, &model.data_type),
+                ..own.clone()
+            };
+            DataType::Struct(own.fields.iter().zip(&model.fields).map(field).collect())
+        }
+        _ if own.is_text() && model.is_text() => model.clone(),
+        _ => own.clone(),
+    }
+}
+
 /// Gives the strings among `values` the collation of the strongest, and returns it.
 fn meet(name: &str, values: &mut [Typed]) -> Result<Collation> {
+    let is_composite =
+        |value: &Typed| value.data_type.contains(DataType::is_text) && collation_of(&value.data_type).is_none();
+    if let Some(model) = values.iter().filter(|value| is_composite(value)).max_by_key(|value| value.strength).cloned() {
+        for value in values.iter_mut().filter(|value| value.strength < model.strength) {
+            value.data_type = adopted(&value.data_type, &model.data_type);
+        }
+    }
     let texts = values.iter().filter_map(|value| Some((value.strength, collation_of(&value.data_type)?)));
     let Some((strongest, collation)) = texts.clone().max_by_key(|(strength, _)| *strength) else {
         return Ok(Collation::UTF8_BINARY);
@@ -206,13 +237,15 @@ impl Binder {
 
     pub(crate) fn call_collated(&self, name: &str, mut arguments: Vec<Typed>, modifiers: Modifiers) -> Result<Typed> {
         let listed = TREATMENTS.iter().find(|(_, names)| names.split(' ').any(|known| known == name));
-        let is_map = |value: &Typed| matches!(value.data_type, DataType::Map { .. });
         let has_collated_keys = |own: &DataType| matches!(own, DataType::Map { key, .. } if key.contains(is_collated));
         let keys_refused = || Err(SparkError::unsupported("collated strings as the keys of a map"));
         let treatment = match (name, listed, &arguments[..]) {
             _ if arguments.iter().any(|value| value.data_type.contains(has_collated_keys)) => return keys_refused(),
-            ("$map_value", _, [map, key]) if is_map(map) && key.data_type.contains(is_collated) => {
+            ("$map_value" | "$map_element", _, [_, key]) if key.data_type.contains(is_collated) => {
                 return keys_refused();
+            }
+            ("collect_set", ..) => {
+                return Err(mismatch("UNSUPPORTED_INPUT_TYPE", "`collect_set` takes no collated strings."));
             }
             // A hidden function is reached only from a listed one.
             _ if name.starts_with('$') => Treatment::Generic,
@@ -246,7 +279,7 @@ impl Binder {
     }
 
     fn call_generic(&self, name: &str, mut arguments: Vec<Typed>, modifiers: Modifiers) -> Result<Typed> {
-        let is_comparison = name.starts_with(['=', '<', '>', '!']) || ["in", "between", "equal_null"].contains(&name);
+        let is_comparison = name.starts_with(['=', '<', '>', '!']) || name == "in";
         let is_other = |own: &DataType| !own.is_text() && !own.is_nested() && *own != DataType::Null;
         if is_comparison && arguments.iter().any(|value| is_other(&value.data_type)) {
             arguments = arguments.into_iter().map(|value| with_collation(value, Collation::UTF8_BINARY)).collect();

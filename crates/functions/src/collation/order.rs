@@ -7,7 +7,10 @@ use firesteel_plan::{Collation, DataType, Result, SparkError};
 use icu_collator::options::{CaseLevel, CollatorOptions, Strength};
 use icu_collator::{CollatorBorrowed, CollatorPreferences};
 
+use super::is_collated;
 use crate::leaves::map_leaves;
+use crate::scalar::normalize;
+use crate::types::TypeClass;
 
 pub(super) struct Order {
     pub collation: Collation,
@@ -75,8 +78,13 @@ impl Order {
     }
 }
 
+/// What [`crate::Binder::key`] makes of values, for a kernel that compares them itself.
+pub(crate) fn keys(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    normalize(&if data_type.contains(is_collated) { sort_keys(array, data_type)? } else { array.clone() })
+}
+
 /// The same values, with the keys of collated strings in their place.
-pub(crate) fn sort_keys(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+pub(super) fn sort_keys(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     map_leaves(array, data_type, &|array, data_type| {
         let DataType::Collated(collation) = data_type else { return Ok(array.clone()) };
         let (order, mut keys, mut key) = (Order::of(collation.id().into())?, BinaryBuilder::new(), vec![]);

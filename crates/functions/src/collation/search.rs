@@ -63,11 +63,15 @@ pub(super) fn register(r: &mut Registry) {
     r.try_rows::<(i32, Str, Str, Str), Str>("$collated_translate", |_, (id, text, from, to)| {
         let order = Order::of(id)?;
         let known: Vec<_> = from.chars().map(|c| key_of(order, c)).collect();
-        let translate = |c| {
-            let own = key_of(order, c);
-            known.iter().position(|known| *known == own).map_or(Some(c), |at| to.chars().nth(at))
-        };
-        Ok(Some(text.chars().filter_map(translate).collect::<String>().into()))
+        let mut out = String::new();
+        for unit in units(order, text) {
+            let own = order.key(&text[unit.clone()]);
+            match known.iter().position(|known| *known == own) {
+                Some(at) => out.extend(to.chars().nth(at)),
+                None => out += &text[unit],
+            }
+        }
+        Ok(Some(out.into()))
     });
     let names = "$collated_trim $collated_ltrim $collated_rtrim $collated_btrim";
     r.try_rows::<(i32, Str, Str), Str>(names, |call, (id, first, second)| {
@@ -93,6 +97,18 @@ pub(super) fn register(r: &mut Registry) {
         });
         Ok(Some(words.collect::<String>().into()))
     });
+}
+
+/// The pieces that a match cannot split: characters, or under ICU each with its accents.
+fn units(order: &Order, text: &str) -> impl Iterator<Item = Range<usize>> {
+    let after = move |at: usize| {
+        let size = match order.icu {
+            Some(_) => text[at..].graphemes(true).next()?.len(),
+            None => text[at..].chars().next()?.len_utf8(),
+        };
+        Some(at..at + size)
+    };
+    std::iter::successors(after(0), move |unit| after(unit.end))
 }
 
 fn key_of(order: &Order, c: char) -> Vec<u8> {
@@ -131,20 +147,10 @@ impl<'a> Search<'a> {
         key
     }
 
-    /// The size of the first unit that a match cannot split: a character, or under ICU one with its accents.
-    fn unit(&self, text: &str) -> Option<usize> {
-        if self.order.icu.is_some() {
-            text.graphemes(true).next().map(str::len)
-        } else {
-            text.chars().next().map(char::len_utf8)
-        }
-    }
-
     /// The length of the match that `text` starts with.
     fn length_in(&self, text: &str) -> Option<usize> {
-        let (mut end, mut misses) = (0, 0);
-        loop {
-            end += self.unit(&text[end..])?;
+        let mut misses = 0;
+        for Range { end, .. } in units(self.order, text) {
             let key = self.key_of(&text[..end]);
             if key == self.key
                 && self.order.icu.as_ref().is_none_or(|[own, _]| own.compare(&text[..end], self.part).is_eq())
@@ -154,14 +160,15 @@ impl<'a> Search<'a> {
             // In some languages up to three letters sort as one, so a text that differs so far may still match.
             misses = if self.key.starts_with(&key) && !key.is_empty() { 0 } else { misses + 1 };
             if misses > if self.order.icu.is_some() { 2 } else { 0 } {
-                return None;
+                break;
             }
         }
+        None
     }
 
     /// Every match, overlapping ones too.
     fn all(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        let starts = std::iter::successors(Some(0), move |&at| Some(at + self.unit(&text[at..])?));
+        let starts = units(self.order, text).map(|unit| unit.start);
         starts.filter(|_| !self.part.is_empty()).filter_map(move |at| Some(at..at + self.length_in(&text[at..])?))
     }
 

@@ -14,14 +14,15 @@ use super::arrays::{as_array, comparable, element_type, gather, same_type, span,
 use super::normalize;
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
+use crate::collation::keys;
 use crate::error::{OrSpark, mismatch};
 use crate::registry::Registry;
 use crate::typed::{Typed, any_nullable};
 
 pub(super) fn register(r: &mut Registry) {
     r.rule("array_position", |b, [array, element]| b.kernel(searched(b, array, element)?, DataType::Long)).kernel(
-        |_, arguments| {
-            let (list, compare) = comparator(arguments)?;
+        |call, arguments| {
+            let (list, compare) = comparator(call, arguments)?;
             let find = |row| span(&list, arguments.at(0, row)).position(|at| compare(at, arguments.at(1, row)).is_eq());
             let positions = (0..arguments.rows).map(|row| find(row).map_or(0, |at| at as i64 + 1));
             Ok(Arc::new(Int64Array::new(positions.collect(), arguments.nulls())))
@@ -33,21 +34,23 @@ pub(super) fn register(r: &mut Registry) {
         let nullable = holes || any_nullable(&arguments);
         Ok(b.kernel(arguments, DataType::Boolean)?.with_nullable(nullable))
     })
-    .kernel(|_, arguments| {
-        let (list, compare) = comparator(arguments)?;
+    .kernel(|call, arguments| {
+        let (list, compare) = comparator(call, arguments)?;
         let has_null = null_finder(&list);
         three_valued(arguments, |row| {
             let own = arguments.at(0, row);
             (span(&list, own).any(|at| compare(at, arguments.at(1, row)).is_eq()), has_null(own))
         })
     });
-    r.rule("array_remove", |b, [array, element]| same_type(b, searched(b, array, element)?)).kernel(|_, arguments| {
-        let (list, compare) = comparator(arguments)?;
-        gather(list.values(), arguments.rows, arguments.nulls(), |row, picks| {
-            picks.extend(span(&list, arguments.at(0, row)).filter(|&at| compare(at, arguments.at(1, row)).is_ne()));
-            Ok(())
-        })
-    });
+    r.rule("array_remove", |b, [array, element]| same_type(b, searched(b, array, element)?)).kernel(
+        |call, arguments| {
+            let (list, compare) = comparator(call, arguments)?;
+            gather(list.values(), arguments.rows, arguments.nulls(), |row, picks| {
+                picks.extend(span(&list, arguments.at(0, row)).filter(|&at| compare(at, arguments.at(1, row)).is_ne()));
+                Ok(())
+            })
+        },
+    );
     r.rule("array_max array_min", |b, [array]| {
         let array = ordered(b, array)?;
         let element = element_type(b, &array)?.0;
@@ -121,11 +124,20 @@ fn alike(b: &Bind, [left, right]: [Typed; 2]) -> Result<([Typed; 2], [bool; 2])>
     Err(mismatch("BINARY_ARRAY_DIFF_TYPES", message))
 }
 
+/// What the elements of an argument are compared by.
+fn element_keys(call: &Call, list: &ListArray) -> Result<ArrayRef> {
+    let DataType::Array { element, .. } = &call.arguments[0] else { return Ok(list.values().clone()) };
+    keys(list.values(), element)
+}
+
 /// The first argument, and a comparison of its elements with the second.
-fn comparator(arguments: &Arguments) -> Result<(ListArray, DynComparator)> {
+fn comparator(call: &Call, arguments: &Arguments) -> Result<(ListArray, DynComparator)> {
     let list = trimmed(&arguments.arrays[0])?;
-    let compare =
-        make_comparator(&normalize(list.values())?, &normalize(&arguments.arrays[1])?, SortOptions::default());
+    let compare = make_comparator(
+        &element_keys(call, &list)?,
+        &keys(&arguments.arrays[1], &call.arguments[1])?,
+        SortOptions::default(),
+    );
     Ok((list, compare.or_spark()?))
 }
 
@@ -147,7 +159,7 @@ fn three_valued(arguments: &Arguments, mut search: impl FnMut(usize) -> (bool, b
 
 fn extreme(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let list = trimmed(&arguments.arrays[0])?;
-    let (keys, nulls) = (normalize(list.values())?, list.values().logical_nulls());
+    let (keys, nulls) = (element_keys(call, &list)?, list.values().logical_nulls());
     let compare = make_comparator(&keys, &keys, SortOptions::default()).or_spark()?;
     let is_max = call.name == "array_max";
     let best = |row| {
@@ -159,7 +171,7 @@ fn extreme(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 
 fn sort(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let (list, directions) = (trimmed(&arguments.arrays[0])?, arguments.arrays[1].as_boolean());
-    let keys = comparable(list.values())?;
+    let keys = comparable(&element_keys(call, &list)?)?;
     let nulls_to_move = list.values().logical_nulls().filter(|_| call.name == "array_sort");
     gather(list.values(), arguments.rows, arguments.nulls(), |row, picks| {
         let (start, ascending) = (picks.len(), directions.value(arguments.at(1, row)));
@@ -176,7 +188,7 @@ fn sort(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 /// The distinct elements of the first array: all, or those that are in the second, or those that are not.
 fn set_operation(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let lists = arguments.arrays.iter().map(trimmed).collect::<Result<Vec<_>>>()?;
-    let keys = lists.iter().map(|list| comparable(list.values())).collect::<Result<Vec<_>>>()?;
+    let keys = lists.iter().map(|list| comparable(&element_keys(call, list)?)).collect::<Result<Vec<_>>>()?;
     let (mut set, intersects) = (HashSet::<_, RandomState>::default(), call.name == "array_intersect");
     gather(&normalize(lists[0].values())?, arguments.rows, arguments.nulls(), |row, picks| {
         set.clear();
@@ -191,9 +203,12 @@ fn set_operation(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     })
 }
 
-fn overlap(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+fn overlap(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let (left, right) = (trimmed(&arguments.arrays[0])?, trimmed(&arguments.arrays[1])?);
-    let (keys, nulls) = ([comparable(left.values())?, comparable(right.values())?], right.values().logical_nulls());
+    let (keys, nulls) = (
+        [comparable(&element_keys(call, &left)?)?, comparable(&element_keys(call, &right)?)?],
+        right.values().logical_nulls(),
+    );
     let (mut set, has_null) = (HashSet::<_, RandomState>::default(), [null_finder(&left), null_finder(&right)]);
     three_valued(arguments, |row| {
         let rows = [0, 1].map(|side| arguments.at(side, row));

@@ -6,9 +6,9 @@ use arrow::compute::{SortOptions, interleave, is_not_null};
 use datafusion::logical_expr::Expr;
 use firesteel_plan::{DataType, Result, SparkError};
 
-use super::normalize;
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
+use crate::collation::keys;
 use crate::error::{OrSpark, mismatch};
 use crate::guard::can_fail;
 use crate::registry::Registry;
@@ -128,8 +128,12 @@ fn extreme(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let mut best = arguments.full(0)?;
     for next in 1..arguments.arrays.len() {
         let next = arguments.full(next)?;
-        let compare =
-            arrow::array::make_comparator(&normalize(&next)?, &normalize(&best)?, SortOptions::default()).or_spark()?;
+        let compare = arrow::array::make_comparator(
+            &keys(&next, &call.result)?,
+            &keys(&best, &call.result)?,
+            SortOptions::default(),
+        )
+        .or_spark()?;
         let better = |row| next.is_valid(row) && (best.is_null(row) || compare(row, row) == wanted);
         let picks: Vec<_> = (0..arguments.rows).map(|row| (usize::from(better(row)), row)).collect();
         best = interleave(&[&best, &next], &picks).or_spark()?;

@@ -107,7 +107,7 @@ fn json_tuple(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn check_root(b: &Bind, data_type: &DataType) -> Result<()> {
-    if data_type.is_nested() {
+    if data_type.is_nested() || *data_type == DataType::Variant {
         return Ok(());
     }
     Err(mismatch(
@@ -119,7 +119,7 @@ fn check_root(b: &Bind, data_type: &DataType) -> Result<()> {
 fn bind_from_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
     let (schema, (notation, mut options)) = (schema(b, &arguments[1])?, options(b, arguments.get(2))?);
     check_root(b, &schema)?;
-    if schema.contains(|inner| matches!(inner, DataType::Map { key, .. } if **key != DataType::String)) {
+    if schema.contains(|inner| matches!(inner, DataType::Map { key, .. } if !key.is_text())) {
         let message = format!("The keys of JSON objects are strings, so they cannot be read as {}.", schema.sql());
         return Err(mismatch("INVALID_JSON_MAP_KEY_TYPE", message));
     }

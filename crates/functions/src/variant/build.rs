@@ -162,7 +162,9 @@ impl Builder {
             entries.push((self.id(key.as_ref()), self.value.len() - start, key));
             write(self, value)?;
         }
-        entries.sort_unstable_by(|a, b| a.2.as_ref().cmp(b.2.as_ref()));
+        // Java compares UTF-16, in which the characters that UTF-8 starts with these two bytes come last.
+        let rank = |byte: u8| if matches!(byte, 0xEE | 0xEF) { byte + 16 } else { byte };
+        entries.sort_unstable_by(|a, b| a.2.as_ref().bytes().map(rank).cmp(b.2.as_ref().bytes().map(rank)));
         if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             return Err(duplicate(pair[0].2.as_ref()));
         }

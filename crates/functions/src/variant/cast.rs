@@ -201,7 +201,7 @@ impl Reader {
             ),
             DataType::Date => Arc::new(collect!(Date32Array, Value::Date(days) => days)),
             DataType::Timestamp | DataType::TimestampNtz => Arc::new(
-                collect!(TimestampMicrosecondArray, (Value::Timestamp(micros) | Value::TimestampNtz(micros)) => micros)
+                collect!(TimestampMicrosecondArray, Value::Timestamp(micros) | Value::TimestampNtz(micros) => micros)
                     .with_data_type(to_arrow(data_type)),
             ),
             DataType::Binary => Arc::new(collect!(BinaryArray, Value::Binary(bytes) => bytes)),

@@ -26,23 +26,14 @@ pub(super) fn to_json(value: Value, zone: Zone) -> Result<String> {
     write(&mut text, value, zone).map(|()| text)
 }
 
-/// Text that is no JSON gives null if `lenient`. As in Spark, what follows the first value is ignored.
+/// Text that is no JSON gives null if `lenient`.
 pub(super) fn parse(texts: &ArrayRef, lenient: bool) -> Result<ArrayRef> {
     let (mut builder, mut tape) = (Builder::new(texts.len()), Tape::new("", Syntax::STRICT));
     for text in texts.as_string_view() {
-        let pushed = match text.map(|text| tape.read(text)) {
-            None => Err(None),
-            Some(Ok(Some(node))) => builder.push_json(&tape, node).map_err(Some),
-            Some(Ok(None)) => Err(Some(SparkError::runtime("", "It is blank."))),
-            Some(Err(SyntaxError { offset, expected })) => {
-                Err(Some(SparkError::runtime("", format!("It needs {expected} at byte {offset}."))))
-            }
-        };
-        match pushed {
-            Ok(()) => {}
-            Err(Some(error)) if !lenient && error == too_large() => return Err(error),
-            Err(Some(SparkError { message, .. })) if !lenient => {
-                let text = text.unwrap_or_default();
+        match text.map(|text| (text, root(&mut tape, text).and_then(|node| builder.push_json(&tape, node)))) {
+            Some((_, Ok(()))) => {}
+            Some((_, Err(error))) if !lenient && error == too_large() => return Err(error),
+            Some((text, Err(SparkError { message, .. }))) if !lenient => {
                 let message =
                     format!("'{text:.200}' cannot be parsed. {message} Use `try_parse_json` to get NULL instead.");
                 return Err(SparkError::new(
@@ -51,10 +42,23 @@ pub(super) fn parse(texts: &ArrayRef, lenient: bool) -> Result<ArrayRef> {
                     message,
                 ));
             }
-            Err(_) => builder.push_null(),
+            _ => builder.push_null(),
         }
     }
     builder.finish()
+}
+
+/// As in Spark, what follows the first value is ignored, though a space must end a number.
+fn root<'a>(tape: &mut Tape<'a>, text: &'a str) -> Result<usize> {
+    let needs = |expected, offset| SparkError::runtime("", format!("It needs {expected} at byte {offset}."));
+    let node = tape.read(text).map_err(|SyntaxError { offset, expected }| needs(expected, offset))?;
+    let node = node.ok_or_else(|| needs("a value", text.len()))?;
+    let (is_number, end) = (matches!(tape.kind(node), Kind::Integer | Kind::Float), tape.span(node).end);
+    if is_number && text[end..].starts_with(|c: char| !c.is_ascii_whitespace()) {
+        Err(needs("a space", end))
+    } else {
+        Ok(node)
+    }
 }
 
 impl Builder {

@@ -24,7 +24,7 @@ use firesteel_plan::parser::parse_data_type;
 use firesteel_plan::{DataType, Literal, Result, SparkError, StructField, StructType};
 pub(crate) use json::to_texts;
 
-use self::build::Builder;
+pub(crate) use self::build::Builder;
 use self::cast::Reader;
 use self::path::{Action, Edit, Path};
 use self::read::{Value, Variant};
@@ -220,7 +220,11 @@ fn schemas(variants: &ArrayRef) -> impl Iterator<Item = Result<Option<Schema>>> 
 }
 
 fn get(b: &Bind, value: Typed, path: Typed, to: DataType) -> Result<Typed> {
-    let (arguments, to) = ([variant(b, value)?, text(b, path)?], to.without_lengths());
+    if to != to.without_lengths() {
+        let message = format!("`{}` cannot check the length of a CHAR or VARCHAR. Use STRING.", b.name);
+        return Err(SparkError::analysis("UNSUPPORTED_CHAR_OR_VARCHAR_AS_STRING", message));
+    }
+    let arguments = [variant(b, value)?, text(b, path)?];
     if yields(&to) { b.kernel(arguments, to) } else { Err(no_cast(&DataType::Variant, &to)) }
 }
 

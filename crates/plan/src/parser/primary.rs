@@ -35,7 +35,8 @@ impl Parser<'_> {
     fn variant_path(&mut self, variant: Expr, origin: Origin) -> Result<Expr> {
         let (mut path, mut name) = ("$".to_owned(), None);
         loop {
-            let key = if self.eat("[") {
+            let is_bracketed = self.eat("[");
+            let key = if is_bracketed {
                 let key = (self.peek().kind == Kind::String).then(|| self.string()).transpose()?;
                 if key.is_none() {
                     path += &format!("[{}]", self.number::<u32>()?);
@@ -49,7 +50,7 @@ impl Parser<'_> {
                 return Ok(if let Some(name) = name { value.alias(name) } else { value });
             };
             if let Some(key) = key {
-                path += &match key.contains(['.', '[']) || key.is_empty() {
+                path += &match is_bracketed {
                     true if key.contains('\'') => format!("[\"{key}\"]"),
                     true => format!("['{key}']"),
                     false => format!(".{key}"),

@@ -22,8 +22,9 @@ use crate::unsupported_type;
 
 fn check_types(schema: &StructType) -> Result<()> {
     use DataType::*;
-    let unsupported =
-        |data_type: &DataType| matches!(data_type, Array { .. } | Map { .. } | Struct(_) | Binary | CalendarInterval);
-    let field = schema.fields.iter().find(|field| unsupported(&field.data_type));
+    let unsupported = |data_type: &DataType| {
+        matches!(data_type, Array { .. } | Map { .. } | Struct(_) | Binary | CalendarInterval | Variant)
+    };
+    let field = schema.fields.iter().find(|field| unsupported(&field.data_type.stored()));
     field.map_or(Ok(()), |field| Err(unsupported_type("CSV", field)))
 }

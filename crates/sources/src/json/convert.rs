@@ -21,7 +21,11 @@ impl JsonDecoder {
         let objects: Vec<_> = rows.iter().map(|row| row.object).collect();
         // Inference takes an empty string for null, so the default mode must too.
         let mut builder = Builder::new(tape, &self.notation, self.policy.mode == Mode::Careful);
-        let arrays = builder.fields(&fields, &objects).map_err(to_runtime)?;
+        let arrays = match self.is_variant {
+            true => fields.iter().map(|field| builder.column(&field.data_type, &objects)).collect(),
+            false => builder.fields(&fields, &objects),
+        };
+        let arrays = arrays.map_err(to_runtime)?;
 
         let faults = builder.faults;
         if let Some(fault) = faults.iter().min_by_key(|fault| fault.node).filter(|_| self.policy.stops()) {

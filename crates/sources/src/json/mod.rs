@@ -20,7 +20,7 @@ fn check_types(schema: &StructType, any_keys: bool) -> Result<()> {
             Array { element, .. } => fits(element, any_keys),
             Map { key, value, .. } => {
                 let is_flat = !matches!(**key, Array { .. } | Map { .. } | Struct(_)) && fits(key, any_keys);
-                (**key == String || (any_keys && is_flat)) && fits(value, any_keys)
+                (key.is_text() || (any_keys && is_flat)) && fits(value, any_keys)
             }
             Struct(schema) => schema.fields.iter().all(|field| fits(&field.data_type, any_keys)),
             CalendarInterval => false,

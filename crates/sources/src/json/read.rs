@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use firesteel_functions::formats::json::{Kind, Syntax, SyntaxError, Tape};
-use firesteel_plan::{Result, StructType};
+use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
 use firesteel_runtime::{self as runtime, Batches};
 use memchr::memchr2_iter;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,8 @@ pub struct JsonDecoder {
     pub schema: StructType,
     pub policy: Policy,
     pub notation: Notation,
+    /// Each value, whatever it is, is the one column of a row.
+    pub is_variant: bool,
     encoding: String,
     /// If unset, each file's first line decides.
     multi_line: Option<bool>,
@@ -38,6 +40,12 @@ pub fn open(
     mut options: Options,
     context: &Context,
 ) -> Result<Box<dyn Reader>> {
+    let variant = options.text("singleVariantColumn");
+    let variant = variant.map(|name| StructType::new(vec![StructField::new(name, DataType::Variant, true)]));
+    if variant.is_some() && given.is_some() && given != variant {
+        return Err(SparkError::unsupported("singleVariantColumn with a schema of other columns"));
+    }
+    let (is_variant, given) = (variant.is_some(), given.or(variant));
     let schema = given.clone().unwrap_or_default();
     check_types(&schema, false)?;
     let policy = Policy::new(&schema, &mut options, context)?;
@@ -45,6 +53,7 @@ pub fn open(
         notation: context.notation(&mut options)?,
         encoding: encoding(&mut options)?,
         multi_line: options.flag("multiLine")?.or((policy.mode != Mode::Careful).then_some(false)),
+        is_variant,
         schema,
         policy,
     };
@@ -146,10 +155,10 @@ impl JsonDecoder {
             let (record, first) = (std::mem::replace(&mut start, end + 1)..end, rows.len());
             let found = tape.parse(record.clone()).and_then(|values| {
                 for value in tape.siblings(values) {
-                    let elements = (tape.kind(value) == Kind::Array).then(|| tape.children(value));
+                    let elements = (tape.kind(value) == Kind::Array && !self.is_variant).then(|| tape.children(value));
                     let single = elements.is_none().then_some(value);
                     for object in elements.into_iter().flatten().chain(single) {
-                        if tape.kind(object) != Kind::Object {
+                        if tape.kind(object) != Kind::Object && !self.is_variant {
                             return Err(SyntaxError { offset: tape.span(object).start, expected: "an object" });
                         }
                         rows.push(Row { record: record.clone(), object: Some(object) });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType as ArrowType, Field, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::basic::LogicalType;
 use datafusion::parquet::file::metadata::FileMetaData;
 use firesteel_functions::types::from_arrow;
 use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
@@ -26,12 +27,24 @@ pub fn columns(file: &FileMetaData) -> Result<Columns> {
         Some(DataType::Struct(schema)) => crate::table::nullable_fields(&schema).fields,
         _ => Vec::new(),
     };
+    let is_variant = |position: usize| {
+        let annotation = parquet.root_schema().get_fields()[position].get_basic_info().logical_type_ref();
+        matches!(annotation, Some(LogicalType::Variant { .. }))
+    };
     let column = |(position, stored): (usize, &Arc<Field>)| {
         let own = field(stored).and_then(|own| match noted.get(position).filter(|noted| noted.name == own.name) {
+            _ if is_variant(position) && !is_readable(&own.data_type, &DataType::Variant) => {
+                let cure = "Spark writes them whole if spark.sql.variant.writeShredding.enabled is false";
+                Err(SparkError::unsupported(format!(
+                    "shredded variants, as in the Parquet column `{}` ({cure})",
+                    own.name
+                )))
+            }
             Some(noted) if is_readable(&own.data_type, &noted.data_type) => Ok(noted.clone()),
             Some(noted) => {
                 Err(SparkError::unsupported(format!("the Parquet column `{}` of type {}", own.name, noted.data_type)))
             }
+            None if is_variant(position) => Ok(StructField { data_type: DataType::Variant, ..own }),
             None => Ok(own),
         });
         (stored.name().clone(), own)
@@ -79,6 +92,11 @@ pub fn is_readable(stored: &DataType, wanted: &DataType) -> bool {
         | (String, Binary)
         | (Date | Timestamp, TimestampNtz)
         | (TimestampNtz, Timestamp) => true,
+        (Collated(_) | Udt(_), _) | (_, Collated(_) | Udt(_)) => is_readable(&stored.stored(), &wanted.stored()),
+        (Struct(StructType { fields }), Variant) => {
+            let has = |name| fields.iter().any(|field| field.name == name && field.data_type == Binary);
+            fields.len() == 2 && has("value") && has("metadata")
+        }
         (Byte | Short | Integer, Decimal { .. }) => is_readable(&Decimal { precision: 10, scale: 0 }, wanted),
         (Long, Decimal { .. }) => is_readable(&Decimal { precision: 20, scale: 0 }, wanted),
         (&Decimal { precision: p, scale: s }, &Decimal { precision, scale }) => {

@@ -22,7 +22,7 @@ use crate::writer::{Encoder, WriteJob, writing};
 const ROW_GROUP_BYTES: usize = 128 << 20;
 
 pub fn write(mut job: WriteJob) -> Result<()> {
-    job.schema.fields.iter().try_for_each(|field| check(&field.data_type, field))?;
+    job.schema.fields.iter().try_for_each(|field| check(&field.data_type.stored(), field))?;
     let name = job.options.either("compression", "parquet.compression");
     let name = name.as_deref().or(job.context.conf.get("spark.sql.parquet.compression.codec")).unwrap_or_default();
     let (codec, extension) = match name.to_ascii_lowercase().as_str() {
@@ -72,8 +72,10 @@ struct ParquetEncoder {
 impl Encoder for ParquetEncoder {
     fn encode(&self, batches: &mut dyn Iterator<Item = RecordBatch>, file: &mut OutputFile) -> runtime::Result<()> {
         let nullable = crate::table::nullable_fields(&self.schema);
-        let stored =
-            |field: &StructField| StructField { data_type: field.data_type.map_leaves(&as_number), ..field.clone() };
+        let stored = |field: &StructField| StructField {
+            data_type: field.data_type.stored().map_leaves(&as_number),
+            ..field.clone()
+        };
         let schema = Arc::new(to_arrow_schema(&nullable.fields.iter().map(stored).collect::<Vec<_>>()));
         let notes = vec![
             KeyValue::new(SPARK_SCHEMA_KEY.into(), DataType::Struct(nullable).to_json().to_string()),

@@ -15,6 +15,7 @@ use crate::cast::{Mode, cast_array};
 use crate::error::OrSpark;
 use crate::formats::notation::Notation;
 use crate::types::{TypeClass, to_arrow};
+use crate::variant;
 
 /// A node for each row of a column, or none where it is null or missing.
 type Nodes = [Option<usize>];
@@ -60,7 +61,9 @@ impl<'a> Builder<'a> {
         let mut columns = vec![vec![None; objects.len()]; fields.len()];
         for (row, object) in objects.iter().enumerate().filter(|_| !fields.is_empty()) {
             for (name, value) in object.iter().flat_map(|&object| self.tape.members(object)) {
-                positions.get(&*name).inspect(|&&position| columns[position][row] = self.present(value));
+                positions
+                    .get(&*name)
+                    .inspect(|&&position| columns[position][row] = self.present(value, &fields[position].data_type));
             }
         }
         let build = |(field, nodes): (&&'a StructField, Vec<_>)| {
@@ -70,8 +73,9 @@ impl<'a> Builder<'a> {
         fields.iter().zip(columns).map(build).collect()
     }
 
-    fn present(&self, node: usize) -> Option<usize> {
-        Some(node).filter(|&node| self.tape.kind(node) != Kind::Null)
+    /// A variant has a null of its own.
+    fn present(&self, node: usize, data_type: &DataType) -> Option<usize> {
+        Some(node).filter(|&node| self.tape.kind(node) != Kind::Null || *data_type == DataType::Variant)
     }
 
     pub fn column(&mut self, data_type: &'a DataType, nodes: &Nodes) -> Result<ArrayRef> {
@@ -142,6 +146,16 @@ impl<'a> Builder<'a> {
                 let pairs = StructArray::try_new(pair.clone(), vec![keys, values], None).or_spark()?;
                 Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, Some(nulls), *sorted).or_spark()?)
             }
+            (DataType::Variant, _) => {
+                let mut variants = variant::Builder::new(nodes.len());
+                for &node in nodes {
+                    if node.is_none_or(|node| variants.push_json(tape, node).is_err()) {
+                        self.faults.extend(node.map(|node| Fault { node, name: self.name, data_type }));
+                        variants.push_null();
+                    }
+                }
+                variants.finish()?
+            }
             (DataType::Null, _) => Arc::new(NullArray::new(nodes.len())),
             (_, ArrowType::Utf8View) => {
                 let text = |node| if notation.loose { tape.unquoted(node) } else { tape.text(node) };
@@ -183,7 +197,8 @@ impl<'a> Builder<'a> {
             let offsets = OffsetBuffer::from_lengths(containers.iter().map(|&node| items_of(node).count()));
             let items: Vec<usize> = containers.iter().flat_map(|&node| items_of(node)).collect();
             let (name, known) = (self.name, self.faults.len());
-            let values = self.column(data_type, &items.iter().map(|&item| self.present(item)).collect::<Vec<_>>())?;
+            let values =
+                self.column(data_type, &items.iter().map(|&item| self.present(item, data_type)).collect::<Vec<_>>())?;
             self.name = name;
             let bad: Vec<usize> =
                 self.faults[known..].iter().filter_map(|fault| items.binary_search(&fault.node).ok()).collect();

@@ -50,6 +50,8 @@ impl Writer {
                 let entry = |item| [at(&keys, item), ":", at(&items, item)];
                 build(values, |row, out| enclose(['{', '}'], span(maps.offsets(), row).map(entry), out))
             }
+            DataType::Variant => crate::variant::to_texts(values, self.notation.zone)?.as_string_view().clone(),
+            DataType::Udt(user) => self.texts(values, &user.sql_type)?,
             DataType::Binary => {
                 build(values, |row, out| quote(&BASE64_STANDARD.encode(values.as_binary::<i32>().value(row)), out))
             }
