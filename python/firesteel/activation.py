@@ -49,6 +49,7 @@ def activate() -> None:
     if "pyspark" in sys.modules:
         _supply_names(sys.modules["pyspark"], [])
     when_imported("pyspark.util", _patch_util)
+    refuse("pyspark.streaming.context", "StreamingContext", "streaming yet.")
     when_imported("pyspark.sql", lambda _: import_module("firesteel.sql").install())
 
 
@@ -69,6 +70,15 @@ def when_imported(name: str, hook: Callable[[ModuleType], object]) -> None:
         hook(sys.modules[name])
     else:
         _hooks.setdefault(name, []).append(hook)
+
+
+def refuse(module: str, class_name: str, feature: str) -> None:
+    """Make creating one of PySpark's classes an error that names `feature`."""
+
+    def fail(*_: object, **__: object) -> None:
+        raise import_module("firesteel.errors").unsupported(feature)
+
+    when_imported(module, lambda found: setattr(getattr(found, class_name), "__init__", fail))
 
 
 def _supply_names(package: ModuleType, deferred: list[Callable[[ModuleType], None]]) -> None:

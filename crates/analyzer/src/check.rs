@@ -14,12 +14,6 @@ pub struct Checked {
     resolved: Resolved,
 }
 
-// TEMPORARY until attributes are held by Arc.
-#[allow(unsafe_code)]
-unsafe impl Send for Checked {}
-#[allow(unsafe_code)]
-unsafe impl Sync for Checked {}
-
 /// `input` stands for one part of `relation`. Any other part is analysed again, so that it has columns of its own.
 pub fn check(relation: &Relation, input: Option<&Checked>, catalog: &dyn Catalog, conf: &SqlConf) -> Result<Checked> {
     let mut analyzer = Analyzer::new(catalog, conf)?;

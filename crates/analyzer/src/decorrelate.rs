@@ -7,7 +7,6 @@
 //! parameters have in the outer query. From there on the parameters are ordinary columns, and keys of everything.
 
 use std::collections::HashSet;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
@@ -32,7 +31,7 @@ use crate::{Analyzer, with_stack};
 pub struct Decorrelation<'a, 'b> {
     pub analyzer: &'a mut Analyzer<'b>,
     pub outer: &'a LogicalPlan,
-    pub parameters: &'a [Rc<Attribute>],
+    pub parameters: &'a [Arc<Attribute>],
     /// What each parameter is in `outer`.
     pub arguments: &'a [Expr],
 }

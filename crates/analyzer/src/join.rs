@@ -1,6 +1,6 @@
 //! Joins.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::logical_expr::utils::split_conjunction_owned;
@@ -148,8 +148,8 @@ impl Analyzer<'_> {
     }
 
     /// Puts one column for each pair of keys first, and hides the pairs.
-    fn merge_keys(&mut self, joined: Resolved, kind: JoinType, keys: &[[Rc<Attribute>; 2]]) -> Result<Resolved> {
-        let is_key = |attribute: &Rc<Attribute>| keys.iter().flatten().any(|key| key.id == attribute.id);
+    fn merge_keys(&mut self, joined: Resolved, kind: JoinType, keys: &[[Arc<Attribute>; 2]]) -> Result<Resolved> {
+        let is_key = |attribute: &Arc<Attribute>| keys.iter().flatten().any(|key| key.id == attribute.id);
         let (mut hidden, others): (Attributes, Attributes) = joined.output.iter().cloned().partition(is_key);
         let mut items = vec![];
         for [left, right] in keys {
@@ -172,7 +172,7 @@ impl Analyzer<'_> {
         Ok(merged)
     }
 
-    fn using_column(&self, side: &Resolved, name: &str, which: &str) -> Result<Rc<Attribute>> {
+    fn using_column(&self, side: &Resolved, name: &str, which: &str) -> Result<Arc<Attribute>> {
         let found = self.find(&side.output, &[name.to_owned()], 0)?;
         found.map(|(attribute, _)| attribute).ok_or_else(|| {
             SparkError::analysis(

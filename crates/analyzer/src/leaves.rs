@@ -72,7 +72,7 @@ impl Analyzer<'_> {
             Ok(Attribute::fresh(StructField::new(name, common, rows.iter().any(|row| row[index].nullable))))
         });
         let output = output.collect::<Result<Attributes>>()?;
-        let constant = |(value, column): (Typed, &std::rc::Rc<Attribute>)| {
+        let constant = |(value, column): (Typed, &Arc<Attribute>)| {
             let message = format!("\"{}\" is not a constant, so it cannot be in VALUES.", value.sql);
             let value = self.folded(self.binder.cast(value, column.data_type())?)?;
             value.map(|value| value.expr).ok_or_else(|| invalid("CANNOT_EVALUATE_EXPRESSION_IN_INLINE_TABLE", message))

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr as Value, LogicalPlan, ident};
 use firesteel_functions::Typed;
@@ -22,7 +23,7 @@ pub struct Outer {
     /// The select list, if the subquery is in the `HAVING` or `ORDER BY` of an aggregate.
     aggregated: Option<Vec<Item>>,
     /// Each with its value in the outer query.
-    parameters: RefCell<Vec<(Rc<Attribute>, Value)>>,
+    parameters: RefCell<Vec<(Arc<Attribute>, Value)>>,
 }
 
 /// The parameters that a subquery's plan uses, and their values.
@@ -50,7 +51,7 @@ impl Outer {
         Typed { sql: format!("outer({})", qualified.join(".")), name: Some(name), ..parameters[at].0.typed() }.into()
     }
 
-    fn find(&self, column: &str) -> Option<(Rc<Attribute>, Value)> {
+    fn find(&self, column: &str) -> Option<(Arc<Attribute>, Value)> {
         self.parameters.borrow().iter().find(|(parameter, _)| parameter.column == column).cloned()
     }
 }
@@ -87,7 +88,7 @@ impl Analyzer<'_> {
     }
 
     /// The parameter that this column stands for, if it is one.
-    pub(crate) fn parameter(&self, column: &str) -> Option<Rc<Attribute>> {
+    pub(crate) fn parameter(&self, column: &str) -> Option<Arc<Attribute>> {
         self.outer.iter().find_map(|outer| Some(outer.find(column)?.0))
     }
 

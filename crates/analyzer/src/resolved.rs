@@ -1,7 +1,6 @@
 //! A relation whose names are resolved.
 
 use std::collections::{HashSet, VecDeque};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, ident};
@@ -25,7 +24,7 @@ pub struct Attribute {
     pub qualifier: Vec<String>,
 }
 
-pub type Attributes = Vec<Rc<Attribute>>;
+pub type Attributes = Vec<Arc<Attribute>>;
 
 #[derive(Clone)]
 pub struct Resolved {
@@ -38,16 +37,16 @@ pub struct Resolved {
     /// What the projections beneath dropped, nearest first. Filters and sorts still see it.
     pub dropped: VecDeque<Attributes>,
     /// The output of each DataFrame that this one was made from, by its plan id.
-    pub lineage: Vec<(i64, Rc<Attributes>)>,
+    pub lineage: Vec<(i64, Arc<Attributes>)>,
 }
 
 impl Attribute {
-    pub fn new(column: String, field: StructField) -> Rc<Self> {
-        Rc::new(Self { id: next_id(), column, field, qualifier: vec![] })
+    pub fn new(column: String, field: StructField) -> Arc<Self> {
+        Arc::new(Self { id: next_id(), column, field, qualifier: vec![] })
     }
 
     /// An attribute with a DataFusion column that is yet to be made.
-    pub fn fresh(field: StructField) -> Rc<Self> {
+    pub fn fresh(field: StructField) -> Arc<Self> {
         Self::new(fresh(&field.name), field)
     }
 
@@ -70,13 +69,13 @@ impl Attribute {
     }
 
     /// A copy with changes, which is still the same attribute.
-    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Rc<Self> {
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Arc<Self> {
         let mut copy = self.clone();
         change(&mut copy);
-        Rc::new(copy)
+        Arc::new(copy)
     }
 
-    pub fn renamed(&self, name: &str) -> Rc<Self> {
+    pub fn renamed(&self, name: &str) -> Arc<Self> {
         Self::new(self.column.clone(), StructField { name: name.to_owned(), ..self.field.clone() })
     }
 }

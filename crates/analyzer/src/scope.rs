@@ -1,6 +1,6 @@
 //! Finds the column that a name refers to.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use datafusion::common::utils::datafusion_strsim::levenshtein;
 use firesteel_functions::Typed;
@@ -52,7 +52,7 @@ impl<'a> Scope<'a> {
 }
 
 /// An attribute, and how many parts of the name it took. The rest name fields.
-type Found = (Rc<Attribute>, usize);
+type Found = (Arc<Attribute>, usize);
 
 pub fn quoted(name: &[String]) -> String {
     name.iter().map(|part| quote_identifier(part)).collect::<Vec<_>>().join(".")
@@ -122,7 +122,7 @@ impl Analyzer<'_> {
     }
 
     /// Takes as many parts of the name for a qualifier as it can, and at least `least`.
-    pub(crate) fn find(&self, attributes: &[Rc<Attribute>], name: &[String], least: usize) -> Result<Option<Found>> {
+    pub(crate) fn find(&self, attributes: &[Arc<Attribute>], name: &[String], least: usize) -> Result<Option<Found>> {
         for length in (least..name.len()).rev() {
             let mut matches = attributes.iter().filter(|attribute| {
                 self.binder.same_name(attribute.name(), &name[length]) && self.has_qualifier(attribute, &name[..length])

@@ -1,6 +1,6 @@
 //! Select lists, filters and sorts.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use datafusion::common::{Column, NullHandling, UnnestOptions};
 use datafusion::logical_expr::builder::unnest_with_options;
@@ -24,7 +24,7 @@ pub struct Item {
     pub typed: Typed,
     pub name: String,
     /// The attribute that it passes on, if it is just that.
-    pub attribute: Option<Rc<Attribute>>,
+    pub attribute: Option<Arc<Attribute>>,
     pub metadata: Option<String>,
     /// If it makes rows, `typed` is the array of them.
     pub generator: Option<Generator>,
@@ -45,8 +45,8 @@ impl From<Typed> for Item {
     }
 }
 
-impl From<Rc<Attribute>> for Item {
-    fn from(attribute: Rc<Attribute>) -> Self {
+impl From<Arc<Attribute>> for Item {
+    fn from(attribute: Arc<Attribute>) -> Self {
         let item = Self::from(attribute.typed());
         Self { metadata: attribute.field.metadata.clone(), attribute: Some(attribute), ..item }
     }
@@ -289,7 +289,7 @@ impl Analyzer<'_> {
     }
 }
 
-pub fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Rc<Attribute> {
+pub fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Arc<Attribute> {
     let Item { typed: Typed { expr, data_type, nullable, .. }, name, metadata, .. } = item;
     let column = as_column(expr, &name, computed);
     let field = StructField { name, data_type, nullable, metadata };

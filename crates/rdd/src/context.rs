@@ -48,7 +48,8 @@ impl SparkContext {
         Ok(Self(Arc::new(Application(Driver::start(conf, Programs { executor, worker: Vec::new() })?))))
     }
 
-    pub(crate) fn driver(&self) -> &Driver {
+    #[doc(hidden)]
+    pub fn driver(&self) -> &Driver {
         &self.0.0
     }
 

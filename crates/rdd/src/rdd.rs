@@ -148,6 +148,22 @@ pub(crate) fn derive<A: Batch, C: Batch>(
     )
 }
 
+fn map_batches<A: Batch, C: Batch>(
+    parent: &RddHandle<A>,
+    name: &str,
+    function: impl Fn(A) -> Result<C> + Function,
+) -> RddHandle<C> {
+    let function = Closure::new(function);
+    derive(
+        parent,
+        name,
+        capture!([function], |input, _, _| {
+            let function = function.clone();
+            Ok(Box::new(input.map(move |batch| batch.and_then(&*function))))
+        }),
+    )
+}
+
 impl<T: Data> Rdd<T> {
     pub(crate) fn build(driver: &Driver, handle: impl FnOnce() -> Result<RddHandle<Vec<T>>>) -> Self {
         Self {
@@ -186,13 +202,19 @@ impl<T: Data> Rdd<T> {
 
     pub(crate) fn map_chunks<U: Data>(&self, name: &str, function: impl Fn(Vec<T>) -> Vec<U> + Function) -> Rdd<U> {
         let function = Closure::new(function);
-        self.pipe_chunks(
-            name,
-            capture!([function], |input, _, _| {
-                let function = function.clone();
-                Ok(Box::new(input.map(move |chunk| chunk.map(&*function).map(trimmed))))
-            }),
-        )
+        let function = capture!([function], |chunk| Ok(trimmed(function(chunk))));
+        Rdd::build(&self.driver, || Ok(map_batches(self.handle()?, name, function)))
+    }
+
+    /// For the crates that turn records into their own batches.
+    #[doc(hidden)]
+    pub fn to_batches<B: Batch>(&self, convert: impl Fn(Vec<T>) -> Result<B> + Function) -> Result<RddHandle<B>> {
+        Ok(map_batches(self.handle()?, "Serialize", convert))
+    }
+
+    #[doc(hidden)]
+    pub fn from_batches<B: Batch>(batches: &RddHandle<B>, convert: impl Fn(B) -> Result<Vec<T>> + Function) -> Self {
+        Self::build(batches.driver(), || Ok(map_batches(batches, "Deserialize", convert)))
     }
 
     pub(crate) fn union_of(driver: &Driver, rdds: &[Self]) -> Self {

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from firesteel import _native
-from firesteel.activation import when_imported
+from firesteel.activation import refuse, when_imported
 
 # SQLContext sends these to the JVM. The Connect client's versions go to the session.
 _JVM_MEMBERS = ("read", "readStream", "streams", "tables", "tableNames", "cacheTable", "uncacheTable", "clearCache")
@@ -24,6 +24,9 @@ def install() -> None:
     # `assertDataFrameEqual` imports a module that looks for Spark's jars, and ends the program if there are none.
     for name in "pyspark.find_spark_home", "pyspark.sql.utils":
         when_imported(name, lambda module: setattr(module, "_find_spark_home", lambda: pyspark.__path__[0]))
+
+    # `assertDataFrameEqual` imports pandas-on-Spark too, so it is refused only when it is used.
+    refuse("pyspark.pandas.internal", "InternalFrame", "pandas-on-Spark yet. Use DataFrames, or toPandas().")
 
     # A UDF may be declared before there is a session to parse its type.
     setattr(types, "_parse_datatype_string", _parse_type)  # noqa: B010

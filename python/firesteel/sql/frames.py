@@ -5,7 +5,7 @@ import threading
 from functools import partial
 from typing import Any
 
-from pyspark.errors import PySparkAttributeError
+from pyspark.errors import AnalysisException, PySparkAttributeError
 from pyspark.sql.connect.column import Column
 from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.proto import Relation
@@ -24,7 +24,11 @@ def _init(frame: Any, plan: Any, session: Any) -> None:
     if server is None or "_frame" in vars(plan):
         return
     _encoding.saw_outer = False
-    relation = plan.plan(session.client)
+    try:
+        relation = plan.plan(session.client)
+    except RecursionError:
+        message = "An expression is nested too deeply for Python to send. Compute it in steps, with withColumn."
+        raise AnalysisException(f"[PLAN_TOO_DEEP] {message}") from None
     if relation.WhichOneof("rel_type") not in _ACTIONS:
         plan._frame = server.define(
             session.session_id, plan._plan_id, relation.SerializeToString(), _encoding.saw_outer

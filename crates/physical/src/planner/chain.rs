@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::Result;
+use datafusion::logical_expr::{LogicalPlan, Projection};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -16,7 +17,24 @@ use super::fragment::{Fragment, lazy};
 use crate::SerdeSchema;
 use crate::task::chain::{Step, WithColumns};
 
+fn as_chain(plan: &LogicalPlan) -> Option<&Chain> {
+    let LogicalPlan::Extension(extension) = plan else { return None };
+    extension.node.as_any().downcast_ref()
+}
+
 impl Planner<'_> {
+    /// The optimiser cannot prune a chain's columns, so the projection above it does.
+    pub(super) fn input_of(&self, projection: &Projection) -> Result<Fragment<'_>> {
+        let wanted = || projection.expr.iter().flat_map(|expr| expr.column_refs()).map(|c| &c.name).collect();
+        match &*projection.input {
+            input if let Some(chain) = as_chain(input) => self.chain(chain, wanted()),
+            input @ LogicalPlan::Limit(limit) if let Some(chain) = as_chain(&limit.input) => {
+                self.take(self.chain(chain, wanted())?, input.skip()?.unwrap_or(0), input.fetch()?)
+            }
+            input => self.plan(input),
+        }
+    }
+
     /// The result has just the `wanted` columns, and computes only what they need.
     pub(super) fn chain<'a>(&self, chain: &'a Chain, wanted: HashSet<&'a String>) -> Result<Fragment<'_>> {
         let (mut needed, mut used) = (wanted.clone(), Vec::new());

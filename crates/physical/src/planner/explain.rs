@@ -61,7 +61,8 @@ impl Explain {
     fn numbered(&self, details: &mut Vec<String>) -> Self {
         let Some((text, inputs)) = self.0.as_deref() else { return Self(None) };
         let inputs = inputs.iter().map(|input| input.numbered(details)).collect();
-        let (number, (name, arguments)) = (details.len() + 1, text.split_once(' ').unwrap_or((text, "")));
+        let (name, arguments) = text.split_at(text.find([' ', '(']).unwrap_or(text.len()));
+        let (number, arguments) = (details.len() + 1, arguments.trim_start());
         let arguments = if arguments.is_empty() { String::new() } else { format!("Arguments: {arguments}\n") };
         details.push(format!("({number}) {name}\n{}", arguments.replace(" PushedFilters:", "\nPushedFilters:")));
         Self(Some(Rc::new((format!("{name} ({number})"), inputs))))

@@ -8,6 +8,7 @@ mod exchange;
 mod explain;
 mod fragment;
 mod join;
+mod observe;
 mod python;
 mod recursion;
 mod scan;
@@ -26,7 +27,6 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{LogicalPlan, Union, Unnest};
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
-use firesteel_functions::chain::Chain;
 use firesteel_functions::error::external;
 use firesteel_functions::node::{NodeKind, SparkNode};
 use firesteel_plan::{SparkError, SqlConf};
@@ -162,13 +162,7 @@ impl<'a> Planner<'a> {
             LogicalPlan::TableScan(scan) => self.scan(scan, &[])?,
             LogicalPlan::Values(values) => self.values(values)?,
             LogicalPlan::EmptyRelation(empty) => self.empty(empty)?,
-            LogicalPlan::Projection(node) => match &*node.input {
-                LogicalPlan::Extension(input) if let Some(chain) = input.node.as_any().downcast_ref::<Chain>() => {
-                    self.chain(chain, node.expr.iter().flat_map(|expr| expr.column_refs()).map(|c| &c.name).collect())?
-                }
-                input => self.plan(input)?,
-            }
-            .project(&node.expr, names(&node.schema))?,
+            LogicalPlan::Projection(node) => self.input_of(node)?.project(&node.expr, names(&node.schema))?,
             LogicalPlan::Filter(filter) => {
                 let conditions = split_conjunction(&filter.predicate);
                 match &*filter.input {
@@ -214,6 +208,8 @@ impl<'a> Planner<'a> {
             NodeKind::PreviousStep { .. } => {
                 Err(external(SparkError::unsupported("one recursion that reads another's step")))
             }
+            &NodeKind::Resample { mean, seed } => Ok(self.plan(input()?)?.resample(f64::from_bits(mean), seed)),
+            NodeKind::Observe { name, keys, values } => self.plan(input()?)?.observe(name, keys, values),
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
             NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
             NodeKind::Broadcast | NodeKind::Barrier => self.plan(input()?),

@@ -139,7 +139,12 @@ impl Planner<'_> {
     }
 
     /// A small limit runs one partition, then four times as many, and so on until it has enough.
-    fn take<'a>(&'a self, mut input: Fragment<'a>, skip: usize, fetch: Option<usize>) -> Result<Fragment<'a>> {
+    pub(super) fn take<'a>(
+        &'a self,
+        mut input: Fragment<'a>,
+        skip: usize,
+        fetch: Option<usize>,
+    ) -> Result<Fragment<'a>> {
         if let Some(needed) = fetch.map(|fetch| fetch.saturating_add(skip)) {
             // A filter would otherwise wait for a full batch.
             let eager = input.plan.downcast_ref::<FilterExec>().and_then(|filter| filter.with_fetch(Some(needed)));
