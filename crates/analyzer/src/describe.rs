@@ -1,34 +1,63 @@
-//! `DataFrame.describe`.
+//! `DataFrame.describe` and `DataFrame.summary`.
 
-use firesteel_functions::Typed;
 use firesteel_functions::cast::Mode;
 use firesteel_functions::types::TypeClass;
-use firesteel_plan::parser::parse_attribute_name;
-use firesteel_plan::{DataType, Relation, Result};
+use firesteel_functions::{Modifiers, Typed};
+use firesteel_plan::{DataType, Relation, Result, SparkError};
 
 use crate::Analyzer;
 use crate::resolved::Resolved;
-use crate::scope::Scope;
 use crate::select::{Generator, Item};
 
 impl Analyzer<'_> {
-    /// One aggregate computes every statistic, as an array of the result's rows.
     pub(crate) fn describe(&mut self, relation: &Relation, names: &[String]) -> Result<Resolved> {
         let input = self.relation(relation)?;
-        let named = names.iter().map(|name| self.attribute(Scope::of(&input), &parse_attribute_name(name)?, None));
-        let mut columns = if names.is_empty() { input.items() } else { named.collect::<Result<_>>()? };
+        let columns = if names.is_empty() { input.items() } else { self.columns_named(&input, names)? };
+        self.summarize(input, columns, &["count", "mean", "stddev", "min", "max"])
+    }
+
+    pub(crate) fn summary(&mut self, input: Resolved, statistics: &[String]) -> Result<Resolved> {
+        let (columns, chosen) = (input.items(), statistics.iter().map(String::as_str).collect::<Vec<_>>());
+        let usual = ["count", "mean", "stddev", "min", "25%", "50%", "75%", "max"];
+        self.summarize(input, columns, if chosen.is_empty() { &usual } else { &chosen })
+    }
+
+    /// One aggregate computes every statistic, as an array of the result's rows.
+    fn summarize(&mut self, input: Resolved, mut columns: Vec<Item>, statistics: &[&str]) -> Result<Resolved> {
         columns.retain(|column| column.typed.data_type.is_numeric() || column.typed.data_type == DataType::String);
         let (b, mut rows) = (&self.binder, vec![]);
-        for statistic in ["count", "mean", "stddev", "min", "max"] {
-            let mut cells = vec![Typed::string(statistic).with_nullable(true)];
+        let fraction = |statistic: &str| Some(statistic.strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0);
+        let fractions: Vec<_> = statistics.iter().filter_map(|statistic| fraction(statistic)).collect();
+        if fractions.iter().any(|fraction| !(0.0..=1.0).contains(fraction)) {
+            return Err(SparkError::illegal_argument("", "A percentile must be from 0% to 100%."));
+        }
+        let (fractions, mut percentiles) = (self.doubles(&fractions)?, 0..);
+        for statistic in statistics {
+            let (name, mut cells) = (statistic.to_lowercase(), vec![Typed::string(statistic).with_nullable(true)]);
+            let percentile = fraction(statistic).and_then(|_| percentiles.next());
             for Item { typed: value, .. } in &columns {
-                let as_number = value.data_type == DataType::String && matches!(statistic, "mean" | "stddev");
-                let value = if as_number {
-                    b.with_mode(Mode::Try).cast(value.clone(), &DataType::Double)?
-                } else {
-                    value.clone()
+                let number = || match value.data_type {
+                    DataType::String => b.with_mode(Mode::Try).cast(value.clone(), &DataType::Double),
+                    _ => Ok(value.clone()),
                 };
-                cells.push(b.cast(b.call(statistic, [value])?, &DataType::String)?);
+                let cell = match (name.as_str(), percentile) {
+                    (_, Some(at)) => {
+                        b.call("get", [b.call("approx_percentile", [number()?, fractions.clone()])?, Typed::int(at)])
+                    }
+                    ("count" | "approx_count_distinct" | "min" | "max", _) => b.call(&name, [value.clone()]),
+                    ("mean" | "stddev", _) => b.call(&name, [number()?]),
+                    ("count_distinct", _) => {
+                        b.call_with("count", vec![value.clone()], Modifiers { distinct: true, ..Modifiers::default() })
+                    }
+                    _ => {
+                        let message = format!(
+                            "'{statistic}' is no statistic. There are count, count_distinct, approx_count_distinct, mean, \
+                             stddev, min, max, and percentiles such as 75%."
+                        );
+                        Err(SparkError::illegal_argument("UNRECOGNIZED_STATISTIC", message))
+                    }
+                };
+                cells.push(b.cast(cell?, &DataType::String)?.with_nullable(true));
             }
             rows.push(b.call("struct", cells)?);
         }

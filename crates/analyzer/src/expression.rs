@@ -7,18 +7,17 @@ use std::hash::BuildHasher;
 
 use firesteel_functions::cast::Mode;
 use firesteel_functions::types::TypeClass;
-use firesteel_functions::{Bound, Frame, FunctionKind, Modifiers, Typed, function_kind, values_before_lambdas};
-use firesteel_plan::{
-    CastMode, DataType, Expr, FrameBound, FrameKind, Function, Literal, Result, SortOrder, SparkError, WindowSpec,
-};
+use firesteel_functions::{FunctionKind, Typed, function_kind, values_before_lambdas};
+use firesteel_plan::{CastMode, DataType, Expr, Function, Literal, Result, SortOrder, SparkError};
 
-use crate::plans::{has_aggregate, has_more_nodes, has_window};
-use crate::scope::{Precedence, Scope};
+use crate::aggregate_call::check_clauses;
+use crate::plans::has_more_nodes;
+use crate::scope::Scope;
 use crate::select::Item;
 use crate::{Analyzer, with_stack};
 
 /// Functions that SQL may name without parentheses.
-const BARE_FUNCTIONS: [&str; 2] = ["current_date", "current_timestamp"];
+const BARE_FUNCTIONS: [&str; 4] = ["current_date", "current_timestamp", "current_time", "localtime"];
 
 /// Random functions, each with the number of arguments that come before its seed.
 const SEEDED: &[(&str, usize)] =
@@ -27,15 +26,9 @@ const SEEDED: &[(&str, usize)] =
 /// What Spark's `SHOW FUNCTIONS` lists, to tell a function that we lack from a misspelt one.
 const SPARK_FUNCTIONS: &str = include_str!("spark_functions.txt");
 
-/// Spark has these only if `spark.sql.timeType.enabled` is set.
-const TIME_FUNCTIONS: &str = "make_time time time_diff time_from_micros time_from_millis time_from_seconds \
-    time_to_micros time_to_millis time_to_seconds time_trunc to_time try_to_time";
-
 /// Aliases and some functions repeat an argument, so an expression can double at each level.
 const MAX_NODES: usize = 200_000;
 const CHAINED: [&str; 7] = ["+", "-", "*", "and", "or", "concat", "when"];
-
-const IGNORE_NULLS: [&str; 8] = ["first", "first_value", "last", "last_value", "any_value", "nth_value", "lag", "lead"];
 
 impl Analyzer<'_> {
     pub(crate) fn expression(&mut self, scope: Scope, expr: &Expr) -> Result<Typed> {
@@ -116,7 +109,8 @@ impl Analyzer<'_> {
         if let Some(variable) = self.variable(name).filter(|_| plan_id.is_none()) {
             return variable.map(Item::from);
         }
-        match (self.lookup(scope, name, plan_id)?, name) {
+        let lookup = if self.is_atop_body() { Self::lookup_own } else { Self::lookup };
+        match (lookup(self, scope, name, plan_id)?, name) {
             (Some(item), _) => Ok(item),
             (None, [name]) if BARE_FUNCTIONS.contains(&name.to_lowercase().as_str()) => {
                 self.binder.call(&name.to_lowercase(), []).map(Item::from)
@@ -124,16 +118,19 @@ impl Analyzer<'_> {
             (None, [name]) if ["current_user", "session_user", "user"].contains(&name.to_lowercase().as_str()) => {
                 self.binder.call("current_user", []).map(Item::from)
             }
+            _ if let (None, Some(value)) = (plan_id, self.parameter_or_variable(name)?) => Ok(value.into()),
             _ => Err(self.unresolved(scope, name, plan_id)),
         }
     }
 
     fn typed_literal(&self, data_type: &DataType, text: &str) -> Result<Typed> {
-        let value = self.binder.with_mode(Mode::Try).cast(Typed::string(text), data_type)?;
-        match value.as_constant().filter(|value| !value.is_null()) {
-            Some(value) => Typed::constant(value.clone(), data_type.clone(), self.binder.zone),
-            None => Err(SparkError::parse("INVALID_TYPED_LITERAL", format!("'{text}' is not a {}.", data_type.sql()))),
+        let invalid = || SparkError::parse("INVALID_TYPED_LITERAL", format!("'{text}' is not a {}.", data_type.sql()));
+        if data_type.is_time() {
+            return self.binder.time_literal(text)?.ok_or_else(invalid);
         }
+        let value = self.binder.with_mode(Mode::Try).cast(Typed::string(text), data_type)?;
+        let value = value.as_constant().filter(|value| !value.is_null()).ok_or_else(invalid)?;
+        Typed::constant(value.clone(), data_type.clone(), self.binder.zone)
     }
 
     /// Resolves a list in which `*` stands for the columns.
@@ -154,17 +151,18 @@ impl Analyzer<'_> {
     }
 
     pub(crate) fn arguments(&mut self, scope: Scope, function: &Function) -> Result<Vec<Typed>> {
-        if !function.within_group.is_empty() {
-            return Err(SparkError::unsupported("WITHIN GROUP"));
-        }
-        if function.ignore_nulls.is_some() && !IGNORE_NULLS.contains(&function.name.to_lowercase().as_str()) {
-            return Err(misplaced(function, "IGNORE NULLS"));
-        }
+        check_clauses(function, function_kind(&function.name) == Some(FunctionKind::Aggregate))?;
         match &function.arguments[..] {
             [Expr::Star(star)]
                 if function.name.eq_ignore_ascii_case("count") && !function.distinct && star.target.is_empty() =>
             {
                 Ok(vec![Typed::literal(&Literal::Integer(1), self.binder.zone)?])
+            }
+            [Expr::Star(star)]
+                if function.name.eq_ignore_ascii_case("count") && !function.distinct && star.plan_id.is_none() =>
+            {
+                let message = "`count(table.*)` is ambiguous. Write `count(*)`, or list the columns.";
+                Err(SparkError::analysis("INVALID_USAGE_OF_STAR_WITH_TABLE_IDENTIFIER_IN_COUNT", message))
             }
             arguments if arguments.iter().any(|argument| matches!(argument, Expr::NamedArgument { .. })) => {
                 let keyed = arguments.iter().map(|argument| match argument {
@@ -181,11 +179,8 @@ impl Analyzer<'_> {
     fn function(&mut self, scope: Scope, function: &Function) -> Result<Typed> {
         let name = function.name.to_lowercase();
         let (kind, registered) = (function_kind(&name), self.registered(&function.name));
-        if kind != Some(FunctionKind::Aggregate)
-            && (function.distinct || function.filter.is_some())
-            && (kind.is_some() || registered.is_some())
-        {
-            return Err(misplaced(function, if function.distinct { "DISTINCT" } else { "FILTER" }));
+        if kind.is_some() || registered.is_some() {
+            check_clauses(function, registered.is_none() && kind == Some(FunctionKind::Aggregate))?;
         }
         match (kind, name.as_str(), &function.arguments[..]) {
             _ if let Some(udf) = registered => self.python(scope, &udf, &function.arguments),
@@ -203,10 +198,7 @@ impl Analyzer<'_> {
                 arguments.push(Typed::long(self.seeds.hash_one(std::ptr::from_ref(function)) as i64));
                 Ok(self.binder.call(&name, arguments)?.printed(sql))
             }
-            (None, ..) if TIME_FUNCTIONS.split(' ').any(|known| known == name) => Err(SparkError::analysis(
-                "UNSUPPORTED_TIME_TYPE",
-                format!("`{name}` needs the type TIME, which is turned off."),
-            )),
+            (None, ..) if let Some(routine) = self.routine(function)? => self.scalar_routine(scope, routine, function),
             (None, ..) if SPARK_FUNCTIONS.split_whitespace().any(|known| known == name) => {
                 Err(SparkError::unsupported(format!("the function `{name}`")))
             }
@@ -221,7 +213,7 @@ impl Analyzer<'_> {
                 Err(SparkError::analysis("UNSUPPORTED_GENERATOR.NESTED_IN_EXPRESSIONS", message))
             }
             (Some(FunctionKind::Aggregate), ..) => {
-                let call = self.aggregate_function(scope, &name, function)?;
+                let call = self.aggregate_function(scope, function)?;
                 self.place_aggregate(call)
             }
             _ => {
@@ -230,83 +222,4 @@ impl Analyzer<'_> {
             }
         }
     }
-
-    fn aggregate_function(&mut self, scope: Scope, name: &str, function: &Function) -> Result<Typed> {
-        let scope = Scope { precedence: Precedence::Columns, ..scope };
-        let arguments = self.arguments(scope, function)?;
-        let filter = function.filter.as_ref().map(|filter| self.expression(scope, filter)).transpose()?;
-        if arguments.iter().chain(&filter).any(|argument| has_aggregate(&argument.expr) || has_window(&argument.expr)) {
-            let message =
-                format!("The arguments of `{name}` hold an aggregate or window function. Compute that in a subquery.");
-            return Err(SparkError::analysis("NESTED_AGGREGATE_FUNCTION", message));
-        }
-        let suffix = filter.as_ref().map_or(String::new(), |filter| format!(" FILTER (WHERE {})", filter.sql));
-        let filter = filter.map(|filter| self.binder.condition(filter, "FILTER_NOT_BOOLEAN")).transpose()?;
-        let ignore_nulls = function.ignore_nulls == Some(true);
-        let modifiers = Modifiers { distinct: function.distinct, ignore_nulls, filter: filter.as_ref(), over: None };
-        // With IGNORE NULLS, Spark prints `first_value` and `last_value` by their short names.
-        let name = name.strip_suffix("_value").filter(|short| ignore_nulls && *short != "any").unwrap_or(name);
-        let mut call = self.binder.call_with(name, arguments, modifiers)?;
-        call.sql += &suffix;
-        Ok(call)
-    }
-
-    fn window(&mut self, scope: Scope, function: &Expr, window: &WindowSpec) -> Result<Typed> {
-        let is_windowed =
-            |name: &str| matches!(function_kind(name), Some(FunctionKind::Aggregate | FunctionKind::Window));
-        let function = match function {
-            Expr::Function(function) if is_windowed(&function.name) => function,
-            other => {
-                let message = format!(
-                    "\"{}\" is no aggregate or window function, so it cannot have a window.",
-                    self.expression(scope, other)?.sql
-                );
-                return Err(SparkError::analysis("UNSUPPORTED_EXPR_FOR_WINDOW", message));
-            }
-        };
-        if function.distinct {
-            return Err(SparkError::analysis(
-                "DISTINCT_WINDOW_FUNCTION_UNSUPPORTED",
-                "A function over a window cannot be DISTINCT.",
-            ));
-        }
-        if function.filter.is_some() {
-            return Err(SparkError::unsupported("FILTER on a function over a window"));
-        }
-        let (name, mut arguments) = (function.name.to_lowercase(), self.arguments(scope, function)?);
-        let mut ignore_nulls = function.ignore_nulls == Some(true);
-        // PySpark passes `ignoreNulls` to `nth_value` as a third argument.
-        if name == "nth_value" && arguments.len() == 3 {
-            ignore_nulls = arguments.remove(2).as_constant() == Some(&true.into());
-        }
-        let partition_by = self.expressions(scope, &window.partition_by)?;
-        let order_by = window.order_by.iter().map(|key| self.sort_key(scope, key)).collect::<Result<_>>()?;
-        let frame = window.frame.as_ref().map(|frame| {
-            let (lower, upper) = (self.bound(scope, &frame.lower)?, self.bound(scope, &frame.upper)?);
-            if frame.lower == FrameBound::UnboundedFollowing || frame.upper == FrameBound::UnboundedPreceding {
-                return Err(SparkError::analysis(
-                    "DATATYPE_MISMATCH.SPECIFIED_WINDOW_FRAME_INVALID_BOUND",
-                    "A frame cannot start after it ends.",
-                ));
-            }
-            Ok(Frame { rows: frame.kind == FrameKind::Rows, lower, upper })
-        });
-        self.binder.call_over(&name, arguments, ignore_nulls, partition_by, order_by, frame.transpose()?)
-    }
-
-    fn bound(&mut self, scope: Scope, bound: &FrameBound) -> Result<Bound> {
-        Ok(match bound {
-            FrameBound::UnboundedPreceding | FrameBound::UnboundedFollowing => Bound::Unbounded,
-            FrameBound::Preceding(distance) => Bound::Preceding(self.expression(scope, distance)?),
-            FrameBound::CurrentRow => Bound::CurrentRow,
-            FrameBound::Following(distance) => Bound::Following(self.expression(scope, distance)?),
-        })
-    }
-}
-
-fn misplaced(function: &Function, syntax: &str) -> SparkError {
-    SparkError::analysis(
-        "INVALID_SQL_SYNTAX.FUNCTION_WITH_UNSUPPORTED_SYNTAX",
-        format!("`{}` does not take {syntax}.", function.name),
-    )
 }

@@ -8,6 +8,8 @@
 //! The result is fully coerced and has no correlated subqueries, so none of DataFusion's analyser rules is needed.
 
 mod aggregate;
+mod aggregate_call;
+mod catalog;
 mod check;
 mod collated;
 mod columns;
@@ -19,6 +21,7 @@ mod join;
 mod lambda;
 mod layout;
 mod leaves;
+mod observe;
 mod outer;
 mod pipe;
 mod plans;
@@ -27,10 +30,13 @@ mod qualify;
 mod relation;
 mod reshape;
 mod resolved;
+mod routine;
+mod sample;
 mod scope;
 mod select;
 mod set_operation;
 mod star;
+mod stat;
 mod subquery;
 mod time_window;
 mod with_columns;
@@ -39,13 +45,12 @@ mod zip;
 use std::collections::HashMap;
 use std::hash::RandomState;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use firesteel_functions::Binder;
-use firesteel_plan::{PythonUdf, Relation, Result, SparkError, SqlConf, StructField};
+use firesteel_plan::{Relation, Result, SqlConf, StructField};
 
+pub use crate::catalog::{Candidate, Catalog, Qualifiers};
 pub use crate::check::{Checked, check};
 use crate::cte::Definition;
 use crate::outer::Outer;
@@ -58,25 +63,6 @@ use crate::time_window::TimeWindow;
 pub struct Table {
     pub schema: Vec<StructField>,
     pub plan: LogicalPlan,
-}
-
-/// What only the session knows.
-pub trait Catalog {
-    /// A view or table.
-    fn table(&self, name: &[String]) -> Result<Option<Table>>;
-
-    /// The rows of files, of an RDD, or that the client sent.
-    fn source(&self, relation: &Relation) -> Result<Table>;
-
-    /// A plan that reads the relation from the cache, if it is persisted.
-    fn cached(&self, relation: &Relation) -> Result<Option<LogicalPlan>>;
-
-    fn function(&self, name: &str) -> Option<Arc<PythonUdf>>;
-
-    /// Runs a plan whose rows decide the schema of another, as the values of a pivot do.
-    fn collect(&self, _plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
-        Err(SparkError::unsupported("a pivot without a list of values"))
-    }
 }
 
 struct Analyzer<'a> {
@@ -95,12 +81,24 @@ struct Analyzer<'a> {
     seeds: RandomState,
     /// The variables of the lambdas around the expression that is being analysed, innermost last.
     variables: Vec<firesteel_functions::Typed>,
+    /// The SQL functions whose bodies are being analysed, innermost last.
+    calls: Vec<routine::Call>,
+    hidden_columns: catalog::HiddenColumns,
     /// Stands for the next use of the DataFrame with this plan id.
     known: Option<(i64, Resolved)>,
 }
 
-pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<Table> {
-    Analyzer::new(catalog, conf)?.relation(relation)?.into_table()
+pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<(Table, Qualifiers)> {
+    let mut analyzer = Analyzer::new(catalog, conf)?;
+    let resolved = match analyzer.relation(relation) {
+        Err(error) if analyzer.may_have_lost_column(&error) => {
+            Analyzer { hidden_columns: catalog::HiddenColumns::Needed, ..Analyzer::new(catalog, conf)? }
+                .relation(relation)
+        }
+        resolved => resolved,
+    }?;
+    let qualifiers = resolved.output.iter().map(|attribute| attribute.qualifier.clone()).collect();
+    Ok((resolved.into_table()?, qualifiers))
 }
 
 impl<'a> Analyzer<'a> {
@@ -115,6 +113,8 @@ impl<'a> Analyzer<'a> {
             time_windows: vec![],
             seeds: RandomState::new(),
             variables: vec![],
+            calls: vec![],
+            hidden_columns: catalog::HiddenColumns::Kept,
             known: None,
         })
     }

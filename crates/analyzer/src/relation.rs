@@ -1,14 +1,11 @@
 //! Sends each kind of relation to its rule, and holds the rules that are short.
 
-use std::hash::BuildHasher;
-
-use datafusion::logical_expr::{ident, lit};
 use firesteel_functions::Typed;
 use firesteel_plan::{DataType, Expr, Function, Relation, RelationKind as Kind, Result, SparkError};
 
 use crate::aggregate::Clauses;
 use crate::resolved::Resolved;
-use crate::scope::{Scope, quoted};
+use crate::scope::Scope;
 use crate::select::Generator;
 use crate::{Analyzer, columns, leaves, plans, with_stack};
 
@@ -22,12 +19,8 @@ impl Analyzer<'_> {
         if let Some((_, known)) = self.known.take_if(|(id, _)| relation.plan_id == Some(*id)) {
             return Ok(known);
         }
-        let mut resolved = with_stack(|| self.by_kind(relation))?;
-        if let Some(plan) = self.catalog.cached(relation)?
-            && !self.is_correlated(&resolved.plan)
-        {
-            resolved = resolved.read_from(plan)?;
-        }
+        let resolved = with_stack(|| self.by_kind(relation))?;
+        let mut resolved = self.with_cache(relation, resolved)?;
         resolved.lineage.extend(relation.plan_id.map(|id| (id, resolved.output.clone().into())));
         Ok(resolved)
     }
@@ -43,6 +36,10 @@ impl Analyzer<'_> {
             Kind::TableFunction(function) if let Some(udf) = self.registered_udtf(&function.name) => {
                 self.udtf(&udf, &function.arguments).map_err(|error| error.at(function.origin))
             }
+            Kind::TableFunction(function) if let Some(routine) = self.routine(function)? => {
+                self.table_routine(routine, function).map_err(|error| error.at(function.origin))
+            }
+            Kind::TableFunction(function) if function.name.eq_ignore_ascii_case("sql_keywords") => self.keywords(),
             Kind::TableFunction(function) => self.table_function(function).map_err(|error| error.at(function.origin)),
             Kind::Filter { input, condition } => self.where_clause(input, condition),
             Kind::Aggregate { .. } | Kind::Having { .. } => {
@@ -57,10 +54,10 @@ impl Analyzer<'_> {
             Kind::Pivot(pivot) => self.pivot(pivot),
             Kind::Unpivot(unpivot) => self.unpivot(unpivot),
             Kind::Qualify { input, condition } => self.qualify(input, condition),
-            Kind::Sample { with_replacement: true, .. } => Err(SparkError::unsupported("sampling with replacement")),
+            Kind::Stat { input, stat } => self.stat(input, stat),
             Kind::Describe { input, columns } => self.describe(input, columns),
             Kind::Tail { .. } => Err(SparkError::unsupported("`tail`")),
-            Kind::ToSchema { .. } => Err(SparkError::unsupported("`DataFrame.to`")),
+            Kind::ToSchema { input, schema } => self.relation(input).and_then(|input| self.reconcile(input, schema)),
             Kind::Project { input, .. }
             | Kind::Limit { input, .. }
             | Kind::Offset { input, .. }
@@ -84,9 +81,7 @@ impl Analyzer<'_> {
                 self.unary(&relation.kind, input)
             }
             Kind::Zip { left, right } => self.zip(left, right),
-            Kind::DataSource(_) | Kind::Local { .. } | Kind::Registered { .. } => {
-                Resolved::from_table(self.catalog.source(relation)?)
-            }
+            Kind::DataSource(_) | Kind::Local { .. } | Kind::Registered { .. } => self.source(relation),
         }
     }
 
@@ -112,7 +107,9 @@ impl Analyzer<'_> {
                 self.repartition(input, *partitions, expressions, *shuffle)
             }
             Kind::Hint { name, parameters, .. } => self.hint(input, &name.to_lowercase(), parameters),
-            &Kind::Sample { lower, upper, seed, .. } => self.sample(input, lower, upper, seed),
+            &Kind::Sample { lower, upper, with_replacement, seed, .. } => {
+                self.sample(input, [lower, upper], with_replacement, seed)
+            }
             Kind::Alias { alias, .. } => Ok(input.qualified(std::slice::from_ref(alias))),
             Kind::LateralView { generator, outer, alias, columns, .. } => {
                 self.lateral_view(input, generator, *outer, alias, columns)
@@ -129,13 +126,10 @@ impl Analyzer<'_> {
     }
 
     fn table(&mut self, name: &[String]) -> Result<Resolved> {
-        let resolved = match self.defined(name)? {
-            Some(defined) => defined,
-            None => Resolved::from_table(self.catalog.table(name)?.ok_or_else(|| {
-                SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", format!("There is no table or view {}.", quoted(name)))
-            })?)?,
-        };
-        Ok(resolved.qualified(name))
+        match self.defined(name)? {
+            Some(defined) => Ok(defined.qualified(name)),
+            None => self.catalog_table(name),
+        }
     }
 
     fn row_count(&mut self, expr: &Expr, clause: &str) -> Result<i64> {
@@ -153,20 +147,6 @@ impl Analyzer<'_> {
             format!("INVALID_LIMIT_LIKE_EXPRESSION.{kind}"),
             format!("{clause} needs a constant INT, 0 or more."),
         ))
-    }
-
-    /// Keeps the rows whose random number is in the range, so that the parts of a split share none.
-    fn sample(&self, input: Resolved, lower: f64, upper: f64, seed: Option<i64>) -> Result<Resolved> {
-        if !(-1e-6..=1.0 + 1e-6).contains(&(upper - lower)) {
-            return Err(SparkError::illegal_argument("", "The fraction of a sample must be from 0 to 1."));
-        }
-        let (random, column) = (
-            self.binder
-                .call("rand", [Typed::long(seed.unwrap_or_else(|| self.seeds.hash_one(plans::next_id()) as i64))])?,
-            plans::fresh("rand"),
-        );
-        let in_range = [ident(&column).gt_eq(lit(lower)), ident(&column).lt(lit(upper))];
-        input.map_plan(|plan| plans::filter(plans::extend(plan, vec![(random.expr, column)])?, in_range))
     }
 
     fn lateral_view(

@@ -8,7 +8,7 @@ use datafusion::logical_expr::builder::unnest_with_options;
 use datafusion::logical_expr::{Expr as Value, ident};
 use firesteel_functions::cast::Mode;
 use firesteel_functions::error::{OrSpark, mismatch};
-use firesteel_functions::{Binder, Bound, Frame, Typed, Zone};
+use firesteel_functions::{Binder, Bound, Frame, Modifiers, Typed, Zone};
 use firesteel_plan::parser::parse_interval;
 use firesteel_plan::{DataType, Expr, Function, Grouping, Literal, Result, SparkError, StructField};
 
@@ -192,7 +192,8 @@ fn periods(binder: &Binder, mut input: Resolved, time: Typed, durations: [i64; 3
 fn merged(b: &Binder, start: Typed, end: Typed, mut keys: Vec<Typed>) -> Result<[Typed; 2]> {
     let latest = |value: Typed, keys: &[Typed], ordered: bool, frame| {
         let order = ordered.then(|| (start.clone(), true, true));
-        b.call_over("max", vec![value], false, keys.to_vec(), order.into_iter().collect(), frame)
+        let over = b.window("max", &[], keys.to_vec(), order.into_iter().collect(), frame)?;
+        b.call_with("max", vec![value], Modifiers { over: Some(&over), ..Modifiers::default() })
     };
     let before = Frame { rows: true, lower: Bound::Unbounded, upper: Bound::Preceding(Typed::int(1)) };
     let opens = latest(end.clone(), &keys, true, Some(before))?.expr.gt_eq(start.expr.clone()).is_not_true();

@@ -11,6 +11,7 @@ mod convert;
 mod error;
 mod execute;
 mod frames;
+mod metrics;
 mod operation;
 mod output;
 mod server;

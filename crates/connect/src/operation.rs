@@ -13,8 +13,9 @@ use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use tonic::codegen::BoxStream;
 
 use crate::execute::{Output, execute};
+use crate::metrics::observed;
 use crate::proto::execute_plan_request::request_option::RequestOption;
-use crate::proto::execute_plan_response::{ResponseType, ResultComplete};
+use crate::proto::execute_plan_response::{ObservedMetrics, ResponseType, ResultComplete};
 use crate::proto::{ExecutePlanRequest, ExecutePlanResponse, ReattachExecuteRequest};
 use crate::server::Client;
 use crate::service::{Properties, blocking, response};
@@ -24,8 +25,10 @@ pub struct Operation {
     tags: Vec<String>,
     reattachable: bool,
     interrupt: Interrupt,
-    output: Shared<BoxFuture<'static, Result<Arc<Output>>>>,
+    output: Shared<BoxFuture<'static, Result<Arc<Outcome>>>>,
 }
+
+type Outcome = (Output, Vec<ObservedMetrics>);
 
 /// A client's hold on an operation while it reads its responses.
 struct Attachment(Arc<Client>, Arc<Operation>);
@@ -59,7 +62,9 @@ impl Client {
         let id = operation_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         let (client, interrupt) = (self.clone(), Interrupt::default());
         let signal = interrupt.clone();
-        let output = blocking(client, properties, move |client| execute(client, &plan, &signal).map(Arc::new));
+        let output = blocking(client, properties, move |client| {
+            Ok(Arc::new((execute(client, &plan, &signal)?, observed(&signal)?)))
+        });
         let operation = Arc::new(Operation { id, tags, reattachable, interrupt, output: output.boxed().shared() });
         if self
             .operations
@@ -107,13 +112,13 @@ impl Attachment {
     fn responses(self, first: usize) -> BoxStream<ExecutePlanResponse> {
         let responses = async move {
             let output = self.1.output.clone().await.map_err(|error| self.0.status(&error))?;
-            let count = output.responses.len() + usize::from(self.1.reattachable);
+            let count = output.0.responses.len() + usize::from(self.1.reattachable || !output.1.is_empty());
             Ok(stream::iter(first..count).map(move |index| Ok(self.response(&output, index))))
         };
         responses.try_flatten_stream().boxed()
     }
 
-    fn response(&self, output: &Output, index: usize) -> ExecutePlanResponse {
+    fn response(&self, (output, metrics): &Outcome, index: usize) -> ExecutePlanResponse {
         let complete = ResponseType::ResultComplete(ResultComplete {});
         response!(
             self.0,
@@ -121,6 +126,7 @@ impl Attachment {
                 operation_id: self.1.id.clone(),
                 response_id: index.to_string(),
                 schema: output.schema.clone().filter(|_| index == 0),
+                observed_metrics: if index == 0 { metrics.clone() } else { Vec::new() },
                 response_type: Some(output.responses.get(index).cloned().unwrap_or(complete)),
                 ..Default::default()
             }

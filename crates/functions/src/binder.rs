@@ -21,7 +21,7 @@ use crate::pattern::Policy;
 use crate::registry::{Function, REGISTRY};
 use crate::typed::{Strength, Typed, any_nullable};
 use crate::types::TypeClass;
-use crate::window::Over;
+use crate::window::{Key, Over};
 
 #[derive(Clone, Debug)]
 pub struct Binder {
@@ -46,6 +46,10 @@ pub struct Binder {
 pub struct Modifiers<'a> {
     pub distinct: bool,
     pub ignore_nulls: bool,
+    /// `RESPECT NULLS`, for the functions that otherwise skip them.
+    pub respect_nulls: bool,
+    /// `WITHIN GROUP`
+    pub order: &'a [Key],
     pub filter: Option<&'a Expr>,
     pub over: Option<&'a Over>,
 }

@@ -6,6 +6,7 @@
 //! ours. To add a function, add one declaration under `scalar/`: `registry.rs` explains them.
 
 mod aggregate;
+mod assignment;
 mod binder;
 mod calendar;
 mod call;
@@ -17,6 +18,7 @@ mod collation;
 mod decimal;
 pub mod error;
 pub mod formats;
+pub mod frames;
 mod generator;
 mod guard;
 pub mod hash;
@@ -28,6 +30,7 @@ pub mod padding;
 mod partition;
 pub mod pattern;
 mod python;
+pub mod random;
 mod registry;
 mod rows;
 mod scalar;
@@ -38,12 +41,13 @@ mod variant;
 mod window;
 mod zone;
 
+pub use assignment::{Assignment, check_nullability};
 pub use binder::{Binder, Modifiers};
 pub use guard::{can_fail, guard};
 pub use lambda::{lambda, values_before_lambdas};
 pub use partition::for_partition;
 pub use python::{PythonNode, PythonUdf};
-pub use registry::{FunctionKind, function_kind};
+pub use registry::{FunctionKind, function_kind, function_names};
 pub use typed::{Strength, Typed, case, null_safe_equal};
 pub use window::{Bound, Frame, Over};
 pub use zone::Zone;

@@ -38,6 +38,17 @@ pub enum NodeKind {
     SortWithinPartitions {
         order: Vec<SortExpr>,
     },
+    /// A sample with replacement. `mean` is the bits of the average number of copies of a row.
+    Resample {
+        mean: u64,
+        seed: i64,
+    },
+    /// Reports `values`, which are made of aggregates, under the names `keys`.
+    Observe {
+        name: String,
+        keys: Vec<String>,
+        values: Vec<Expr>,
+    },
     /// A hint that this side of a join is small.
     Broadcast,
     /// Changes nothing, but no filter may move beneath it.
@@ -100,6 +111,8 @@ impl UserDefinedLogicalNodeCore for SparkNode {
             NodeKind::RepartitionById { .. } => "RepartitionById",
             NodeKind::Coalesce { .. } => "Coalesce",
             NodeKind::SortWithinPartitions { .. } => "SortWithinPartitions",
+            NodeKind::Resample { .. } => "Sample",
+            NodeKind::Observe { .. } => "CollectMetrics",
             NodeKind::Broadcast => "Broadcast",
             NodeKind::Barrier => "Barrier",
             NodeKind::Recursion(_) => "UnionLoop",
@@ -117,7 +130,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
 
     fn expressions(&self) -> Vec<Expr> {
         match &self.kind {
-            NodeKind::Repartition { keys, .. } => keys.clone(),
+            NodeKind::Repartition { keys, .. } | NodeKind::Observe { values: keys, .. } => keys.clone(),
             NodeKind::RepartitionById { id, .. } => vec![id.clone()],
             NodeKind::RepartitionByRange { order, .. } | NodeKind::SortWithinPartitions { order } => {
                 order.iter().map(|key| key.expr.clone()).collect()
@@ -127,7 +140,8 @@ impl UserDefinedLogicalNodeCore for SparkNode {
     }
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        let blocks = self.input.is_none() || matches!(self.kind, NodeKind::Barrier);
+        let blocks = self.input.is_none()
+            || matches!(self.kind, NodeKind::Barrier | NodeKind::Resample { .. } | NodeKind::Observe { .. });
         self.schema.fields().iter().filter(|_| blocks).map(|field| field.name().clone()).collect()
     }
 
@@ -145,7 +159,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
     fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
         let (mut kind, input) = (self.kind.clone(), inputs.pop());
         match &mut kind {
-            NodeKind::Repartition { keys, .. } => *keys = exprs,
+            NodeKind::Repartition { keys, .. } | NodeKind::Observe { values: keys, .. } => *keys = exprs,
             NodeKind::RepartitionById { id, .. } => exprs.into_iter().for_each(|expr| *id = expr),
             NodeKind::RepartitionByRange { order, .. } | NodeKind::SortWithinPartitions { order } => {
                 order.iter_mut().zip(exprs).for_each(|(key, expr)| key.expr = expr);

@@ -1,22 +1,25 @@
 //! Window specifications, and the functions that exist only over one.
+//!
+//! The rankings are DataFusion's, which stream. Whatever reads other rows' values is a [`Framed`].
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
-use datafusion::functions_window::{cume_dist, lead_lag, nth_value, rank, row_number};
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
-use datafusion::logical_expr::{
-    Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, WindowUDF, cast, lit,
-};
-use firesteel_plan::{DataType, Literal, Result, SparkError};
+use arrow::datatypes::Decimal128Type;
+use datafusion::functions_window::{cume_dist, rank, row_number};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowUDF, cast, lit};
+use firesteel_plan::{DataType, IntervalField, Literal, Result, SparkError};
 
-use crate::binder::{Bind, Modifiers};
-use crate::calendar::DAY;
-use crate::error::mismatch;
+use crate::Binder;
+use crate::aggregate::filtered;
+use crate::binder::Bind;
+use crate::cast::Mode;
+use crate::error::{mismatch, overflow};
+use crate::frames::{Edge, Framed, Reduction};
 use crate::registry::{FunctionKind, Registry, function_kind};
 use crate::typed::{Typed, case};
 use crate::types::{TypeClass, to_arrow};
-use crate::{Binder, Zone};
 
 #[derive(Clone, Debug)]
 pub enum Bound {
@@ -34,132 +37,125 @@ pub struct Frame {
     pub upper: Bound,
 }
 
-/// A window, as DataFusion takes it.
+/// A bound window.
 #[derive(Clone, Debug)]
 pub struct Over {
+    /// What Spark prints between the parentheses.
+    pub sql: String,
     partition_by: Vec<Expr>,
     order_by: Vec<SortExpr>,
-    frame: WindowFrame,
+    edges: [Edge; 2],
+    /// The value of each [`Edge::Key`].
+    limits: Vec<Expr>,
 }
 
 type Builtin = fn() -> Arc<WindowUDF>;
 
 /// A sort key, whether it ascends, and whether nulls come first.
-type Key = (Typed, bool, bool);
+pub type Key = (Typed, bool, bool);
 
 impl Binder {
-    /// Calls an aggregate or window function over a window.
-    pub fn call_over(
+    /// The window for a call of `name`.
+    pub fn window(
         &self,
         name: &str,
-        arguments: Vec<Typed>,
-        ignore_nulls: bool,
+        arguments: &[Typed],
         partition_by: Vec<Typed>,
-        mut order_by: Vec<Key>,
+        order_by: Vec<Key>,
         frame: Option<Frame>,
-    ) -> Result<Typed> {
-        let frame = frame_for(name, &arguments, !order_by.is_empty(), frame)?;
-        let window = print(&partition_by, &order_by, &frame);
-        let over = Over {
-            frame: self.frame(frame, &mut order_by)?,
-            partition_by: partition_by.into_iter().map(|key| Ok(self.key(key)?.expr)).collect::<Result<_>>()?,
-            order_by: order_by
-                .into_iter()
-                .map(|(key, ascending, nulls_first)| Ok(self.key(key)?.expr.sort(ascending, nulls_first)))
-                .collect::<Result<_>>()?,
-        };
-        let call =
-            self.call_with(name, arguments, Modifiers { ignore_nulls, over: Some(&over), ..Modifiers::default() })?;
-        let nulls = if ignore_nulls && name == "nth_value" { " ignore nulls" } else { "" };
-        let sql = format!("{}{nulls} OVER ({window})", call.sql);
-        Ok(call.printed(sql))
+    ) -> Result<Over> {
+        let (mut frame, mut limits) = (frame_for(name, arguments, !order_by.is_empty(), frame)?, vec![]);
+        let unbounded = matches!((&frame.lower, &frame.upper), (Bound::Unbounded, Bound::Unbounded));
+        if !frame.rows && !unbounded && order_by.is_empty() {
+            return Err(mismatch("RANGE_FRAME_WITHOUT_ORDER", "A range frame needs an ORDER BY."));
+        }
+        let (mut edges, mut offsets) = ([Edge::Unbounded; 2], vec![]);
+        for (edge, bound) in edges.iter_mut().zip([&mut frame.lower, &mut frame.upper]) {
+            *edge = match self.offset(bound, frame.rows, &order_by)? {
+                None if matches!(bound, Bound::Unbounded) => Edge::Unbounded,
+                None if frame.rows => Edge::Rows(0),
+                None => Edge::Peers,
+                Some(offset) if frame.rows => Edge::Rows(offsets.push_mut(offset).as_integer().unwrap_or(0)),
+                Some(offset) => {
+                    limits.push(self.limit(&order_by[0], offsets.push_mut(offset).clone())?);
+                    Edge::Key
+                }
+            };
+        }
+        if let [lower, upper] = &offsets[..]
+            && lower.data_type.is_orderable()
+            && self.evaluate(&self.call(">", [lower.clone(), upper.clone()])?)? == Some(true.into())
+        {
+            return Err(mismatch("SPECIFIED_WINDOW_FRAME_WRONG_COMPARISON", "A frame cannot start after it ends."));
+        }
+        let sql = print(&partition_by, &order_by, &frame);
+        let partition_by = partition_by.into_iter().map(|key| {
+            let unordered = |error: SparkError| SparkError::analysis("EXPRESSION_TYPE_IS_NOT_ORDERABLE", error.message);
+            self.key(key).map(|key| key.expr).map_err(unordered)
+        });
+        let order_by = order_by.into_iter().map(|(key, up, nulls_first)| Ok(self.key(key)?.expr.sort(up, nulls_first)));
+        Ok(Over {
+            sql,
+            partition_by: partition_by.collect::<Result<_>>()?,
+            order_by: order_by.collect::<Result<_>>()?,
+            edges,
+            limits,
+        })
     }
 
-    /// A frame with distances turns its one sort key into a plain number.
-    fn frame(&self, frame: Frame, order_by: &mut [Key]) -> Result<WindowFrame> {
-        let unbounded = matches!((&frame.lower, &frame.upper), (Bound::Unbounded, Bound::Unbounded));
-        let has_distance =
-            [&frame.lower, &frame.upper].iter().any(|bound| matches!(bound, Bound::Preceding(_) | Bound::Following(_)));
-        let mut own = DataType::Long;
-        match order_by {
-            _ if frame.rows || unbounded => {}
-            [] => return Err(mismatch("RANGE_FRAME_WITHOUT_ORDER", "A range frame needs an ORDER BY.")),
-            _ if !has_distance => {}
-            [(key, ..)] => {
-                own = key.data_type.clone();
-                *key = match own {
-                    DataType::Date => self.cast(self.call("unix_date", [key.clone()])?, &DataType::Long)?,
-                    DataType::Timestamp => self.call("unix_micros", [key.clone()])?,
-                    _ if own.is_integral() => self.cast(key.clone(), &DataType::Long)?,
-                    _ => key.clone(),
-                };
+    /// How far a bound lies after the current row, if it has a distance. Leaves the bound as Spark prints it.
+    fn offset(&self, bound: &mut Bound, rows: bool, order_by: &[Key]) -> Result<Option<Typed>> {
+        use DataType::{CalendarInterval, Date, DayTimeInterval, Integer, Timestamp, TimestampNtz, YearMonthInterval};
+        let (Bound::Preceding(distance) | Bound::Following(distance)) = bound.clone() else { return Ok(None) };
+        if self.evaluate(&distance)?.is_none() {
+            let message = "A frame's bounds must be constants.";
+            return Err(SparkError::parse("INVALID_SQL_SYNTAX.INVALID_WINDOW_FRAME_BOUND", message));
+        }
+        let (given, preceding) = (distance.data_type.clone(), matches!(bound, Bound::Preceding(_)));
+        let offset = if preceding { self.call("-", [distance])? } else { distance };
+        let refuse = |kind: &str, keys: &str| {
+            Err(mismatch(kind, format!("A distance between {keys} cannot be {}.", given.sql())))
+        };
+        let key = match order_by {
+            _ if rows
+                && given.is_integral()
+                && self.with_mode(Mode::Try).cast(offset.clone(), &Integer)?.as_integer().is_some() =>
+            {
+                return Ok(Some(offset));
             }
+            _ if rows => return refuse("SPECIFIED_WINDOW_FRAME_UNACCEPTED_TYPE", "rows"),
+            [(key, ..)] => &key.data_type,
             _ => {
                 return Err(mismatch(
                     "RANGE_FRAME_MULTI_ORDER",
                     "A range frame with a distance needs just one sort key.",
                 ));
             }
-        }
-        let bound = |bound: Bound, lower: bool| {
-            let (distance, preceding) = match bound {
-                Bound::CurrentRow => return Ok(WindowFrameBound::CurrentRow),
-                Bound::Unbounded if lower => return Ok(WindowFrameBound::Preceding(ScalarValue::UInt64(None))),
-                Bound::Unbounded => return Ok(WindowFrameBound::Following(ScalarValue::UInt64(None))),
-                Bound::Preceding(distance) => (self.distance(distance, &own)?, true),
-                Bound::Following(distance) => (self.distance(distance, &own)?, false),
-            };
-            let negative = self.evaluate(&self.call("<", [distance.clone(), Typed::int(0)])?)? == Some(true.into());
-            let value = self.evaluate(&self.call("abs", [distance])?)?.filter(|value| !value.is_null());
-            let value = match value.ok_or_else(|| {
-                mismatch("SPECIFIED_WINDOW_FRAME_WITHOUT_FOLDABLE", "A frame's bounds must be constants.")
-            })? {
-                ScalarValue::Int64(Some(rows)) if frame.rows => ScalarValue::UInt64(Some(rows as u64)),
-                value => value,
-            };
-            Ok::<_, SparkError>(if preceding != negative {
-                WindowFrameBound::Preceding(value)
-            } else {
-                WindowFrameBound::Following(value)
-            })
         };
-        let (lower, upper) = (bound(frame.lower, true)?, bound(frame.upper, false)?);
-        let backwards = match (&lower, &upper) {
-            (WindowFrameBound::Preceding(from), WindowFrameBound::Preceding(to)) => !from.is_null() && from < to,
-            (WindowFrameBound::Following(from), WindowFrameBound::Following(to)) => !to.is_null() && from > to,
-            (WindowFrameBound::Following(_), WindowFrameBound::Preceding(_)) => true,
-            _ => false,
-        };
-        if backwards {
-            return Err(mismatch("SPECIFIED_WINDOW_FRAME_WRONG_COMPARISON", "A frame cannot start after it ends."));
+        match (key, &given) {
+            (
+                Date,
+                Integer | YearMonthInterval { .. } | DayTimeInterval { end: IntervalField::Day, .. } | CalendarInterval,
+            ) => {}
+            (Timestamp | TimestampNtz, _) if given.is_interval() => {}
+            _ if key.is_datetime() => return refuse("RANGE_FRAME_INVALID_TYPE", &format!("values of {}", key.sql())),
+            _ if !key.is_numeric() && !key.is_interval() => {
+                return refuse("SPECIFIED_WINDOW_FRAME_UNACCEPTED_TYPE", &format!("values of {}", key.sql()));
+            }
+            _ if *key == given => {}
+            _ => {
+                *bound = Bound::Following(offset.clone());
+                return self.cast(offset, key).map(Some);
+            }
         }
-        let units = if frame.rows || unbounded { WindowFrameUnits::Rows } else { WindowFrameUnits::Range };
-        Ok(WindowFrame::new_bounds(units, lower, upper))
+        Ok(Some(offset))
     }
 
-    /// A distance between keys of type `key`, in the units of the number that stands for the key.
-    fn distance(&self, distance: Typed, key: &DataType) -> Result<Typed> {
-        let lacking = SparkError::unsupported(format!("a frame of {} over {}", distance.data_type.sql(), key.sql()));
-        match (key, &distance.data_type) {
-            (DataType::Timestamp | DataType::Date, DataType::DayTimeInterval { .. }) => {
-                let micros = self.call("$micros", [distance])?;
-                match (key, micros.as_integer()) {
-                    (DataType::Date, Some(micros)) if micros % DAY == 0 => Ok(Typed::long(micros / DAY)),
-                    // A day is not always 24 hours where the clocks change.
-                    (DataType::Timestamp, Some(length))
-                        if length.abs() < DAY || matches!(self.zone, Zone::Fixed(_)) =>
-                    {
-                        Ok(micros)
-                    }
-                    _ => Err(lacking),
-                }
-            }
-            (_, given) if given.is_integral() && (key.is_integral() || *key == DataType::Date) => {
-                self.cast(distance, &DataType::Long)
-            }
-            (_, given) if given.is_numeric() && key.is_numeric() && !key.is_integral() => self.cast(distance, key),
-            _ => Err(lacking),
-        }
+    /// The sort key that lies `offset` after each row's own.
+    fn limit(&self, (key, ascending, _): &Key, offset: Typed) -> Result<Expr> {
+        let offset = if *ascending { offset } else { self.call("-", [offset])? };
+        let moved = self.call(if key.data_type.is_decimal() { "$moved" } else { "+" }, [key.clone(), offset])?;
+        Ok(self.key(self.cast(moved, &key.data_type)?)?.expr)
     }
 }
 
@@ -189,25 +185,23 @@ fn frame_for(name: &str, arguments: &[Typed], ordered: bool, given: Option<Frame
     };
     if given.is_some_and(|given| print(&[], &[], &given) != print(&[], &[], &required)) {
         return Err(SparkError::analysis(
-            "WINDOW_FUNCTION_AND_FRAME_MISMATCH",
+            if matches!(name, "lag" | "lead") { "_LEGACY_ERROR_TEMP_1035" } else { "_LEGACY_ERROR_TEMP_1036" },
             format!("`{name}` cannot be given a frame."),
         ));
     }
     Ok(required)
 }
 
-fn print(partition_by: &[Typed], order_by: &[Key], frame: &Frame) -> String {
-    let clause = |name: &str, keys: Vec<String>| {
-        if keys.is_empty() { String::new() } else { format!("{name} BY {} ", keys.join(", ")) }
-    };
-    let order = order_by.iter().map(|(key, ascending, nulls_first)| {
-        format!(
-            "{} {} NULLS {}",
-            key.sql,
-            if *ascending { "ASC" } else { "DESC" },
-            if *nulls_first { "FIRST" } else { "LAST" }
-        )
+pub(crate) fn print_order(keys: &[Key]) -> String {
+    let keys = keys.iter().map(|(key, ascending, nulls_first)| {
+        let (direction, nulls) = (if *ascending { "ASC" } else { "DESC" }, if *nulls_first { "FIRST" } else { "LAST" });
+        format!("{} {direction} NULLS {nulls}", key.sql)
     });
+    keys.collect::<Vec<_>>().join(", ")
+}
+
+fn print(partition_by: &[Typed], order_by: &[Key], frame: &Frame) -> String {
+    let clause = |name: &str, keys: String| if keys.is_empty() { keys } else { format!("{name} BY {keys} ") };
     let bound = |bound: &Bound, side: &str| match bound {
         Bound::Unbounded => format!("UNBOUNDED {side}"),
         Bound::Preceding(distance) => format!("{} PRECEDING", distance.sql),
@@ -216,8 +210,8 @@ fn print(partition_by: &[Typed], order_by: &[Key], frame: &Frame) -> String {
     };
     format!(
         "{}{}{} BETWEEN {} AND {}",
-        clause("PARTITION", partition_by.iter().map(|key| key.sql.clone()).collect()),
-        clause("ORDER", order.collect()),
+        clause("PARTITION", partition_by.iter().map(|key| key.sql.as_str()).collect::<Vec<_>>().join(", ")),
+        clause("ORDER", print_order(order_by)),
         if frame.rows { "ROWS" } else { "RANGE" },
         bound(&frame.lower, "PRECEDING"),
         bound(&frame.upper, "FOLLOWING"),
@@ -225,27 +219,45 @@ fn print(partition_by: &[Typed], order_by: &[Key], frame: &Frame) -> String {
 }
 
 impl Over {
+    /// Reduces each frame's rows that pass `filter` and have all the `required` arguments.
     pub(crate) fn call(
         &self,
-        function: impl Into<WindowFunctionDefinition>,
-        arguments: Vec<Expr>,
-        ignore_nulls: bool,
-    ) -> Expr {
+        reduction: Reduction,
+        arguments: Vec<Typed>,
+        required: Range<usize>,
+        filter: Option<&Expr>,
+        result: DataType,
+    ) -> Typed {
+        let (arity, has_filter) = (arguments.len(), filter.is_some());
+        let function = Framed { reduction, arity, required, has_filter, edges: self.edges, result: result.clone() };
+        let arguments = filtered(arguments, filter).into_iter().chain(filter.into_iter().chain(&self.limits).cloned());
+        Typed::new(self.apply(Arc::new(function.into()), arguments.collect()), result, true)
+    }
+
+    fn apply(&self, function: Arc<WindowUDF>, arguments: Vec<Expr>) -> Expr {
         let mut call = WindowFunction::new(function, arguments);
         call.params.partition_by = self.partition_by.clone();
         call.params.order_by = self.order_by.clone();
-        call.params.window_frame = self.frame.clone();
-        call.params.null_treatment = ignore_nulls.then_some(NullTreatment::IgnoreNulls);
+        call.params.window_frame = WindowFrame::new(Some(true));
         call.into()
     }
 
-    /// Whether rows leave the frame as well as enter it.
-    pub(crate) fn slides(&self) -> bool {
-        !self.frame.start_bound.is_unbounded()
+    pub(crate) fn is_whole_partition(&self) -> bool {
+        self.order_by.is_empty() && self.edges == [Edge::Unbounded; 2]
     }
 
-    fn with_rows(&self, lower: WindowFrameBound, upper: WindowFrameBound) -> Self {
-        Self { frame: WindowFrame::new_bounds(WindowFrameUnits::Rows, lower, upper), ..self.clone() }
+    fn between(&self, edges: [Edge; 2]) -> Self {
+        Self { edges, limits: vec![], ..self.clone() }
+    }
+
+    /// The value that is `offset` rows away, not counting those where it is null if `skips_nulls`, nor those that fail `filter`.
+    fn shifted(&self, value: Typed, offset: i64, skips_nulls: bool, filter: Option<&Expr>) -> Typed {
+        let edges = if offset < 0 { [Edge::Unbounded, Edge::Rows(-1)] } else { [Edge::Rows(1), Edge::Unbounded] };
+        let (nth, own) = (
+            Reduction::Nth { index: offset.unsigned_abs() as usize - 1, from_end: offset < 0 },
+            value.data_type.clone(),
+        );
+        self.between(edges).call(nth, vec![value], 0..usize::from(skips_nulls), filter, own)
     }
 }
 
@@ -267,30 +279,56 @@ pub(crate) fn register(r: &mut Registry) {
         ("cume_dist", cume_dist::cume_dist_udwf, DataType::Double),
     ];
     for (names, function, result) in rankings {
-        r.rule(names, move |b, []| {
-            Ok(Typed::new(cast(over(b)?.call(function(), vec![], false), to_arrow(&result)), result.clone(), false))
-        });
+        // Spark lets the ranks have arguments, and uses the window's sort keys in their place.
+        let arity = 0..=if names.contains("rank") { usize::MAX } else { 0 };
+        let rule = move |b: &Bind, _| {
+            Ok(Typed::new(cast(over(b)?.apply(function(), vec![]), to_arrow(&result)), result.clone(), false))
+        };
+        r.declare(names, arity, Box::new(rule)).prints(|name, _| format!("{name}()"));
     }
     r.rule("ntile", |b, [buckets]| {
-        let buckets = Typed::long(positive(b, buckets)?);
-        let everything = over(b)?.with_rows(UNBOUNDED_PRECEDING, UNBOUNDED_FOLLOWING);
-        let count = b.call_with("count", vec![Typed::int(1)], Modifiers { over: Some(&everything), ..b.modifiers })?;
-        b.call("$ntile", [b.call_with("row_number", vec![], b.modifiers)?, count, buckets])
+        if buckets.data_type != DataType::Integer {
+            return Err(b.wrong_type(&buckets, "INT"));
+        }
+        let (buckets, over) = (Typed::long(positive(b, buckets)?), over(b)?);
+        let count =
+            |end| over.between([Edge::Unbounded, end]).call(Reduction::Count, vec![], 0..0, None, DataType::Long);
+        Ok(b.call("$ntile", [count(Edge::Rows(0)), count(Edge::Unbounded), buckets])?.with_nullable(false))
     })
     .defaults(&[Literal::Integer(1)]);
-    r.rule("nth_value", |b, [value, index]| {
-        let arguments = vec![value.expr, lit(positive(b, index)?)];
-        Ok(Typed::new(
-            over(b)?.call(nth_value::nth_value_udwf(), arguments, b.modifiers.ignore_nulls),
-            value.data_type,
-            true,
-        ))
+    r.rule("nth_value", |b, [value, number]| {
+        let nth =
+            Reduction::Nth { index: positive(b, b.coerce(number, &DataType::Integer)?)? as usize - 1, from_end: false };
+        let own = value.data_type.clone();
+        Ok(over(b)?.call(nth, vec![value], 0..usize::from(b.modifiers.ignore_nulls), None, own))
     });
     r.rule("lag lead", lag).defaults(&[Literal::Integer(1), Literal::Null(DataType::Null)]);
+    r.rule("counter_diff", |b, [value]| counter_diff(b, value, None));
+    r.rule("counter_diff", |b, [value, start]| counter_diff(b, value, Some(start)));
 }
 
-const UNBOUNDED_PRECEDING: WindowFrameBound = WindowFrameBound::Preceding(ScalarValue::UInt64(None));
-const UNBOUNDED_FOLLOWING: WindowFrameBound = WindowFrameBound::Following(ScalarValue::UInt64(None));
+pub(crate) fn register_helpers(r: &mut Registry) {
+    // The first buckets take one row more each, until the rows that do not divide evenly are used up.
+    r.rows::<(i64, i64, i64), i32>("$ntile", |_, (number, count, buckets)| {
+        let (size, extra) = (count / buckets, count % buckets);
+        let bucket =
+            if number <= extra * (size + 1) { (number - 1) / (size + 1) } else { (number - 1 - extra) / size.max(1) };
+        bucket as i32 + 1
+    });
+    // Adds decimals of one type. The sum keeps that type, whether or not it fits.
+    r.rule("$moved", |b, [key, offset]| b.kernel([key.clone(), offset], key.data_type)).kernel(|call, arguments| {
+        call.binary::<Decimal128Type, Decimal128Type>(arguments, |a, b| Some(a.saturating_add(b)), &|_, _| {
+            overflow("a frame")
+        })
+    });
+    r.try_rows::<(bool, bool), bool>("$counter_is_valid", |_, faults| match faults {
+        (true, _) => Err(SparkError::runtime("COUNTER_DIFF_NEGATIVE_COUNTER_VALUE", "A counter cannot be negative.")),
+        (_, true) => {
+            Err(SparkError::runtime("COUNTER_DIFF_START_TIME_DECREASED", "A counter's start time cannot go back."))
+        }
+        _ => Ok(Some(true)),
+    });
+}
 
 fn positive(b: &Bind, value: Typed) -> Result<i64> {
     let number = b.constant(value)?.as_integer().filter(|&number| number > 0);
@@ -298,42 +336,49 @@ fn positive(b: &Bind, value: Typed) -> Result<i64> {
 }
 
 fn lag(b: &Bind, [value, offset, default]: [Typed; 3]) -> Result<Typed> {
-    let offset = b.constant(b.coerce(offset, &DataType::Integer)?)?.as_integer().unwrap_or(0);
-    let (back, over) = (if b.name == "lag" { offset } else { -offset }, over(b)?);
+    let offset = b.constant(b.coerce(offset, &DataType::Integer)?)?.as_integer();
+    let offset = offset.ok_or_else(|| SparkError::analysis("_LEGACY_ERROR_TEMP_1035", "The offset cannot be null."))?;
+    let (offset, over, skips_nulls) =
+        (if b.name == "lag" { -offset } else { offset }, over(b)?, b.modifiers.ignore_nulls);
     let default = b.coerce(default, &value.data_type)?;
-    let nullable = value.nullable || default.nullable;
-    let one = ScalarValue::UInt64(Some(1));
-    let expr = match back {
-        0 => value.expr,
-        1 | -1 if b.modifiers.ignore_nulls => {
-            let (over, function) = match back {
-                1 => (
-                    over.with_rows(UNBOUNDED_PRECEDING, WindowFrameBound::Preceding(one)),
-                    nth_value::last_value_udwf(),
-                ),
-                _ => (
-                    over.with_rows(WindowFrameBound::Following(one), UNBOUNDED_FOLLOWING),
-                    nth_value::first_value_udwf(),
-                ),
-            };
-            return b.call(
-                "coalesce",
-                [Typed::new(over.call(function, vec![value.expr], true), value.data_type, true), default],
-            );
-        }
-        _ if b.modifiers.ignore_nulls => {
-            return Err(SparkError::unsupported(format!("`{}` by {offset} rows that ignores nulls", b.name)));
-        }
+    let (own, nullable) = (value.data_type.clone(), value.nullable || default.nullable);
+    if offset == 0 {
+        return Ok(value.with_nullable(nullable));
+    }
+    let shifted = over.shifted(value, offset, skips_nulls, None);
+    let expr = match default.as_constant() {
+        Some(constant) if constant.is_null() => shifted.expr,
         _ => {
-            let over = over.with_rows(UNBOUNDED_PRECEDING, WindowFrameBound::CurrentRow);
-            let function = if back > 0 { lead_lag::lag_udwf } else { lead_lag::lead_udwf };
-            let shifted = |value| over.call(function(), vec![value, lit(back.abs())], false);
-            // DataFusion's own default must be a constant. Shifting `true` tells where there is no row.
-            match default.as_constant() {
-                Some(constant) if constant.is_null() => shifted(value.expr),
-                _ => case(vec![(shifted(lit(true)).is_null(), default.expr)], Some(shifted(value.expr))),
-            }
+            let found = if skips_nulls {
+                &shifted
+            } else {
+                &over.shifted(Typed::boolean(lit(true), false), offset, false, None)
+            };
+            case(vec![(found.is_null(), default.expr)], Some(shifted.expr))
         }
     };
-    Ok(Typed::new(expr, value.data_type, nullable))
+    Ok(Typed::new(expr, own, nullable))
+}
+
+/// The rise since the last row that has a value. It is null where the counter fell, or started anew.
+fn counter_diff(b: &Bind, value: Typed, start: Option<Typed>) -> Result<Typed> {
+    let (over, present, own) = (over(b)?, value.is_not_null(), value.data_type.clone());
+    if !own.is_numeric() {
+        return Err(b.wrong_type(&value, "a number"));
+    }
+    let [went_back, restarted] = match start {
+        None => [lit(false), lit(false)],
+        Some(start) if matches!(start.data_type, DataType::Timestamp | DataType::TimestampNtz) => {
+            let before = over.shifted(start.clone(), -1, false, Some(&present)).expr;
+            [start.expr.clone().lt(before.clone()).is_true(), start.expr.gt(before).is_true()]
+        }
+        Some(start) => return Err(b.wrong_type(&start, "a timestamp")),
+    };
+    let before = over.shifted(value.clone(), -1, true, None);
+    let is_valid =
+        b.call("$counter_is_valid", [b.call("<", [value.clone(), Typed::int(0)])?, Typed::boolean(went_back, false)])?;
+    let goes_on = b.call(">=", [value.clone(), before.clone()])?.expr.and(!restarted);
+    let rise =
+        if own.is_decimal() { b.call("$moved", [value, b.call("-", [before])?]) } else { b.call("-", [value, before]) };
+    Ok(rise?.only_if(goes_on).only_if(is_valid.expr))
 }

@@ -10,6 +10,8 @@ use crate::{DataType, Result, SparkError};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SqlConf {
     values: BTreeMap<String, String>,
+    /// What `USE` chose.
+    database: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +48,8 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.cteRecursionLevelLimit", "100", Size),
     ("spark.sql.cteRecursionRowLimit", "1000000", Size),
     ("spark.sql.decimalOperations.allowPrecisionLoss", "true", Flag),
+    ("spark.sql.defaultCacheStorageLevel", "MEMORY_AND_DISK", Text),
+    ("spark.sql.defaultCatalog", "spark_catalog", Fixed),
     ("spark.sql.execution.arrow.pyspark.enabled", "true", Flag),
     ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false", Flag),
     ("spark.sql.execution.arrow.useLargeVarTypes", "false", Flag),
@@ -63,6 +67,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.files.openCostInBytes", "4194304b", Size),
     ("spark.sql.function.concatBinaryAsString", "false", Fixed),
     ("spark.sql.function.eltOutputAsString", "false", Fixed),
+    ("spark.sql.globalTempDatabase", "global_temp", Fixed),
     ("spark.sql.groupByAliases", "true", Fixed),
     ("spark.sql.groupByOrdinal", "true", Fixed),
     ("spark.sql.jsonGenerator.ignoreNullFields", "true", Flag),
@@ -88,6 +93,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.parser.escapedStringLiterals", "false", Fixed),
     ("spark.sql.parser.quotedRegexColumnNames", "false", Fixed),
     ("spark.sql.pivotMaxValues", "10000", Count),
+    ("spark.sql.transposeMaxValues", "500", Count),
     ("spark.sql.pyspark.inferNestedDictAsStruct.enabled", "false", Flag),
     ("spark.sql.pyspark.jvmStacktrace.enabled", "false", Flag),
     ("spark.sql.pyspark.legacy.inferArrayTypeFromFirstElement.enabled", "false", Flag),
@@ -107,7 +113,8 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.shuffle.partitions", "200", Count),
     ("spark.sql.sources.default", "parquet", Text),
     ("spark.sql.sources.partitionColumnTypeInference.enabled", "true", Fixed),
-    ("spark.sql.sources.partitionOverwriteMode", "STATIC", Text),
+    ("spark.sql.sources.partitionOverwriteMode", "STATIC", Choice(&["STATIC", "DYNAMIC"])),
+    ("spark.sql.storeAssignmentPolicy", "ANSI", Choice(&["ANSI", "LEGACY", "STRICT"])),
     ("spark.sql.timeType.enabled", "false", Fixed),
     ("spark.sql.timestampNanosTypes.enabled", "false", Fixed),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ", Fixed),
@@ -119,6 +126,17 @@ fn setting(key: &str) -> Option<(&'static str, Kind)> {
 }
 
 impl SqlConf {
+    /// An application's first settings, in the machine's time zone unless they name another.
+    pub fn of<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self> {
+        let named = std::env::var("TZ").ok().filter(|name| !name.is_empty());
+        let name = named.or_else(|| Some(std::fs::canonicalize("/etc/localtime").ok()?.to_str()?.to_owned()));
+        let zone = name.as_deref().and_then(|name| name.trim_start_matches(':').rsplit("zoneinfo/").next());
+        let mut conf = Self::default();
+        conf.set("spark.sql.session.timeZone", zone.filter(|zone| !zone.starts_with('/')).unwrap_or("UTC"))?;
+        settings.into_iter().try_for_each(|(key, value)| conf.set(key, value))?;
+        Ok(conf)
+    }
+
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let expected = match setting(key) {
             Some((_, Flag)) if parse_flag(value).is_none() => "true or false",
@@ -170,10 +188,10 @@ impl SqlConf {
         let replace = |piece: &str| {
             let (name, rest) = piece.split_once('}')?;
             let value = match name.split_once(':') {
-                None => self.get(name)?.to_owned(),
+                _ if let Some(value) = self.get(name).or(self.get(&format!("hivevar:{name}"))) => value.to_owned(),
                 Some(("spark" | "sparkconf" | "hivevar" | "hiveconf", key)) => self.get(key)?.to_owned(),
                 Some(("env", variable)) => std::env::var(variable).ok()?,
-                Some(_) => return None,
+                _ => return None,
             };
             Some(value + rest)
         };
@@ -197,6 +215,14 @@ impl SqlConf {
 
     pub fn count(&self, key: &str) -> Option<usize> {
         self.get(key).and_then(parse_count)
+    }
+
+    pub fn database(&self) -> &str {
+        self.database.as_deref().unwrap_or("default")
+    }
+
+    pub fn set_database(&mut self, name: &str) {
+        self.database = Some(name.to_owned());
     }
 
     pub fn ansi(&self) -> bool {

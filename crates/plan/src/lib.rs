@@ -6,21 +6,25 @@
 mod collation;
 mod command;
 mod conf;
+mod ddl;
 mod error;
 mod expr;
 mod literal;
 pub mod parser;
 mod relation;
+mod stat;
 mod types;
 mod udf;
 
 pub use collation::Collation;
 pub use command::*;
 pub use conf::SqlConf;
+pub use ddl::*;
 pub use error::{ErrorClass, Origin, Result, SparkError};
 pub use expr::*;
 pub use literal::Literal;
 pub use relation::*;
+pub use stat::Stat;
 pub use types::{DataType, IntervalField, StructField, StructType, UserType, quote_identifier, quote_if_needed};
 pub use udf::*;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Expr, Function, Literal, Origin, SortOrder, StructType};
+use crate::{Expr, Function, Literal, Origin, SortOrder, Stat, StructType};
 
 /// A reader's or writer's options. Keys are in lower case.
 pub type Options = BTreeMap<String, String>;
@@ -182,6 +182,10 @@ pub enum RelationKind {
         input: Arc<Relation>,
         columns: Vec<String>,
     },
+    Stat {
+        input: Arc<Relation>,
+        stat: Stat,
+    },
     /// One value for all `columns` (every column, if there are none), or one for each.
     FillNa {
         input: Arc<Relation>,
@@ -348,6 +352,14 @@ pub struct Unpivot {
     pub variable_name: String,
     pub value_names: Vec<String>,
     pub include_nulls: bool,
+}
+
+pub fn partition_count(count: i64) -> crate::Result<usize> {
+    let message = || format!("The number of partitions must be positive, not {count}.");
+    usize::try_from(count)
+        .ok()
+        .filter(|&count| count > 0)
+        .ok_or_else(|| crate::SparkError::illegal_argument("", message()))
 }
 
 impl RelationKind {

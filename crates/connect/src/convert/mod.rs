@@ -4,6 +4,7 @@ mod command;
 mod expression;
 mod python;
 mod relation;
+mod stat;
 mod types;
 
 use std::collections::HashMap;

@@ -193,17 +193,18 @@ impl Converter<'_> {
             RelType::ShowString(_) | RelType::HtmlString(_) | RelType::Catalog(_) | RelType::Unknown(_) => {
                 return Err(invalid_plan("an action where a relation is needed"));
             }
-            RelType::Summary(_) => return refuse("summary"),
-            RelType::Crosstab(_) => return refuse("crosstab"),
-            RelType::Cov(_) | RelType::Corr(_) => return refuse("DataFrame.cov and DataFrame.corr"),
-            RelType::ApproxQuantile(_) => return refuse("approxQuantile"),
-            RelType::FreqItems(_) => return refuse("freqItems"),
-            RelType::SampleBy(_) => return refuse("sampleBy"),
-            RelType::Transpose(_) => return refuse("transpose"),
+            stat @ (RelType::Summary(_)
+            | RelType::Crosstab(_)
+            | RelType::Cov(_)
+            | RelType::Corr(_)
+            | RelType::ApproxQuantile(_)
+            | RelType::FreqItems(_)
+            | RelType::SampleBy(_)
+            | RelType::Transpose(_)
+            | RelType::CollectMetrics(_)) => self.stat(stat)?,
             RelType::Zip(zip) => Kind::Zip { left: self.input(&zip.left)?, right: self.input(&zip.right)? },
             RelType::AsOfJoin(_) => return refuse("as-of joins"),
             RelType::NearestByJoin(join) => self.nearest_by_join(join)?,
-            RelType::CollectMetrics(_) => return refuse("observe"),
             RelType::Parse(parse) => {
                 let proto::Parse { input, format, schema, options: entries } = &**parse;
                 let format = enumeration::<ParseFormat>(*format)?.as_str_name().replace("PARSE_FORMAT_", "");
@@ -354,10 +355,5 @@ fn join_kind(join_type: i32) -> Result<JoinKind> {
 }
 
 fn partitions(count: Option<i32>) -> Result<Option<usize>> {
-    match count {
-        Some(n @ ..=0) => {
-            Err(SparkError::illegal_argument("", format!("The number of partitions must be positive, not {n}.")))
-        }
-        count => Ok(count.map(|n| n as usize)),
-    }
+    count.map(|count| firesteel_plan::partition_count(count.into())).transpose()
 }

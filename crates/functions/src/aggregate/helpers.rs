@@ -1,19 +1,18 @@
-//! The scalar functions that prepare the input of a primitive aggregate, or finish its result.
+//! The scalar functions that prepare the input of a primitive aggregate or finish its result, and values as bytes.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::{DataType as Arrow, Decimal128Type, Float64Type, Int64Type};
-use arrow::row::{RowConverter, SortField};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder};
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::{DataType as Arrow, Decimal128Type, DurationMicrosecondType, Int64Type, IntervalYearMonthType};
+use arrow::row::{RowConverter, Rows, SortField};
 use firesteel_plan::{DataType, Result, SparkError};
 
 use crate::call::{Arguments, Call};
 use crate::cast::Mode;
-use crate::decimal::fit;
-use crate::error::{OrSpark, cure, mismatch};
+use crate::decimal::{Rounding, divide, fit};
+use crate::error::{OrSpark, cure};
 use crate::registry::Registry;
-use crate::typed::Typed;
 
 pub(crate) fn register(r: &mut Registry) {
     r.rule("$total", |b, [total, result]| {
@@ -23,6 +22,9 @@ pub(crate) fn register(r: &mut Registry) {
     })
     .kernel(total)
     .fallible();
+    r.rule("$interval_share", |b, [total, count, result]| b.kernel([total, count], result.data_type))
+        .kernel(interval_share)
+        .fallible();
 
     // Integers that sort as the doubles do, with NaN last.
     let flip = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
@@ -31,42 +33,11 @@ pub(crate) fn register(r: &mut Registry) {
     });
     r.rows::<i64, f64>("$from_ordered_bits", move |_, bits| f64::from_bits(flip(bits) as u64));
 
-    r.rule("$pack", |b, pair: [Typed; 2]| b.kernel(pair, DataType::Binary)).reads_nulls().kernel(|_, arguments| {
-        let rows = converter(arguments.arrays.iter().map(Array::data_type))?.convert_columns(&arguments.all_full()?);
-        Ok(Arc::new(rows.and_then(|rows| rows.try_into_binary()).or_spark()?))
-    });
-    r.rule("$unpack", |b, [packed, shape]| {
-        let result = b.field(shape.clone(), 1)?.data_type;
-        b.kernel([packed, shape], result)
-    })
-    .kernel(unpack);
-
-    r.rule("$percentile", |b, [values, fraction]| match fraction.as_constant() {
-        Some(datafusion::common::ScalarValue::Float64(Some(0.0..=1.0))) => {
-            b.kernel([values, fraction], DataType::Double)
-        }
-        _ => Err(mismatch("VALUE_OUT_OF_RANGE", "A percentile's fraction must be from 0 to 1.")),
-    })
-    .nullable()
-    .kernel(|_, arguments| {
-        let fraction = arguments.arrays[1].as_primitive::<Float64Type>().value(0);
-        each_list(arguments, |values| {
-            let mut sorted: Vec<_> =
-                values.iter().map(|&value| if value.is_nan() { f64::NAN } else { value }).collect();
-            sorted.sort_unstable_by(f64::total_cmp);
-            let at = sorted.len().checked_sub(1)? as f64 * fraction;
-            let (low, high) = (sorted[at.floor() as usize], sorted[at.ceil() as usize]);
-            Some(if low == high { low } else { (at.ceil() - at) * low + (at - at.floor()) * high })
-        })
-    });
-
-    // The first buckets take one row more each, until the rows that do not divide evenly are used up.
-    r.rows::<(i64, i64, i64), i32>("$ntile", |_, (number, count, buckets)| {
-        let (size, extra) = (count / buckets, count % buckets);
-        let bucket =
-            if number <= extra * (size + 1) { (number - 1) / (size + 1) } else { (number - 1 - extra) / size.max(1) };
-        bucket as i32 + 1
-    });
+    r.rule("$joined", |b, [items, delimiter, result]| b.kernel([items, delimiter], result.data_type))
+        .nullable()
+        .reads_nulls()
+        .kernel(joined);
+    crate::window::register_helpers(r);
 }
 
 /// Narrows a 128-bit sum to its type in Spark.
@@ -88,21 +59,52 @@ fn total(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     }
 }
 
-fn converter<'a>(types: impl Iterator<Item = &'a Arrow>) -> Result<RowConverter> {
-    RowConverter::new(types.map(|data_type| SortField::new(data_type.clone())).collect()).or_spark()
+/// Divides a sum of months or microseconds, which must itself fit an interval.
+fn interval_share(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    fn share<T: TryFrom<i128>>(total: i128, count: i128) -> Option<T> {
+        T::try_from(total).ok().and_then(|_| divide(total, count, Rounding::HalfUp)?.try_into().ok())
+    }
+    let error = &|_, _| {
+        let message = "The sum is too large for an interval. Use `try_sum` or `try_avg` to get NULL instead.";
+        SparkError::arithmetic("INTERVAL_ARITHMETIC_OVERFLOW.WITH_SUGGESTION", message)
+    };
+    match call.result {
+        DataType::YearMonthInterval { .. } => {
+            call.binary::<Decimal128Type, IntervalYearMonthType>(arguments, share, error)
+        }
+        _ => call.binary::<Decimal128Type, DurationMicrosecondType>(arguments, share, error),
+    }
 }
 
-fn unpack(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let packed = arguments.arrays[0].as_binary::<i32>();
-    let converter = converter(arguments.arrays[1].as_struct().columns().iter().map(Array::data_type))?;
+/// Joins strings or binary values. No items give null, and a null delimiter is an empty one.
+fn joined(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
+    let (lists, mut joined) = (arguments.arrays[0].as_list::<i32>(), BinaryBuilder::new());
+    let [items, delimiter] =
+        [lists.values(), &arguments.arrays[1]].map(|array| cast(array, &Arrow::BinaryView).or_spark());
+    let (items, delimiter) = (items?, delimiter?);
+    let (items, delimiter) =
+        (items.as_binary_view(), delimiter.as_binary_view().iter().next().flatten().unwrap_or(&[]));
+    for (row, ends) in lists.offsets().windows(2).enumerate() {
+        let own: Vec<_> = (ends[0]..ends[1]).map(|at| items.value(at as usize)).collect();
+        joined.append_option((lists.is_valid(row) && !own.is_empty()).then(|| own.join(delimiter)));
+    }
+    cast(&(Arc::new(joined.finish()) as ArrayRef), &call.arrow_type()).or_spark()
+}
+
+/// A row of values in Arrow's row format, whose bytes compare as the values do.
+pub(super) type Bytes = Box<[u8]>;
+
+/// `order` says whether each column ascends, and whether its nulls come first. Both hold by default.
+pub(super) fn encode(columns: &[ArrayRef], order: &[(bool, bool)]) -> Result<Rows> {
+    let fields = columns.iter().enumerate().map(|(at, column)| {
+        let (ascending, nulls_first) = order.get(at).copied().unwrap_or((true, true));
+        SortField::new_with_options(column.data_type().clone(), SortOptions::new(!ascending, nulls_first))
+    });
+    RowConverter::new(fields.collect()).and_then(|converter| converter.convert_columns(columns)).or_spark()
+}
+
+pub(super) fn decode<'a>(rows: impl Iterator<Item = &'a Bytes>, types: &[Arrow]) -> Result<Vec<ArrayRef>> {
+    let converter = RowConverter::new(types.iter().cloned().map(SortField::new).collect()).or_spark()?;
     let parser = converter.parser();
-    let columns = converter.convert_rows(packed.iter().flatten().map(|bytes| parser.parse(bytes))).or_spark()?;
-    let mut positions = 0..;
-    take(&columns[1], &packed.iter().map(|bytes| bytes.and_then(|_| positions.next())).collect::<UInt32Array>(), None)
-        .or_spark()
-}
-
-fn each_list(arguments: &Arguments, statistic: impl Fn(&[f64]) -> Option<f64>) -> Result<ArrayRef> {
-    let lists = arguments.arrays[0].as_list::<i32>().iter();
-    Ok(Arc::new(lists.map(|list| statistic(list?.as_primitive::<Float64Type>().values())).collect::<Float64Array>()))
+    converter.convert_rows(rows.map(|bytes| parser.parse(bytes))).or_spark()
 }

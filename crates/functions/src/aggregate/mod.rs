@@ -1,161 +1,154 @@
 //! Aggregate functions.
 //!
-//! Each is an expression around a few primitive aggregates, so that they share their state (`avg` is a sum over a
-//! count), have fast grouped accumulators, and work over windows too.
+//! Each is an expression around a few primitive aggregates, so that they share their state: `avg` is a sum over a count.
+//! A primitive is one of DataFusion's, where that has Spark's meaning, or else a [`fold::Fold`].
 
-mod accumulators;
+mod count_min;
+mod digests;
+mod fold;
 mod helpers;
+mod hyperloglog;
 mod moments;
+mod primitive;
+mod quantiles;
+mod ranked;
+mod sums;
+mod tally;
+mod totals;
 
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-pub(crate) use accumulators::Aggregate;
-use datafusion::functions_aggregate::{
-    array_agg, bit_and_or_xor, bool_and_or, count, covariance, first_last, min_max, sum,
-};
-use datafusion::functions_window::nth_value;
+use datafusion::common::ScalarValue;
+use datafusion::functions_aggregate::{array_agg, bool_and_or, count, first_last, min_max};
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 use firesteel_plan::{DataType, Literal, Result, SparkError};
+pub(crate) use fold::{check_length, kept, lists, slide};
 pub(crate) use helpers::register as register_helpers;
+pub(crate) use primitive::Aggregate;
+pub(crate) use ranked::Extreme;
 
-use self::moments::Statistic;
+use self::primitive::Kind;
+use self::ranked::extreme;
 use crate::binder::{Bind, Modifiers};
 use crate::cast::Mode;
 use crate::decimal::bounded;
+use crate::error::mismatch;
+use crate::frames::Reduction;
 use crate::guard::can_fail;
 use crate::registry::Registry;
 use crate::typed::Typed;
 use crate::types::TypeClass;
 
-type Builtin = fn() -> Arc<AggregateUDF>;
-
 pub(crate) fn register(r: &mut Registry) {
-    r.variadic("count", 1, |b, mut values| {
-        let present = values.iter().map(Typed::is_not_null).fold(lit(true), Expr::and);
-        let value = match values.len() {
-            1 => values.remove(0),
-            _ => b.call("struct", values)?.only_if(present),
-        };
-        let value = match value.data_type {
-            DataType::Null => Typed::null(&DataType::Integer)?,
-            _ if b.modifiers.distinct => b.key(value)?,
-            _ if value.nullable => value,
-            _ => Typed::long(1),
-        };
-        Ok(primitive(b, count::count_udaf(), [value], DataType::Long).with_nullable(false))
-    });
+    r.variadic("count", 0, count);
     r.rule("count_if", |b, [condition]| again(b, "count", [Typed::long(1).only_if(condition.expr)]))
         .takes(&[DataType::Boolean]);
     r.rule("sum try_sum", |b, [value]| sum(b, numeric(b, value)?));
-    r.rule("avg mean try_avg", |b, [value]| {
-        let value = numeric(b, value)?;
-        let count = again(b, "count", [value.clone()])?;
-        let DataType::Decimal { precision, scale } = value.data_type else {
-            return b.with_mode(Mode::Try).call("/", [sum(b, b.cast(value, &DataType::Double)?)?, count]);
-        };
-        let result = Typed::null(&bounded(i32::from(precision) + 4, i32::from(scale) + 4))?;
-        b.with_mode(mode(b)).call("$average", [sum(b, value)?, b.cast(count, &bounded(20, 0))?, result])
-    });
-
-    r.rule("min max", |b, [value]| match value.data_type {
-        DataType::Float | DataType::Double => {
-            let own = value.data_type.clone();
+    r.rule("avg mean try_avg", |b, [value]| average(b, numeric(b, value)?));
+    r.rule("min max", |b, [value]| match value.data_type.clone() {
+        own if own.is_floating() && b.modifiers.over.is_none() => {
             b.cast(b.call("$from_ordered_bits", [again(b, b.name, [b.call("$ordered_bits", [value])?])?])?, &own)
         }
-        _ if value.data_type.is_nested() || !value.data_type.is_orderable() => extreme_by(b, value.clone(), value),
-        _ => {
-            let (function, own) =
-                (if b.name == "min" { min_max::min_udaf() } else { min_max::max_udaf() }, value.data_type.clone());
-            Ok(primitive(b, function, [value], own))
-        }
+        own if b.modifiers.over.is_some() || own.is_nested() || !own.is_orderable() => extreme(b, value.clone(), value),
+        own => Ok(builtin(
+            b.modifiers,
+            if b.name == "min" { min_max::min_udaf() } else { min_max::max_udaf() },
+            vec![value],
+            own,
+        )),
     });
-    r.rule("min_by max_by", |b, [value, key]| extreme_by(b, value, key));
-    r.lacks("min_by max_by", 3..=3);
-    r.rule("first first_value any_value last last_value", |b, [value, skip]| {
-        let ignore_nulls = b.modifiers.ignore_nulls || b.constant(skip)?.as_constant() == Some(&true.into());
-        let (last, own) = (b.name.starts_with("last"), value.data_type.clone());
-        if let Some(over) = b.modifiers.over {
-            let function = if last { nth_value::last_value_udwf() } else { nth_value::first_value_udwf() };
-            return Ok(Typed::new(over.call(function, vec![value.expr], ignore_nulls), own, true));
+    r.rule("bool_and every bool_or any some", |b, [value]| {
+        let (function, name) = match b.name {
+            "bool_and" | "every" => (bool_and_or::bool_and_udaf(), "min"),
+            _ => (bool_and_or::bool_or_udaf(), "max"),
+        };
+        if b.modifiers.over.is_some() {
+            again(b, name, [value])
+        } else {
+            Ok(builtin(b.modifiers, function, vec![value], DataType::Boolean))
         }
-        let function = if last { first_last::last_value_udaf() } else { first_last::first_value_udaf() };
-        Ok(with_modifiers(Modifiers { ignore_nulls, distinct: false, ..b.modifiers }, function, vec![value], own))
     })
-    .defaults(&[Literal::Boolean(false)])
-    .prints(|name, arguments| format!("{name}({})", arguments[0]));
-
-    let logical: [(_, Builtin); 2] =
-        [("bool_and every", bool_and_or::bool_and_udaf), ("bool_or any some", bool_and_or::bool_or_udaf)];
-    for (names, function) in logical {
-        r.rule(names, move |b, [value]| Ok(primitive(b, function(), [value], DataType::Boolean)))
-            .takes(&[DataType::Boolean]);
-    }
-    let bitwise: [(_, Builtin); 3] = [
-        ("bit_and", bit_and_or_xor::bit_and_udaf),
-        ("bit_or", bit_and_or_xor::bit_or_udaf),
-        ("bit_xor", bit_and_or_xor::bit_xor_udaf),
-    ];
-    for (name, function) in bitwise {
-        r.rule(name, move |b, [value]| match value.data_type.clone() {
-            own if own.is_integral() => Ok(primitive(b, function(), [value], own)),
-            _ => Err(b.wrong_type(&value, "an integer")),
-        });
-    }
-
-    r.rule("collect_list array_agg=collect_list collect_set", |b, [value]| {
-        let (distinct, list) =
-            (b.name == "collect_set" || b.modifiers.distinct, DataType::array(value.data_type.clone(), true));
-        // Over a window, DataFusion keeps the duplicates.
-        let modifiers =
-            Modifiers { ignore_nulls: true, distinct: distinct && b.modifiers.over.is_none(), ..b.modifiers };
-        let all = with_modifiers(
-            modifiers,
-            array_agg::array_agg_udaf(),
-            vec![if distinct { b.key(value)? } else { value }],
-            list,
-        );
-        let all = b.call("array_compact", [b.call("coalesce", [all, b.call("array", [])?])?])?;
-        if distinct && !modifiers.distinct { b.call("array_distinct", [all]) } else { Ok(all) }
+    .takes(&[DataType::Boolean]);
+    r.rule("first first_value any_value last last_value", first_or_last)
+        .defaults(&[Literal::Boolean(false)])
+        .prints(|name, arguments| format!("{name}({})", arguments[0]));
+    r.rule("collect_list array_agg=collect_list", |b, [value]| {
+        let nulls = b.modifiers.respect_nulls;
+        let list = DataType::array(value.data_type.clone(), nulls);
+        let all = match b.modifiers.over {
+            Some(over) => over.call(Reduction::List, vec![value], 0..usize::from(!nulls), b.modifiers.filter, list),
+            None if b.modifiers.distinct && !value.data_type.is_orderable() => {
+                return Err(b.unsupported_for(&value.data_type));
+            }
+            None if b.modifiers.distinct => {
+                return b.call_with("collect_set", vec![value], Modifiers { distinct: false, ..b.modifiers });
+            }
+            None => builtin(
+                Modifiers { ignore_nulls: !nulls, ..b.modifiers },
+                array_agg::array_agg_udaf(),
+                vec![value],
+                list,
+            ),
+        };
+        or_empty(b, all)
     });
-    register_statistics(r);
+    for register in [
+        count_min::register,
+        hyperloglog::register,
+        moments::register,
+        quantiles::register,
+        ranked::register,
+        tally::register,
+        totals::register,
+    ] {
+        register(r);
+    }
 }
 
-fn register_statistics(r: &mut Registry) {
-    for (names, statistic) in ["variance var_samp", "var_pop", "skewness", "kurtosis"].into_iter().zip(Statistic::ALL) {
-        r.rule(names, move |b, value: [Typed; 1]| {
-            no_distinct(b)
-                .map(|()| primitive(b, Arc::new(Aggregate::Moments(statistic).into()), value, DataType::Double))
-        })
-        .takes(&[DataType::Double]);
-    }
-    for (names, variance) in [("stddev stddev_samp std", "var_samp"), ("stddev_pop", "var_pop")] {
-        r.rule(names, move |b, value: [Typed; 1]| b.call("sqrt", [again(b, variance, value)?]));
-    }
-    let pair = [DataType::Double, DataType::Double];
-    let covariances: [(_, Builtin); 2] =
-        [("covar_samp", covariance::covar_samp_udaf), ("covar_pop", covariance::covar_pop_udaf)];
-    for (name, function) in covariances {
-        r.rule(name, move |b, values: [Typed; 2]| {
-            no_distinct(b).map(|()| primitive(b, function(), values, DataType::Double))
-        })
-        .takes(&pair);
-    }
-    r.rule("corr", |b, [x, y]| {
-        let spread = |own: &Typed, other: &Typed| again(b, "var_samp", [own.clone().only_if(other.is_not_null())]);
-        let scale = b.call("sqrt", [b.call("*", [spread(&x, &y)?, spread(&y, &x)?])?])?;
-        b.call("/", [again(b, "covar_samp", [x, y])?, scale])
-    })
-    .takes(&pair);
-    r.rule("median", |b, [value]| again(b, "percentile", [value, Typed::value(0.5, DataType::Double)]));
-    r.rule("percentile", |b, [value, fraction, frequency]| {
-        if frequency.as_integer() != Some(1) || fraction.data_type.is_nested() {
-            return Err(SparkError::unsupported("`percentile` with frequencies or several fractions"));
+fn count(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
+    let present = values.iter().map(Typed::is_not_null).fold(lit(true), Expr::and);
+    let value = match values.len() {
+        0 => {
+            return Err(SparkError::analysis(
+                "WRONG_NUM_ARGS.WITH_SUGGESTION",
+                "`count` needs an argument, such as `*`.",
+            ));
         }
-        let fraction = b.constant(b.coerce(fraction, &DataType::Double)?)?;
-        b.call("$percentile", [again(b, "collect_list", [b.cast(numeric(b, value)?, &DataType::Double)?])?, fraction])
-    })
-    .defaults(&[Literal::Long(1)]);
+        1 => values.remove(0),
+        _ if b.modifiers.distinct => b.call("struct", values)?.only_if(present),
+        _ => Typed::long(1).only_if(present),
+    };
+    let value = match value.data_type {
+        DataType::Null => Typed::null(&DataType::Integer)?,
+        DataType::Map { .. } if b.modifiers.distinct => {
+            b.key(b.call("sort_array", [b.call("map_entries", [value])?])?)?
+        }
+        _ if b.modifiers.distinct => b.key(value)?,
+        _ if value.nullable => value,
+        _ => Typed::long(1),
+    };
+    let count = match b.modifiers.over {
+        Some(over) => over.call(Reduction::Count, vec![value], 0..1, b.modifiers.filter, DataType::Long),
+        None => builtin(b.modifiers, count::count_udaf(), vec![value], DataType::Long),
+    };
+    Ok(count.with_nullable(false))
+}
+
+fn first_or_last(b: &Bind, [value, skip]: [Typed; 2]) -> Result<Typed> {
+    let Some(ScalarValue::Boolean(Some(skip))) = b.evaluate(&skip)? else {
+        let message = format!("The second argument of `{}` must be true or false.", b.name);
+        return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1210", message));
+    };
+    let (ignore_nulls, from_end, own) =
+        (b.modifiers.ignore_nulls || skip, b.name.starts_with("last"), value.data_type.clone());
+    if let Some(over) = b.modifiers.over {
+        let required = 0..usize::from(ignore_nulls);
+        return Ok(over.call(Reduction::Nth { index: 0, from_end }, vec![value], required, b.modifiers.filter, own));
+    }
+    let function = if from_end { first_last::last_value_udaf() } else { first_last::first_value_udaf() };
+    Ok(builtin(Modifiers { ignore_nulls, distinct: false, ..b.modifiers }, function, vec![value], own))
 }
 
 /// Another aggregate over the same rows.
@@ -163,79 +156,147 @@ fn again<const N: usize>(b: &Bind, name: &str, arguments: [Typed; N]) -> Result<
     b.call_with(name, arguments.into(), b.modifiers)
 }
 
-fn primitive<const N: usize>(b: &Bind, function: Arc<AggregateUDF>, arguments: [Typed; N], result: DataType) -> Typed {
-    with_modifiers(b.modifiers, function, arguments.into(), result)
+/// Folds the rows in which no argument is null.
+fn folded<const N: usize>(b: &Bind, fold: impl Into<Kind>, arguments: [Typed; N], result: DataType) -> Result<Typed> {
+    folded_if(b, fold, arguments, 0..N, result)
 }
 
-fn with_modifiers(modifiers: Modifiers, function: Arc<AggregateUDF>, arguments: Vec<Typed>, result: DataType) -> Typed {
-    // DataFusion evaluates the arguments for the rows that the filter drops, too.
-    let arguments = arguments.into_iter().map(|argument| match modifiers.filter {
+/// Folds the rows in which none of the `required` arguments is null.
+fn folded_if(
+    b: &Bind,
+    fold: impl Into<Kind>,
+    arguments: impl Into<Vec<Typed>>,
+    required: Range<usize>,
+    result: DataType,
+) -> Result<Typed> {
+    let aggregate = Aggregate { kind: fold.into(), required: required.clone(), result: result.clone() };
+    if let Some(over) = b.modifiers.over {
+        return Ok(over.call(Reduction::Fold(aggregate), arguments.into(), required, b.modifiers.filter, result));
+    }
+    let arguments = arguments.into().into_iter().map(|argument| {
+        let has_twins = b.modifiers.distinct && argument.data_type.contains(TypeClass::is_floating);
+        if has_twins { b.call("$normalize", [argument]) } else { Ok(argument) }
+    });
+    let modifiers = Modifiers { ignore_nulls: false, ..b.modifiers };
+    Ok(builtin(modifiers, Arc::new(aggregate.into()), arguments.collect::<Result<_>>()?, result))
+}
+
+/// A call as DataFusion makes it, over groups.
+fn builtin(modifiers: Modifiers, function: Arc<AggregateUDF>, arguments: Vec<Typed>, result: DataType) -> Typed {
+    let (arguments, filter) = (filtered(arguments, modifiers.filter), modifiers.filter.cloned().map(Box::new));
+    let nulls = modifiers.ignore_nulls.then_some(NullTreatment::IgnoreNulls);
+    let call = AggregateFunction::new_udf(function, arguments, modifiers.distinct, filter, vec![], nulls);
+    Typed::new(Expr::AggregateFunction(call), result, true)
+}
+
+/// Arguments are evaluated for the rows that a filter drops, too, where they must not fail.
+pub(crate) fn filtered(arguments: Vec<Typed>, filter: Option<&Expr>) -> Vec<Expr> {
+    let guarded = arguments.into_iter().map(|argument| match filter {
         Some(filter) if can_fail(&argument.expr) => argument.only_if(filter.clone()).expr,
         _ => argument.expr,
     });
-    let expr = match modifiers.over {
-        Some(over) if over.slides() => over.call(Aggregate::sliding(function), arguments.collect(), false),
-        Some(over) => over.call(function, arguments.collect(), false),
-        None => {
-            let (filter, nulls) =
-                (modifiers.filter.cloned().map(Box::new), modifiers.ignore_nulls.then_some(NullTreatment::IgnoreNulls));
-            Expr::AggregateFunction(AggregateFunction::new_udf(
-                function,
-                arguments.collect(),
-                modifiers.distinct,
-                filter,
-                vec![],
-                nulls,
-            ))
-        }
-    };
-    Typed::new(expr, result, true)
+    guarded.collect()
 }
 
-fn no_distinct(b: &Bind) -> Result<()> {
-    if b.modifiers.distinct { Err(SparkError::unsupported(format!("DISTINCT in `{}`", b.name))) } else { Ok(()) }
+/// An empty array where there are no rows.
+fn or_empty(b: &Bind, list: Typed) -> Result<Typed> {
+    let data_type = list.data_type.clone();
+    let empty = b.cast(b.call("array", [])?, &data_type)?;
+    Ok(Typed { data_type, ..b.call("coalesce", [list, empty])? }.with_nullable(false))
+}
+
+/// A constant integer in `range`. `what` names it in the error.
+fn within(b: &Bind, value: Typed, range: RangeInclusive<i64>, what: &str) -> Result<i64> {
+    let number = b.constant(value)?.as_integer();
+    number.filter(|number| range.contains(number)).ok_or_else(|| {
+        let message = format!("The {what} of `{}` must be from {} to {}.", b.name, range.start(), range.end());
+        mismatch(if number.is_some() { "VALUE_OUT_OF_RANGE" } else { "UNEXPECTED_NULL" }, message)
+    })
+}
+
+fn within_group(kind: &str, message: impl Into<String>) -> SparkError {
+    SparkError::analysis(format!("INVALID_WITHIN_GROUP_EXPRESSION.{kind}"), message)
+}
+
+/// The one key of `WITHIN GROUP`, and whether it ascends.
+fn ordered_by_one(b: &Bind) -> Result<(Typed, bool)> {
+    let kind = match b.modifiers.order {
+        [] => "WITHIN_GROUP_MISSING",
+        _ if b.modifiers.distinct => "DISTINCT_UNSUPPORTED",
+        [(key, ascending, _)] => return Ok((key.clone(), *ascending)),
+        _ => "WRONG_NUM_ORDERINGS",
+    };
+    Err(within_group(kind, format!("`{}` needs WITHIN GROUP (ORDER BY ...) with one key, and no DISTINCT.", b.name)))
+}
+
+fn whole_partition(b: &Bind) -> Result<()> {
+    if b.modifiers.over.is_some_and(|over| !over.is_whole_partition()) {
+        let message = format!("The window of `{}` can have no ORDER BY and no frame.", b.name);
+        return Err(SparkError::analysis("INVALID_WINDOW_SPEC_FOR_AGGREGATION_FUNC", message));
+    }
+    Ok(())
 }
 
 fn mode(b: &Bind) -> Mode {
     if b.name.starts_with("try_") { Mode::Try } else { b.mode }
 }
 
+/// A number, or an interval of one kind of unit.
 fn numeric(b: &Bind, value: Typed) -> Result<Typed> {
     match &value.data_type {
-        own if own.is_numeric() => Ok(value),
-        own if own.is_interval() => Err(b.unsupported_for(own)),
+        own if own.is_numeric() || own.is_interval() && *own != DataType::CalendarInterval => Ok(value),
         _ => b.coerce(value, &DataType::Double),
     }
 }
 
-fn sum(b: &Bind, value: Typed) -> Result<Typed> {
-    let (mode, own) = (mode(b), value.data_type.clone());
-    let result = match own {
-        DataType::Decimal { precision, scale } => bounded(i32::from(precision) + 10, scale.into()),
-        _ if own.is_integral() => DataType::Long,
-        _ => DataType::Double,
-    };
-    if result == DataType::Double {
-        let value = b.cast(value, &result)?;
-        return Ok(primitive(b, sum::sum_udaf(), [if b.modifiers.distinct { b.key(value)? } else { value }], result));
+/// An interval's type with all its fields.
+fn widest(own: DataType) -> DataType {
+    match own {
+        DataType::YearMonthInterval { .. } => DataType::YEAR_TO_MONTH,
+        DataType::DayTimeInterval { .. } => DataType::DAY_TO_SECOND,
+        _ => own,
     }
-    // Exact numbers add up in 128 bits, so that only the total can overflow, whatever the order of the rows.
-    let total = DataType::Decimal { precision: 38, scale: own.digits().map_or(0, |(_, scale)| scale) };
-    let total = match own {
-        _ if b.modifiers.distinct && own.digits().is_some_and(|(precision, _)| precision > 28) => {
-            return Err(SparkError::unsupported("a DISTINCT sum of decimals with more than 28 digits"));
-        }
-        _ if b.modifiers.distinct => primitive(b, sum::sum_udaf(), [b.cast(value, &total)?], total),
-        DataType::Decimal { .. } => primitive(b, Arc::new(Aggregate::Sum.into()), [value], total),
-        _ => primitive(b, Arc::new(Aggregate::Sum.into()), [b.cast(value, &DataType::Long)?], total),
-    };
-    b.with_mode(mode).call("$total", [total, Typed::null(&result)?])
 }
 
-/// The value with the least or greatest key. Both are encoded as bytes that sort by the key.
-fn extreme_by(b: &Bind, value: Typed, key: Typed) -> Result<Typed> {
-    let key = b.key(key)?;
-    let (shape, present) = ([Typed::null(&key.data_type)?, Typed::null(&value.data_type)?], key.is_not_null());
-    let best = again(b, &b.name[..3], [b.call("$pack", [key, value])?.only_if(present)])?;
-    b.call("$unpack", [best, b.call("struct", shape)?])
+/// Exact numbers add up in 128 bits, so that only the total can overflow, whatever the order of the rows.
+fn exact_sum(b: &Bind, value: Typed) -> Result<Typed> {
+    let (scale, value) = match value.data_type {
+        DataType::Decimal { scale, .. } => (scale, value),
+        DataType::YearMonthInterval { .. } => (0, b.cast(b.call("$months", [value])?, &DataType::Long)?),
+        DataType::DayTimeInterval { .. } => (0, b.call("$micros", [value])?),
+        _ => (0, b.cast(value, &DataType::Long)?),
+    };
+    folded(b, sums::ExactSum, [value], DataType::Decimal { precision: 38, scale })
+}
+
+/// The sum of intervals over `count`. An overflow is an error with ANSI mode off, too.
+fn interval_share(b: &Bind, value: Typed, count: Typed, result: &DataType) -> Result<Typed> {
+    let arguments = [exact_sum(b, value)?, b.cast(count, &bounded(20, 0))?, Typed::null(result)?];
+    b.with_mode(if mode(b) == Mode::Try { Mode::Try } else { Mode::Ansi }).call("$interval_share", arguments)
+}
+
+fn sum(b: &Bind, value: Typed) -> Result<Typed> {
+    let result = match value.data_type.clone() {
+        DataType::Decimal { precision, scale } => bounded(i32::from(precision) + 10, scale.into()),
+        own if own.is_integral() => DataType::Long,
+        own if own.is_interval() => return interval_share(b, value, Typed::long(1), &own),
+        _ => return folded(b, totals::Doubles::Sum, [b.cast(value, &DataType::Double)?], DataType::Double),
+    };
+    b.with_mode(mode(b)).call("$total", [exact_sum(b, value)?, Typed::null(&result)?])
+}
+
+fn average(b: &Bind, value: Typed) -> Result<Typed> {
+    let count = again(b, "count", [value.clone()])?;
+    match value.data_type.clone() {
+        DataType::Decimal { precision, scale } => {
+            let result = Typed::null(&bounded(i32::from(precision) + 4, i32::from(scale) + 4))?;
+            b.with_mode(mode(b)).call("$average", [sum(b, value)?, b.cast(count, &bounded(20, 0))?, result])
+        }
+        own if own.is_interval() => interval_share(b, value, count, &widest(own)),
+        // An exact sum shares its state with `sum`, and has an accumulator that is faster.
+        own if own.is_integral() => {
+            b.with_mode(Mode::Try).call("/", [b.cast(exact_sum(b, value)?, &DataType::Double)?, count])
+        }
+        _ => b.with_mode(Mode::Try).call("/", [sum(b, value)?, count]),
+    }
 }

@@ -1,18 +1,59 @@
-//! Variance, skewness and kurtosis, from central moments that are updated one value at a time.
+//! Spread, shape and regression, from central moments that are updated one value at a time.
 //!
-//! DataFusion's variance rounds differently in the last digit, which `describe` and `show` would print.
+//! The steps are those that make floats round as in Spark, since `describe` and `show` print the last digit.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array};
-use arrow::datatypes::{DataType as Arrow, Field, FieldRef, Float64Type};
-use datafusion::common::ScalarValue;
-use datafusion::error::Result;
-use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::Float64Type;
+use firesteel_plan::{DataType, Result};
 use serde::{Deserialize, Serialize};
 
+use super::fold::{Fold, Shape};
+use super::{again, folded};
+use crate::registry::Registry;
+use crate::typed::Typed;
+
+pub(super) fn register(r: &mut Registry) {
+    for (names, statistic) in [
+        ("variance var_samp", Moments::SampleVariance),
+        ("var_pop", Moments::PopulationVariance),
+        ("skewness", Moments::Skewness),
+        ("kurtosis", Moments::Kurtosis),
+    ] {
+        r.rule(names, move |b, value: [Typed; 1]| folded(b, statistic, value, DataType::Double))
+            .takes(&[DataType::Double]);
+    }
+    for (names, variance) in [("stddev stddev_samp std", "var_samp"), ("stddev_pop", "var_pop")] {
+        r.rule(names, move |b, value: [Typed; 1]| b.call("sqrt", [again(b, variance, value)?]));
+    }
+    let pair = [DataType::Double, DataType::Double];
+    for (name, statistic) in [
+        ("covar_samp", Comoments::SampleCovariance),
+        ("covar_pop", Comoments::PopulationCovariance),
+        ("corr", Comoments::Correlation),
+        ("regr_sxy", Comoments::Products),
+    ] {
+        r.rule(name, move |b, values: [Typed; 2]| folded(b, statistic, values, DataType::Double)).takes(&pair);
+    }
+    for (name, statistic) in [
+        ("regr_r2", Comoments::Determination),
+        ("regr_slope", Comoments::Slope),
+        ("regr_intercept", Comoments::Intercept),
+        ("regr_sxx", Comoments::Squares),
+    ] {
+        r.rule(name, move |b, [y, x]| folded(b, statistic, [x, y], DataType::Double)).takes(&pair);
+    }
+    r.rule("regr_syy", |b, [y, x]| again(b, "regr_sxx", [x, y]));
+    r.rule("regr_count", |b, values: [Typed; 2]| again(b, "count", values)).takes(&pair);
+    r.rule("regr_avgx regr_avgy", |b, [y, x]| {
+        let (own, other) = if b.name == "regr_avgx" { (x, y) } else { (y, x) };
+        again(b, "avg", [own.only_if(b.coerce(other, &DataType::Double)?.is_not_null())])
+    });
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Statistic {
+pub(super) enum Moments {
     SampleVariance,
     PopulationVariance,
     Skewness,
@@ -22,20 +63,35 @@ pub(crate) enum Statistic {
 /// The count, the mean, and the sums of the second, third and fourth powers of the deviations from it.
 type State = [f64; 5];
 
-impl Statistic {
-    pub const ALL: [Self; 4] = [Self::SampleVariance, Self::PopulationVariance, Self::Skewness, Self::Kurtosis];
+impl Fold for Moments {
+    type State = State;
+    type Value = Option<f64>;
+    const NAME: &str = "moments";
 
-    pub fn name(self) -> &'static str {
-        ["sample_variance", "population_variance", "skewness", "kurtosis"][self as usize]
+    fn adder(&self, arguments: &[ArrayRef]) -> Result<impl Fn(&mut State, usize) -> Result<()>> {
+        let values = arguments[0].as_primitive::<Float64Type>().values();
+        Ok(move |state: &mut State, row: usize| {
+            *state = update(*state, values[row]);
+            Ok(())
+        })
     }
 
-    fn of(self, [count, _, m2, m3, m4]: State) -> Option<f64> {
+    fn merge(&self, state: &mut State, later: &State) -> Result<()> {
+        *state = merge(*state, *later);
+        Ok(())
+    }
+
+    fn value(&self, &mut [count, _, m2, m3, m4]: &mut State) -> Option<f64> {
         match self {
             Self::SampleVariance => (count > 1.0).then(|| m2 / (count - 1.0)),
             Self::PopulationVariance => (count > 0.0).then(|| m2 / count),
             Self::Skewness => (m2 != 0.0).then(|| count.sqrt() * m3 / (m2 * m2 * m2).sqrt()),
             Self::Kurtosis => (m2 != 0.0).then(|| count * m4 / (m2 * m2) - 3.0),
         }
+    }
+
+    fn array(&self, values: Vec<Option<f64>>, _: &Shape) -> Result<ArrayRef> {
+        Ok(Arc::new(Float64Array::from(values)))
     }
 }
 
@@ -59,99 +115,81 @@ fn merge([n1, mean, a2, a3, a4]: State, [n2, other_mean, b2, b3, b4]: State) -> 
     [count, mean + step * n2, m2, m3, m4]
 }
 
-/// Accumulates any number of groups, or as an [`Accumulator`] just one.
-#[derive(Debug)]
-pub(super) struct Moments {
-    statistic: Statistic,
-    states: Vec<State>,
+/// Statistics of pairs `(x, y)`. A regression is of `y` on `x`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Comoments {
+    SampleCovariance,
+    PopulationCovariance,
+    Correlation,
+    Determination,
+    Slope,
+    Intercept,
+    Products,
+    Squares,
 }
 
-impl Moments {
-    pub fn new(statistic: Statistic, groups: usize) -> Self {
-        Self { statistic, states: vec![State::default(); groups] }
-    }
-
-    pub fn state_fields(name: &str) -> Vec<FieldRef> {
-        (0..5).map(|at| Arc::new(Field::new(format!("{name}[{at}]"), Arrow::Float64, true))).collect()
-    }
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Pairs {
+    count: f64,
+    means: [f64; 2],
+    /// The sum of the products of the two deviations.
+    products: f64,
+    /// The sums of the squares of each.
+    squares: [f64; 2],
+    /// That of `x` again, rounded as for a variance.
+    spread: f64,
 }
 
-fn columns(states: &[State]) -> Vec<ArrayRef> {
-    (0..5)
-        .map(|at| Arc::new(Float64Array::from_iter_values(states.iter().map(|state| state[at]))) as ArrayRef)
-        .collect()
-}
+impl Fold for Comoments {
+    type State = Pairs;
+    type Value = Option<f64>;
+    const NAME: &str = "comoments";
 
-impl GroupsAccumulator for Moments {
-    fn update_batch(
-        &mut self,
-        values: &[ArrayRef],
-        groups: &[usize],
-        filter: Option<&BooleanArray>,
-        count: usize,
-    ) -> Result<()> {
-        self.states.resize(count, State::default());
-        for (row, (value, &group)) in values[0].as_primitive::<Float64Type>().iter().zip(groups).enumerate() {
-            if let Some(value) = value.filter(|_| filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row)))
-            {
-                self.states[group] = update(self.states[group], value);
+    fn adder(&self, arguments: &[ArrayRef]) -> Result<impl Fn(&mut Pairs, usize) -> Result<()>> {
+        let columns = [0, 1].map(|side| arguments[side].as_primitive::<Float64Type>().values());
+        Ok(move |state: &mut Pairs, row: usize| {
+            state.count += 1.0;
+            let deltas = [0, 1].map(|side| columns[side][row] - state.means[side]);
+            for side in [0, 1] {
+                state.means[side] += deltas[side] / state.count;
+                state.squares[side] += deltas[side] * (columns[side][row] - state.means[side]);
             }
+            state.products += deltas[0] * (columns[1][row] - state.means[1]);
+            state.spread += deltas[0] * (deltas[0] - deltas[0] / state.count);
+            Ok(())
+        })
+    }
+
+    fn merge(&self, state: &mut Pairs, later: &Pairs) -> Result<()> {
+        let (earlier, deltas) = (state.count, [0, 1].map(|side| later.means[side] - state.means[side]));
+        state.count += later.count;
+        let steps = deltas.map(|delta| if state.count == 0.0 { 0.0 } else { delta / state.count });
+        let between = |a: usize, b: usize| deltas[a] * steps[b] * earlier * later.count;
+        for side in [0, 1] {
+            state.means[side] += steps[side] * later.count;
+            state.squares[side] = state.squares[side] + later.squares[side] + between(side, side);
         }
+        state.products = state.products + later.products + between(0, 1);
+        state.spread = state.spread + later.spread + between(0, 0);
         Ok(())
     }
 
-    fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
-        self.states.resize(count, State::default());
-        let parts: [_; 5] = std::array::from_fn(|at| states[at].as_primitive::<Float64Type>());
-        for (row, &group) in groups.iter().enumerate() {
-            self.states[group] = merge(self.states[group], parts.map(|part| part.value(row)));
+    fn value(&self, &mut Pairs { count, means, products, squares: [xx, yy], spread }: &mut Pairs) -> Option<f64> {
+        let correlation = (xx != 0.0 && yy != 0.0).then(|| products / (xx * yy).sqrt());
+        match self {
+            _ if count == 0.0 => None,
+            Self::SampleCovariance => (count > 1.0).then(|| products / (count - 1.0)),
+            Self::PopulationCovariance => Some(products / count),
+            Self::Correlation => correlation,
+            Self::Determination => (xx != 0.0).then(|| correlation.map_or(1.0, |value| value * value)),
+            Self::Slope => (spread != 0.0).then(|| products / spread),
+            Self::Intercept => (spread != 0.0).then(|| means[1] - products / spread * means[0]),
+            Self::Products => Some(products),
+            Self::Squares => Some(spread),
         }
-        Ok(())
     }
 
-    fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        Ok(Arc::new(
-            emit.take_needed(&mut self.states)
-                .into_iter()
-                .map(|state| self.statistic.of(state))
-                .collect::<Float64Array>(),
-        ))
-    }
-
-    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(columns(&emit.take_needed(&mut self.states)))
-    }
-
-    fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let (mut each, rows) = (Self::new(self.statistic, 0), values[0].len());
-        GroupsAccumulator::update_batch(&mut each, values, &Vec::from_iter(0..rows), filter, rows)?;
-        Ok(columns(&each.states))
-    }
-
-    fn size(&self) -> usize {
-        self.states.capacity() * size_of::<State>()
-    }
-}
-
-impl Accumulator for Moments {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.states[0] = values[0].as_primitive::<Float64Type>().iter().flatten().fold(self.states[0], update);
-        Ok(())
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        GroupsAccumulator::merge_batch(self, states, &vec![0; states[0].len()], 1)
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        Ok(self.statistic.of(self.states[0]).into())
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(self.states[0].map(ScalarValue::from).into())
-    }
-
-    fn size(&self) -> usize {
-        GroupsAccumulator::size(self)
+    fn array(&self, values: Vec<Option<f64>>, _: &Shape) -> Result<ArrayRef> {
+        Ok(Arc::new(Float64Array::from(values)))
     }
 }

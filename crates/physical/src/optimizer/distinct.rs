@@ -35,7 +35,7 @@ impl OptimizerRule for DistinctToGroups {
 /// DataFusion's rule, where all aggregates are distinct. It would apply any other twice, which widens Spark's `sum`.
 fn distinct_arguments(aggregate: &Aggregate, config: &dyn OptimizerConfig) -> Result<Option<LogicalPlan>> {
     let calls: Vec<_> = aggregate.aggr_expr.iter().map(|call| call.clone().unalias()).collect();
-    let is_distinct = |call: &Expr| matches!(call, Expr::AggregateFunction(call) if call.params.distinct);
+    let is_distinct = |call: &Expr| matches!(call, Expr::AggregateFunction(call) if call.params.distinct && call.params.args.len() == 1);
     if calls.is_empty() || !calls.iter().all(is_distinct) {
         return Ok(None);
     }

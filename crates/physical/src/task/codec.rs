@@ -15,7 +15,6 @@ use firesteel_functions::codec as functions;
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use super::IgnoreNulls;
 use super::context::{ENVIRONMENT, context, session_config};
 use super::rdd_scan::{Input, RddScanExec};
 use crate::optimizer::KeyFilter;
@@ -89,14 +88,8 @@ impl PhysicalExtensionCodec for Codec {
         }
     }
 
-    fn try_encode_udwf(&self, function: &WindowUDF, bytes: &mut Vec<u8>) -> Result<()> {
-        bytes.extend(function.inner().downcast_ref::<IgnoreNulls>().map(|_| 1));
-        Ok(())
-    }
-
-    fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
-        let function = find(SessionStateDefaults::default_window_functions(), name, WindowUDF::name)?;
-        Ok(if bytes.is_empty() { function } else { Arc::new(IgnoreNulls(function).into()) })
+    fn try_decode_udwf(&self, name: &str, _: &[u8]) -> Result<Arc<WindowUDF>> {
+        find(SessionStateDefaults::default_window_functions(), name, WindowUDF::name)
     }
 }
 

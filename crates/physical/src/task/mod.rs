@@ -3,13 +3,14 @@
 pub mod chain;
 mod codec;
 mod context;
-mod ignore_nulls;
+pub mod observe;
 pub mod python;
 mod rdd_scan;
 pub mod rdds;
+pub mod resample;
 pub mod shuffle;
 pub mod stage;
+pub mod window;
 
 pub use context::{ENVIRONMENT, session_config};
-pub use ignore_nulls::IgnoreNulls;
 pub use rdd_scan::RddScanExec;
