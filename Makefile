@@ -35,7 +35,7 @@ lint: prepare
 	"$(BIN)/ruff" format --check
 	"$(BIN)/ruff" check
 	"$(BIN)/mypy"
-	scripts/quick clippy --workspace --all-targets -- -D warnings
+	scripts/quick clippy --workspace --all-targets --features firesteel/sql -- -D warnings
 
 dist: prepare
 	rm -rf dist

@@ -19,8 +19,11 @@
 //! ```
 //!
 //! The default feature `mimalloc` sets the global allocator, because jobs allocate for most records, and it returns
-//! what they spill to the system. Turn it off to choose your own.
+//! what they spill to the system. Turn it off to choose your own. The feature `sql` adds DataFrames, and compiles the
+//! SQL engine.
 
+#[cfg(feature = "sql")]
+pub use firesteel_dataframe as sql;
 pub use firesteel_rdd::{
     Accumulator, Broadcast, Data, Error, Estimate, Function, Job, JobInfo, JobStatus, Key, Rdd, Records, Result,
     SparkConf, SparkContext, StageInfo, StatCounter, StorageLevel, TaskContext, capture, run, set_log_level,

@@ -51,14 +51,16 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.defaultCacheStorageLevel", "MEMORY_AND_DISK", Text),
     ("spark.sql.defaultCatalog", "spark_catalog", Fixed),
     ("spark.sql.execution.arrow.pyspark.enabled", "true", Flag),
+    ("spark.sql.execution.arrow.pyspark.fallback.enabled", "true", Flag),
     ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false", Flag),
     ("spark.sql.execution.arrow.useLargeVarTypes", "false", Flag),
-    ("spark.sql.execution.pandas.convertToArrowArraySafely", "true", Fixed),
+    ("spark.sql.execution.pandas.convertToArrowArraySafely", "true", Flag),
     ("spark.sql.execution.pandas.inferPandasDictAsMap", "false", Flag),
     ("spark.sql.execution.pandas.structHandlingMode", "legacy", Text),
     ("spark.sql.execution.pyspark.binaryAsBytes", "true", Fixed),
     ("spark.sql.execution.pythonUDF.arrow.enabled", "true", Flag),
-    ("spark.sql.execution.pythonUDF.pandas.intToDecimalCoercionEnabled", "false", Fixed),
+    ("spark.sql.execution.pythonUDF.pandas.intToDecimalCoercionEnabled", "false", Flag),
+    ("spark.sql.execution.pythonUDTF.arrow.enabled", "true", Flag),
     ("spark.sql.files.ignoreCorruptFiles", "false", Fixed),
     ("spark.sql.files.ignoreInvalidPartitionPaths", "false", Fixed),
     ("spark.sql.files.ignoreMissingFiles", "false", Fixed),
@@ -72,6 +74,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.groupByOrdinal", "true", Fixed),
     ("spark.sql.jsonGenerator.ignoreNullFields", "true", Flag),
     ("spark.sql.legacy.execution.pythonUDF.pandas.conversion.enabled", "false", Fixed),
+    ("spark.sql.legacy.execution.pythonUDTF.pandas.conversion.enabled", "false", Fixed),
     ("spark.sql.legacy.interval.enabled", "false", Fixed),
     ("spark.sql.legacy.literal.pickMinimumPrecision", "true", Fixed),
     ("spark.sql.legacy.sizeOfNull", "true", Fixed),
@@ -99,7 +102,9 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.pyspark.legacy.inferArrayTypeFromFirstElement.enabled", "false", Flag),
     ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "false", Flag),
     ("spark.sql.pyspark.plotting.max_rows", "1000", Count),
-    ("spark.sql.pyspark.toJSON.returnDataFrame", "false", Fixed),
+    ("spark.sql.pyspark.toJSON.returnDataFrame", "false", Flag),
+    ("spark.sql.pyspark.udf.profiler", "", Fixed),
+    ("spark.sql.pyspark.worker.logging.enabled", "false", Fixed),
     ("spark.sql.repl.eagerEval.enabled", "false", Flag),
     ("spark.sql.repl.eagerEval.maxNumRows", "20", Count),
     ("spark.sql.repl.eagerEval.truncate", "20", Count),
@@ -115,7 +120,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.sources.partitionColumnTypeInference.enabled", "true", Fixed),
     ("spark.sql.sources.partitionOverwriteMode", "STATIC", Choice(&["STATIC", "DYNAMIC"])),
     ("spark.sql.storeAssignmentPolicy", "ANSI", Choice(&["ANSI", "LEGACY", "STRICT"])),
-    ("spark.sql.timeType.enabled", "false", Fixed),
+    ("spark.sql.timeType.enabled", "false", Flag),
     ("spark.sql.timestampNanosTypes.enabled", "false", Fixed),
     ("spark.sql.timestampType", "TIMESTAMP_LTZ", Fixed),
     ("spark.sql.variable.substitute", "true", Flag),
@@ -167,7 +172,11 @@ impl SqlConf {
 
     /// The value that was set, or else Spark's default.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.explicit(key).or_else(|| setting(key).map(|(default, _)| default))
+        let older = || {
+            let name = key.strip_prefix("spark.sql.execution.arrow.pyspark.")?;
+            self.explicit(&format!("spark.sql.execution.arrow.{name}"))
+        };
+        self.explicit(key).or_else(older).or_else(|| setting(key).map(|(default, _)| default))
     }
 
     /// The value that was set.

@@ -1,22 +1,28 @@
 """The SparkSession that a script gets."""
 
-import os
 import pickle
-import re
 import weakref
+from types import SimpleNamespace
 from typing import Any, NoReturn, Self
 
+import pyspark.sql
 from pyspark import RDD, SparkConf, SparkContext
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.connect.catalog import Catalog
+from pyspark.sql.connect.conf import RuntimeConf
 from pyspark.sql.connect.dataframe import DataFrame as ConnectDataFrame
+from pyspark.sql.connect.group import GroupedData, PandasCogroupedOps
 from pyspark.sql.connect.plan import CachedRelation, LogicalPlan
 from pyspark.sql.connect.proto import CachedRemoteRelation, Relation
-from pyspark.sql.connect.readwriter import DataFrameReader
+from pyspark.sql.connect.readwriter import DataFrameReader, DataFrameWriter, DataFrameWriterV2
 from pyspark.sql.connect.session import SparkSession as ConnectSession
+from pyspark.sql.connect.udf import UDFRegistration
+from pyspark.sql.connect.udtf import UDTFRegistration
 
 from firesteel._native import ConnectServer
 from firesteel.errors import unsupported
-from firesteel.sql import bridge, create, frames
+from firesteel.sql import create, frames
+from firesteel.sql.classic import adopt, column, dataframe, group, results, udf  # noqa: F401
 from firesteel.sql.client import LocalChannel, drop_network_precautions
 
 
@@ -24,7 +30,8 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     """A Connect session with a SparkContext. Its second base is only there for `isinstance`."""
 
     Builder = SparkSession.Builder  # type: ignore[assignment]
-    _context: Any
+    addArtifact = addArtifacts = SparkSession.addArtifacts
+    _sc: Any
     _server: ConnectServer
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -33,12 +40,13 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     @classmethod
     def get_or_create(cls, context: Any, options: dict[str, Any]) -> "Session":
         with cls._lock:
-            session = ConnectSession.getActiveSession() or ConnectSession._get_default_session()
+            session = ConnectSession._get_default_session()
             if not isinstance(session, cls):
                 context = context or SparkContext.getOrCreate(SparkConf().setAll(list(options.items())))
-                settings = {"spark.sql.session.timeZone": _local_time_zone(), **dict(context.getConf().getAll())}
+                settings = dict(context.getConf().getAll())
                 session = cls._connect(context, ConnectServer(context._native, settings | options))
                 ConnectSession._default_session = ConnectSession._active_session.session = session
+                SparkSession._instantiatedSession = SparkSession._activeSession = session
             elif options:
                 session.conf._set_all(options, silent=True)
             return session
@@ -46,7 +54,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     @classmethod
     def _connect(cls, context: Any, server: ConnectServer) -> Self:
         session = object.__new__(cls)
-        session._context, session._server = context, server
+        session._sc, session._server = context, server
         ConnectSession.__init__(session, LocalChannel(context._native, server))  # type: ignore[arg-type]
         drop_network_precautions(session.client)
         context._on_stop.append(session._close)
@@ -54,10 +62,22 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
 
     @property
     def sparkContext(self) -> Any:
-        return self._context
+        return self._sc
+
+    @property
+    def _jsc(self) -> Any:  # type: ignore[override]
+        return self._sc._jsc
+
+    @property
+    def _jvm(self) -> Any:  # type: ignore[override]
+        return self._sc._jvm
+
+    @property
+    def _jconf(self) -> Any:
+        return SimpleNamespace(getConfs=lambda keys: self.client.get_configs(*keys))
 
     def newSession(self) -> Self:
-        return self._connect(self._context, self._server)
+        return self._connect(self._sc, self._server)
 
     def createDataFrame(  # type: ignore[override]
         self, data: Any, schema: Any = None, samplingRatio: float | None = None, verifySchema: bool = True
@@ -84,13 +104,14 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
         return Reader(self)
 
     def stop(self) -> None:
-        self._context.stop()
+        self._sc.stop()
 
     def _close(self) -> None:
         """The server ends with the last of its sessions."""
         self.release_session_on_close = False
         super().stop()
         del self._server
+        SparkSession._instantiatedSession = SparkSession._activeSession = None
 
     def cloneSession(self, new_session_id: str | None = None) -> NoReturn:
         raise unsupported("cloneSession yet. Use newSession.")
@@ -102,7 +123,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
         return f"<p>Firesteel, for Spark {self.version}</p>"
 
 
-class Reader(DataFrameReader):
+class Reader(pyspark.sql.DataFrameReader):
     """Looks for its source at once, as scripts that catch a missing file or replace a view expect."""
 
     def _df(self, plan: LogicalPlan) -> ConnectDataFrame:
@@ -128,21 +149,18 @@ class Reader(DataFrameReader):
 
     def table(self, tableName: str) -> Any:
         super().table(tableName)  # It has now been checked to be nothing but a name.
-        return self._client.sql(f"TABLE {tableName}").alias(re.findall(r"`(?:[^`]|``)+`|\w+", tableName)[-1].strip("`"))
-
-
-def _local_time_zone() -> str:
-    name = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
-    name = name.rpartition("zoneinfo/")[2]
-    return "UTC" if name.startswith("/") else name
+        return self._client.sql(f"TABLE {tableName}")
 
 
 frames.install()
-_frame_class: Any = ConnectDataFrame
-_frame_class.rdd = property(bridge.to_rdd)
-_to_json = _frame_class.toJSON
-_frame_class.toJSON = lambda frame, use_unicode=True: _to_json(frame).rdd.map(
-    lambda row: row[0] if use_unicode else row[0].encode()
+adopt(
+    (pyspark.sql.Catalog, Catalog),
+    (pyspark.sql.DataFrameReader, DataFrameReader),
+    (pyspark.sql.DataFrameWriter, DataFrameWriter),
+    (pyspark.sql.DataFrameWriterV2, DataFrameWriterV2),
+    (pyspark.sql.GroupedData, GroupedData),
+    (pyspark.sql.PandasCogroupedOps, PandasCogroupedOps),
+    (pyspark.sql.UDFRegistration, UDFRegistration),
+    (pyspark.sql.UDTFRegistration, UDTFRegistration),
+    (pyspark.sql.conf.RuntimeConfig, RuntimeConf),
 )
-_frame_class.foreach = lambda frame, f: frame.rdd.foreach(f)
-_frame_class.foreachPartition = lambda frame, f: frame.rdd.foreachPartition(f)

@@ -24,8 +24,7 @@ pub struct ConnectServer(Server);
 impl ConnectServer {
     #[new]
     fn new(context: &Context, settings: HashMap<String, String>) -> PyResult<Self> {
-        let mut conf = SqlConf::default();
-        settings.iter().try_for_each(|(key, value)| conf.set(key, value)).map_err(to_py)?;
+        let conf = SqlConf::of(settings.iter().map(|(key, value)| (key.as_str(), value.as_str()))).map_err(to_py)?;
         Ok(Self(Server::start(context.driver.clone(), conf)?))
     }
 
