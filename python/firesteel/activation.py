@@ -20,6 +20,9 @@ _CORE = {
 _ALIASES = {"pyspark.core": "firesteel.core", "py4j": "firesteel.py4j", "py4j.protocol": "firesteel.py4j.protocol"} | {
     f"pyspark.{package}{name}": f"firesteel.core.{name}" for name in _CORE for package in ("", "core.")
 }
+_ALIASES |= {
+    f"pyspark.sql.classic{name}": f"pyspark.sql.connect{name}" for name in ("", ".column", ".dataframe", ".window")
+}
 # Where `pyspark.NAME` comes from, for the names that an RDD program uses.
 _HOMES = {name: f"firesteel.core.{module}" for module, names in _CORE.items() for name in names} | {
     "Accumulator": "pyspark.accumulators",

@@ -3,6 +3,7 @@
 import gc
 import os
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from firesteel import _native
@@ -28,6 +29,8 @@ def install() -> None:
     # `assertDataFrameEqual` imports pandas-on-Spark too, so it is refused only when it is used.
     refuse("pyspark.pandas.internal", "InternalFrame", "pandas-on-Spark yet. Use DataFrames, or toPandas().")
 
+    when_imported("pyspark.errors.exceptions.captured", _share_exceptions)
+
     # A UDF may be declared before there is a session to parse its type.
     setattr(types, "_parse_datatype_string", _parse_type)  # noqa: B010
     connect_to_remote = SparkSession.Builder.getOrCreate
@@ -40,7 +43,14 @@ def install() -> None:
     def new(cls: type, sparkContext: Any, jsparkSession: None = None, options: dict[str, Any] | None = None) -> Any:
         return _session_class().get_or_create(sparkContext, options or {})
 
-    def start_sql_context(context: Any, sparkContext: Any, sparkSession: Any = None) -> None:
+    def create(builder: SparkSession.Builder) -> Any:
+        if SparkSession._instantiatedSession is None:
+            return get_or_create(builder)
+        session: Any = SparkSession._instantiatedSession.newSession()
+        session.conf._set_all(builder._options, silent=True)
+        return session
+
+    def start_sql_context(context: Any, sparkContext: Any, sparkSession: Any = None, jsqlContext: None = None) -> None:
         context._sc, context.sparkSession = sparkContext, sparkSession or SparkSession(sparkContext)
         from pyspark.sql.connect.context import SQLContext as ConnectContext
 
@@ -48,9 +58,21 @@ def install() -> None:
             setattr(SQLContext, name, vars(ConnectContext)[name])
 
     setattr(SQLContext, "__init__", start_sql_context)  # noqa: B010
-    setattr(SQLContext, "_get_or_create", classmethod(lambda cls, sc: cls(sc)))  # noqa: B010
+    for name in "getOrCreate", "_get_or_create":
+        setattr(SQLContext, name, classmethod(lambda _, sc: SQLContext(sc)))
+    setattr(SparkSession.Builder, "create", create)  # noqa: B010
     setattr(SparkSession.Builder, "getOrCreate", get_or_create)  # noqa: B010
     setattr(SparkSession, "__new__", staticmethod(new))  # noqa: B010
+
+
+def _share_exceptions(captured: ModuleType) -> None:
+    """Spark's tracebacks name this module, so scripts import from it. Its classes would catch none of our errors."""
+    from pyspark.errors.exceptions import base
+
+    vars(captured).update(
+        {name: vars(base)[name] for name in vars(captured) if name.endswith("Exception") and name in vars(base)}
+    )
+    vars(captured)["CapturedException"] = base.PySparkException
 
 
 def _parse_type(text: str) -> Any:

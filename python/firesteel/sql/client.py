@@ -9,10 +9,11 @@ import grpc
 import pyspark.errors.utils
 from google.protobuf.internal import api_implementation
 from google.rpc.error_details_pb2 import ErrorInfo
-from pyspark.errors.exceptions.connect import PythonException, convert_exception
+from pyspark.errors.exceptions.connect import PythonException, SparkException, convert_exception
 from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
 
 from firesteel._native import ConnectServer, Context
+from firesteel.py4j.protocol import Py4JJavaError
 
 # The client builds a plan by recursion, and protobuf stops at 100 levels. The server sets the real limit.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 4_500))
@@ -21,6 +22,8 @@ api_implementation._c_module.SetAllowOversizeProtos(True)
 pyspark.errors.utils._enable_debugging_cache = False  # type: ignore[assignment]
 # The client drops the condition of this one error.
 setattr(PythonException, "getCondition", lambda self: "PYTHON_EXCEPTION")  # noqa: B010
+# An error with no class of its own in PySpark reaches a classic script as this.
+SparkException.__bases__ += (Py4JJavaError,)
 
 
 class LocalChannel(ChannelBuilder):

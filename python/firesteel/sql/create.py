@@ -3,6 +3,7 @@
 The rows are handed to the server once, and are freed with the last DataFrame that is built on them.
 """
 
+import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, timedelta
@@ -90,7 +91,7 @@ def _settings(session: "Session") -> dict[str, Any]:
 
 def _hold(session: "Session", schema: StructType, relation_id: str) -> DataFrame:
     frame: Any = session._held(relation_id)
-    frame._cached_schema = schema
+    frame._cached_schema = copy.deepcopy(schema)
     return frame  # type: ignore[no-any-return]
 
 

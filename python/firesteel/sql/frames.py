@@ -61,24 +61,20 @@ def _count_named(frame: Any, name: str) -> int | None:
 
 
 def _item(frame: Any, item: Any) -> Any:
+    if isinstance(item, int):
+        item = "`{}`".format(frame.columns[item].replace("`", "``"))
     if isinstance(item, str) and _count_named(frame, item) not in (1, None):
         frame.select(item)
     return _get_item(frame, item)
 
 
 def _attribute(frame: Any, name: str) -> Any:
-    if "_plan" not in vars(frame) or _count_named(frame, name) == 0:
+    if "_plan" not in vars(frame) or (name != "_jdf" and _count_named(frame, name) == 0):
         raise PySparkAttributeError(errorClass="ATTRIBUTE_NOT_SUPPORTED", messageParameters={"attr_name": name})
     return _get_attribute(frame, name)
-
-
-def _to_local_iterator(frame: Any, prefetchPartitions: bool = False) -> Any:
-    """The driver holds one partition at a time."""
-    return frame.rdd.toLocalIterator(prefetchPartitions)
 
 
 def install() -> None:
     frame: Any = DataFrame
     frame.__init__, frame.__getitem__, frame.__getattr__ = _init, _item, _attribute
-    frame.toLocalIterator = _to_local_iterator
     setattr(Column, "outer", _outer)  # noqa: B010

@@ -1,6 +1,7 @@
 """Python objects as Arrow blocks, and back. The native module converts all but variants and user-defined types."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pyspark.sql.types import (
@@ -77,24 +78,27 @@ def breaks_nullability(data_type: DataType, value: Any, nullable: bool = True) -
     return False
 
 
-def encode_column(data_type: DataType, values: list[Any], arrow_rules: bool) -> bytes:
+def encode_column(
+    data_type: DataType, values: list[Any], arrow_rules: bool, safely: bool = True, int_to_decimal: bool = False
+) -> bytes:
     """A block of one column. A value of another type is coerced as Spark's pickling does it, or as PyArrow does."""
     if not arrow_rules:
         return _native.column_to_arrow(data_type.json(), to_stored(data_type, values), True)
-    try:
+    if data_type != data_type._as_nullable() and any(breaks_nullability(data_type, value) for value in values):
+        raise ValueError(f"A result has a None where {data_type!r} allows none.")
+    with suppress(AttributeError, OverflowError, TypeError, ValueError):
         return _native.column_to_arrow(data_type.json(), to_stored(data_type, values), False)
-    except (AttributeError, OverflowError, TypeError, ValueError):
-        pass
     import pyarrow as pa
     from pyspark.sql.conversion import LocalDataToArrowConversion
     from pyspark.sql.pandas.types import to_arrow_type
 
-    values = list(map(LocalDataToArrowConversion._create_converter(data_type), values))
+    convert = LocalDataToArrowConversion._create_converter(data_type, int_to_decimal_coercion_enabled=int_to_decimal)
+    values = list(map(convert, values))
     arrow_type = to_arrow_type(data_type, timezone="UTC")
     try:
         column = pa.array(values, arrow_type)
     except pa.ArrowInvalid:
-        column = pa.array(values).cast(arrow_type)
+        column = pa.array(values).cast(arrow_type, safely)
     return encode_table(pa.table([column], [""]))
 
 

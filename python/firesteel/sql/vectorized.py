@@ -196,11 +196,11 @@ class PandasFunction(ArrowFunction):
             data,
             schema,
             timezone=self.call.zone,
-            safecheck=self.call.flag("execution.pandas.convertToArrowArraySafely", True),
+            safecheck=self.call.safely,
             arrow_cast=True,
             prefers_large_types=self.is_large,
             assign_cols_by_name=self.by_name,
-            int_to_decimal_coercion_enabled=self.call.flag("execution.pythonUDF.pandas.intToDecimalCoercionEnabled"),
+            int_to_decimal_coercion_enabled=self.call.int_to_decimal,
         )
 
     def column(self, result: Any) -> Any:

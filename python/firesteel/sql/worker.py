@@ -6,7 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from pyspark.sql.types import DataType, Row, StructType, _make_type_verifier, _parse_datatype_json_value
+from pyspark.errors import PySparkNotImplementedError
+from pyspark.sql.types import (
+    CalendarIntervalType,
+    DataType,
+    Row,
+    StructType,
+    YearMonthIntervalType,
+    _has_type,
+    _make_type_verifier,
+    _parse_datatype_json_value,
+)
 from pyspark.util import PythonEvalType
 
 from firesteel import _native
@@ -18,7 +28,15 @@ Emit = Callable[[bytes, int, int], None]
 
 
 def decode_rows(schema: StructType, blocks: Iterator[bytes]) -> Iterator[Row]:
-    return chain.from_iterable(values.to_objects(schema, _native.arrow_to_rows(schema.names, b)) for b in blocks)
+    schema_json, is_refused = schema.json(), _has_type(schema, (CalendarIntervalType, YearMonthIntervalType))
+
+    def decode(block: bytes) -> list[Row]:
+        if is_refused:
+            feature = "Reading a year-month or calendar interval in Python, unless it is cast to a string,"
+            raise PySparkNotImplementedError(errorClass="NOT_IMPLEMENTED", messageParameters={"feature": feature})
+        return values.to_objects(schema, _native.arrow_to_rows(schema_json, block))
+
+    return chain.from_iterable(map(decode, blocks))
 
 
 def encode_rows(schema: StructType, as_python: bool, records: Iterable[Any]) -> Iterator[tuple[bytes, int]]:
@@ -48,6 +66,8 @@ class Call:
         self.grouped: bool = task["grouped"]
         self.zone: str = task["zone"]
         self._settings: dict[str, str] = task["settings"]
+        self.safely = self.flag("execution.pandas.convertToArrowArraySafely", True)
+        self.int_to_decimal = self.flag("execution.pythonUDF.pandas.intToDecimalCoercionEnabled")
         self.emit: Callable[[bytes, int], None] = lambda block, rows: emit(block, rows, index)
         loaded = pickle.loads(command)
         is_class = isinstance(loaded, type)
@@ -107,4 +127,4 @@ def _apply_to_rows(calls: list[Call], block: bytes) -> None:
         if len(results) < count:
             raise RuntimeError("The UDF raised StopIteration. Give `next` a default, or catch the exception.")
         arrow_rules = call.eval_type == PythonEvalType.SQL_ARROW_BATCHED_UDF
-        call.emit(values.encode_column(call.return_type, results, arrow_rules), count)
+        call.emit(values.encode_column(call.return_type, results, arrow_rules, call.safely, call.int_to_decimal), count)

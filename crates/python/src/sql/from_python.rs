@@ -6,11 +6,13 @@ use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 use firesteel_functions::text::{parse_decimal, write_decimal, write_double};
+use firesteel_plan::SparkError;
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
+use super::server::to_py;
 use super::{EPOCH_ORDINAL, Object, spark_type, value_error};
 
 /// What becomes of a value that is not of the declared type.
@@ -61,7 +63,7 @@ impl Coercion {
                 for value in values {
                     match value.cast::<PyString>() {
                         Ok(text) if !exact || value.is_exact_instance_of::<PyString>() => {
-                            builder.append_value(text.to_str()?)
+                            builder.append_value(text.to_string_lossy())
                         }
                         _ => builder.append_option((!value.is_none()).then(|| self.text(value, 0)).transpose()?),
                     }
@@ -227,7 +229,13 @@ impl Coercion {
         if !value.is_instance(class)? || value.call_method0(intern!(value.py(), "is_nan"))?.is_truthy()? {
             return Ok(None);
         }
-        let too_large = || value_error(format!("{value} does not fit DECIMAL({precision},{scale})."));
+        let too_large = || {
+            let message = format!("{value} does not fit DECIMAL({precision},{scale}). Give the type more digits.");
+            match self {
+                Self::None => value_error(message),
+                _ => to_py(SparkError::arithmetic("NUMERIC_VALUE_OUT_OF_RANGE.WITHOUT_SUGGESTION", message)),
+            }
+        };
         let unscaled = parse_decimal(value.str()?.to_str()?, precision, scale).ok_or_else(too_large)?;
         if self != Self::None {
             return Ok(Some(unscaled));

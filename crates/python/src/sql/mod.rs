@@ -8,8 +8,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::Schema;
 use bytes::Bytes;
-use firesteel_functions::types::to_arrow_schema;
+use firesteel_functions::types::{conform, to_arrow_schema};
 use firesteel_physical::ArrowBatch;
 use firesteel_plan::StructField;
 use firesteel_plan::parser::{parse_data_type, parse_schema};
@@ -17,7 +18,6 @@ use firesteel_runtime::Batch;
 use from_python::Coercion;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
 pub use server::query_exception;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -42,10 +42,13 @@ fn arrow_to_columns<'py>(py: Python<'py>, block: &[u8]) -> PyResult<(usize, Vec<
     Ok((batch.num_rows(), columns.collect::<PyResult<_>>()?))
 }
 
+/// The block may be as the engine holds it, or as a client received it.
 #[pyfunction]
-fn arrow_to_rows<'py>(names: &Bound<'py, PyList>, block: &[u8]) -> PyResult<Vec<Object<'py>>> {
-    let batch = decode(block)?;
-    to_python::rows(names, batch.columns(), batch.num_rows())
+fn arrow_to_rows<'py>(py: Python<'py>, schema_json: &str, block: &[u8]) -> PyResult<Vec<Object<'py>>> {
+    let (batch, schema) = (decode(block)?, arrow_schema(schema_json)?);
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| conform(column, field.data_type()));
+    let columns = columns.collect::<Result<Vec<_>, _>>().map_err(value_error)?;
+    to_python::rows(py, schema.fields(), &columns, batch.num_rows())
 }
 
 /// A block of one column. Unless `coerce`, any value that is not exactly of the type is an error.
@@ -58,7 +61,7 @@ fn column_to_arrow(type_json: &str, values: Vec<Object>, coerce: bool) -> PyResu
 
 #[pyfunction]
 fn rows_to_arrow(schema_json: &str, rows: Vec<Object>, as_python: bool) -> PyResult<Vec<u8>> {
-    let schema = to_arrow_schema(&parse_schema(schema_json).map_err(value_error)?.fields);
+    let schema = arrow_schema(schema_json)?;
     let columns = if as_python { Coercion::Printed } else { Coercion::Pickle }.columns(&rows, schema.fields())?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
     encode(RecordBatch::try_new_with_options(Arc::new(schema), columns, &options).map_err(value_error)?)
@@ -68,6 +71,10 @@ fn rows_to_arrow(schema_json: &str, rows: Vec<Object>, as_python: bool) -> PyRes
 #[pyfunction]
 fn parse_type(text: &str) -> PyResult<String> {
     Ok(parse_data_type(text).map_err(server::to_py)?.to_json().to_string())
+}
+
+fn arrow_schema(json: &str) -> PyResult<Schema> {
+    Ok(to_arrow_schema(&parse_schema(json).map_err(value_error)?.fields))
 }
 
 fn decode(block: &[u8]) -> PyResult<RecordBatch> {

@@ -61,8 +61,7 @@ pub fn values<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Vec<Object<'p
             each(py, ranges(array, map.value_offsets()), |range| entries[range].into_py_dict(py))
         }
         DataType::Struct(fields) => {
-            let names = PyList::new(py, fields.iter().map(|field| field.name()))?;
-            let rows = rows(&names, array.as_struct().columns(), array.len())?;
+            let rows = rows(py, fields, array.as_struct().columns(), array.len())?;
             each(py, rows.into_iter().enumerate().map(|(index, row)| array.is_valid(index).then_some(row)), Ok)
         }
         other => Err(PyNotImplementedError::new_err(format!("Values of the type {other} have no form in Python."))),
@@ -70,8 +69,8 @@ pub fn values<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Vec<Object<'p
 }
 
 /// `pyspark.sql.Row`s, made without running their class's Python code.
-pub fn rows<'py>(names: &Bound<'py, PyList>, columns: &[ArrayRef], count: usize) -> PyResult<Vec<Object<'py>>> {
-    let py = names.py();
+pub fn rows<'py>(py: Python<'py>, fields: &Fields, columns: &[ArrayRef], count: usize) -> PyResult<Vec<Object<'py>>> {
+    let names = &PyList::new(py, fields.iter().map(|field| field.name()))?;
     let (class, new) = (py.import("pyspark.sql.types")?.getattr("Row")?, py.get_type::<PyTuple>().getattr("__new__")?);
     let columns = columns.iter().map(|column| values(py, column)).collect::<PyResult<Vec<_>>>()?;
     let row = |index: usize| {

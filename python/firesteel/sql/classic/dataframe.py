@@ -1,0 +1,89 @@
+"""The members of DataFrame that the client lacks, or whose arguments it reads otherwise."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pyspark.errors import PySparkTypeError
+from pyspark.sql import Column, SQLContext
+from pyspark.sql.connect import functions
+from pyspark.sql.connect.dataframe import DataFrame
+
+from firesteel.sql import bridge
+from firesteel.sql.classic import overrides
+
+_frame: Any = DataFrame
+_frame.rdd = property(bridge.to_rdd)
+_frame._sc = property(lambda frame: frame.sparkSession.sparkContext)
+_frame.sql_ctx = property(lambda frame: SQLContext(frame._sc, frame.sparkSession))
+_frame.foreach = lambda frame, f: frame.rdd.foreach(f)
+_frame.foreachPartition = lambda frame, f: frame.rdd.foreachPartition(f)
+_frame.toLocalIterator = lambda frame, prefetchPartitions=False: frame.rdd.toLocalIterator(prefetchPartitions)
+# Scripts change `df.schema` in place, and then pass it to `createDataFrame`.
+_frame.schema = cached_property(_frame.schema.fget)
+_frame.schema.__set_name__(DataFrame, "schema")
+_frame._merge_cached_schema = lambda frame, other: None
+# The client remembers these answers for ever, and with them the DataFrame and its data.
+for _name in "inputFiles", "isEmpty", "isLocal", "semanticHash":
+    setattr(DataFrame, _name, getattr(DataFrame, _name).__wrapped__)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_empty(subset: object) -> bool:
+    """The protocol takes an empty list of columns to mean all of them."""
+    return isinstance(subset, list | tuple) and not subset
+
+
+@overrides(DataFrame)
+def fillna(old: Any, frame: DataFrame, value: Any, subset: Any = None) -> Any:
+    if isinstance(value, dict):
+        return old(frame, {name: _plain(each) for name, each in value.items()}) if value else frame
+    return frame if _is_empty(subset) else old(frame, value, subset)
+
+
+@overrides(DataFrame)
+def dropna(old: Any, frame: DataFrame, how: str = "any", thresh: int | None = None, subset: Any = None) -> Any:
+    if _is_empty(subset):
+        return frame.filter(functions.lit(how == "any" if thresh is None else thresh <= 0))
+    return old(frame, how or "all", _plain(thresh), subset)
+
+
+@overrides(DataFrame)
+def replace(old: Any, frame: DataFrame, *args: Any, **kwargs: Any) -> Any:
+    replaced = old(frame, *args, **kwargs)
+    return frame if _is_empty(replaced._plan.cols) else replaced
+
+
+@overrides(DataFrame)
+def filter(old: Any, frame: DataFrame, condition: Any) -> Any:
+    if not isinstance(condition, str | Column):
+        given = {"arg_name": "condition", "expected_type": "Column or str", "arg_type": type(condition).__name__}
+        raise PySparkTypeError(errorClass="NOT_EXPECTED_TYPE", messageParameters=given)
+    return old(frame, condition)
+
+
+@overrides(DataFrame)
+def agg(_: Any, frame: DataFrame, *exprs: Any) -> Any:
+    return frame.groupBy().agg(*exprs)
+
+
+@overrides(DataFrame)
+def summary(old: Any, frame: DataFrame, *statistics: Any) -> Any:
+    return old(frame, *(statistics[0] if len(statistics) == 1 and isinstance(statistics[0], list) else statistics))
+
+
+@overrides(DataFrame)
+def withColumns(old: Any, frame: DataFrame, colsMap: Any) -> Any:
+    if isinstance(colsMap, dict):
+        colsMap = {name: functions.builtin._to_col(value) for name, value in colsMap.items()}
+    return frame if colsMap == {} else old(frame, colsMap)
+
+
+@overrides(DataFrame)
+def toJSON(old: Any, frame: DataFrame, use_unicode: bool = True) -> Any:
+    if frame.sparkSession.conf.get("spark.sql.pyspark.toJSON.returnDataFrame") == "true":
+        return old(frame)
+    return old(frame).rdd.map(lambda row: row[0] if use_unicode else row[0].encode())
