@@ -39,7 +39,7 @@ impl Outer {
         scope.with_aliases(self.aggregated.as_deref().unwrap_or_default(), Precedence::Columns)
     }
 
-    fn parameter(&self, outer: Item) -> Item {
+    pub(crate) fn parameter(&self, outer: Item) -> Item {
         let Item { typed: Typed { expr, data_type, nullable, .. }, name, attribute, .. } = outer;
         let mut parameters = self.parameters.borrow_mut();
         let at = parameters.iter().position(|(_, value)| *value == expr).unwrap_or(parameters.len());

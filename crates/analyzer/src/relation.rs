@@ -1,6 +1,5 @@
 //! Sends each kind of relation to its rule, and holds the rules that are short.
 
-use firesteel_functions::Typed;
 use firesteel_plan::{DataType, Expr, Function, Relation, RelationKind as Kind, Result, SparkError};
 
 use crate::aggregate::Clauses;

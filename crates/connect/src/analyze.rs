@@ -73,8 +73,13 @@ pub fn analyze(client: &Client, request: &Option<Analyze>, interrupt: &Interrupt
         Analyze::InputFiles(ask) => {
             Reply::InputFiles(reply::InputFiles { files: session.input_files(&root(client, &ask.plan)?, interrupt)? })
         }
-        Analyze::SameSemantics(_) => return Err(SparkError::unsupported("sameSemantics")),
-        Analyze::SemanticHash(_) => return Err(SparkError::unsupported("semanticHash")),
+        Analyze::SameSemantics(ask) => {
+            let (left, right) = (root(client, &ask.target_plan)?, root(client, &ask.other_plan)?);
+            Reply::SameSemantics(reply::SameSemantics { result: session.same_semantics(&left, &right, interrupt)? })
+        }
+        Analyze::SemanticHash(ask) => Reply::SemanticHash(reply::SemanticHash {
+            result: session.semantic_hash(&root(client, &ask.plan)?, interrupt)?,
+        }),
     })
 }
 

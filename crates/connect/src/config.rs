@@ -1,7 +1,7 @@
 //! `spark.conf`
 
 use firesteel_plan::{ErrorClass, Result, SparkError, SqlConf};
-use firesteel_sql::Session;
+use firesteel_sql::{Session, check_changeable};
 
 use crate::convert::required;
 use crate::proto::config_request::operation::OpType;
@@ -29,13 +29,15 @@ pub fn apply(session: &Session, request: &ConfigRequest) -> Result<Vec<KeyValue>
         // Even a silent request fails on a bad value, since going on without the setting could change answers.
         OpType::Set(set) => {
             let set_pair = |conf: &mut SqlConf, KeyValue { key, value }: &KeyValue| match value {
-                Some(value) => conf.set(key, value),
+                _ if set.silent() && check_changeable(key).is_err() => Ok(()),
+                Some(value) => check_changeable(key).and_then(|()| conf.set(key, value)),
                 None => Err(SparkError::illegal_argument("", format!("{key} cannot be None. Use unset to remove it."))),
             };
             session.update_conf(|conf| set.pairs.iter().try_for_each(|pair| set_pair(conf, pair)))?;
             Vec::new()
         }
         OpType::Unset(unset) => session.update_conf(|conf| {
+            unset.keys.iter().try_for_each(|key| check_changeable(key))?;
             unset.keys.iter().for_each(|key| conf.unset(key));
             Ok(Vec::new())
         })?,

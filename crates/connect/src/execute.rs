@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
 use bytes::Bytes;
 use firesteel_functions::error::OrSpark;
 use firesteel_functions::types::from_arrow;
 use firesteel_physical::{ArrowBatch, Interrupt};
-use firesteel_plan::parser::parse_name;
 use firesteel_plan::{DataType, Result, SparkError, Statement, StructField, StructType};
 use firesteel_runtime::{Batch, StorageLevel};
 use prost::Message;
@@ -15,7 +14,6 @@ use prost::Message;
 use crate::analyze::storage_level;
 use crate::convert::{Converter, decode, required, type_to_proto};
 use crate::output::encode;
-use crate::proto::catalog::CatType;
 use crate::proto::command::CommandType;
 use crate::proto::execute_plan_response::{ResponseType, SqlCommandResult};
 use crate::proto::plan::OpType;
@@ -50,7 +48,7 @@ fn query(client: &Client, relation: &proto::Relation, interrupt: &Interrupt) -> 
             let text = session.html(&converter.input(&show.input)?, rows, truncate, interrupt)?;
             value("html_string", StringArray::from(vec![text]))
         }
-        RelType::Catalog(message) => catalog(client, message),
+        RelType::Catalog(message) => crate::catalog::catalog(session, message, interrupt),
         _ => {
             let (schema, batches) = session.execute(&converter.relation(relation)?, interrupt)?;
             table(schema, batches)
@@ -58,40 +56,14 @@ fn query(client: &Client, relation: &proto::Relation, interrupt: &Interrupt) -> 
     }
 }
 
-fn table(schema: StructType, batches: Vec<RecordBatch>) -> Result<Output> {
+pub fn table(schema: StructType, batches: Vec<RecordBatch>) -> Result<Output> {
     let responses = encode(&schema, batches)?.into_iter().map(ResponseType::ArrowBatch).collect();
     Ok(Output { schema: Some(type_to_proto(&DataType::Struct(schema))), responses })
 }
 
-fn value(name: &str, array: impl Array + 'static) -> Result<Output> {
+pub fn value(name: &str, array: impl Array + 'static) -> Result<Output> {
     let schema = StructType::new(vec![StructField::new(name, from_arrow(array.data_type())?, false)]);
     table(schema, vec![RecordBatch::try_from_iter([(name, Arc::new(array) as ArrayRef)]).or_spark()?])
-}
-
-fn catalog(client: &Client, message: &proto::Catalog) -> Result<Output> {
-    let session = &client.session;
-    let flag = |flag: bool| value("value", BooleanArray::from(vec![flag]));
-    match required(&message.cat_type)? {
-        CatType::CurrentCatalog(_) => value("value", StringArray::from(vec!["spark_catalog"])),
-        CatType::CurrentDatabase(_) => value("value", StringArray::from(vec!["default"])),
-        CatType::DropTempView(view) => flag(session.drop_temp_view(&view.view_name)),
-        CatType::DropGlobalTempView(view) => flag(session.drop_global_temp_view(&view.view_name)),
-        CatType::TableExists(table) => {
-            let name = table.db_name.iter().cloned().chain(parse_name(&table.table_name)?);
-            flag(session.table_exists(&name.collect::<Vec<_>>()))
-        }
-        CatType::ClearCache(_) => {
-            session.clear_cache();
-            table(StructType::default(), Vec::new())
-        }
-        CatType::IsCached(_) | CatType::CacheTable(_) | CatType::UncacheTable(_) => {
-            Err(SparkError::unsupported("isCached, cacheTable and uncacheTable"))
-        }
-        CatType::ListTables(_) | CatType::ListViews(_) | CatType::ListColumns(_) | CatType::GetTable(_) => {
-            Err(SparkError::unsupported("listTables, listViews, listColumns and getTable"))
-        }
-        _ => Err(SparkError::unsupported("spark.catalog's methods for databases, functions and lasting tables")),
-    }
 }
 
 fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> Result<Output> {
@@ -111,7 +83,7 @@ fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> 
             return Ok(Output::default());
         }
         CommandType::MlCommand(_) => return refuse("MLlib"),
-        CommandType::WriteOperationV2(_) => return refuse("writeTo"),
+        CommandType::WriteOperationV2(write) => converter.write_to(write)?,
         CommandType::MergeIntoTableCommand(_) => return refuse("mergeInto"),
         CommandType::CheckpointCommand(message) => return checkpoint(client, message, interrupt),
         CommandType::RegisterTableFunction(function) => {

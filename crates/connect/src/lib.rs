@@ -6,6 +6,7 @@
 
 mod analyze;
 mod artifacts;
+mod catalog;
 mod config;
 mod convert;
 mod error;

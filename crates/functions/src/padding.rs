@@ -21,6 +21,17 @@ pub fn hide_lengths(field: StructField) -> StructField {
     StructField { data_type, metadata: Some(Value::Object(metadata).to_string()), ..field }
 }
 
+/// The column with the type that it was declared with.
+pub fn show_lengths(mut field: StructField) -> StructField {
+    let declared = field.note(DECLARED).and_then(|text| firesteel_plan::parser::parse_data_type(&text).ok());
+    if let Some(declared) = declared.filter(|own| own.without_lengths().as_nullable() == field.data_type.as_nullable())
+    {
+        field.set_note(DECLARED, None);
+        field.data_type = declared;
+    }
+    field
+}
+
 /// The length of a column that was declared `CHAR`.
 pub fn char_length(field: &StructField) -> Option<usize> {
     let metadata: Value = field.metadata.as_ref().filter(|_| field.data_type == DataType::String)?.parse().ok()?;

@@ -63,6 +63,7 @@ pub(crate) struct Registry {
 pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry { functions: vec![], names: HashMap::new(), kind: FunctionKind::Scalar };
     crate::cast::register(&mut registry);
+    crate::assignment::register(&mut registry);
     crate::scalar::register(&mut registry);
     crate::collation::register(&mut registry);
     crate::variant::register(&mut registry);
@@ -83,6 +84,11 @@ pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
 pub fn function_kind(name: &str) -> Option<FunctionKind> {
     let &(_, index) = REGISTRY.names.get(name.to_lowercase().as_str())?.first()?;
     (!name.starts_with('$')).then_some(REGISTRY.functions[index].kind)
+}
+
+/// Every name that users can call, in no order.
+pub fn function_names() -> impl Iterator<Item = &'static str> {
+    REGISTRY.names.keys().copied().filter(|name| !name.starts_with('$'))
 }
 
 impl Registry {

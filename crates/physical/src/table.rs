@@ -101,7 +101,7 @@ impl TableProvider for RddTable {
 
 /// A persisted query. It is planned when it is first read, and its blocks are freed when it is dropped or released.
 pub struct CachedTable {
-    pub(crate) plan: LogicalPlan,
+    pub plan: LogicalPlan,
     pub(crate) rdd: OnceLock<RddHandle<ArrowBatch>>,
     pub level: StorageLevel,
     schema: SchemaRef,

@@ -100,7 +100,7 @@ fn set_takes_its_value_as_text() {
 fn errors_name_the_cause_and_the_place() {
     let error = statement("SELECT 'é'\n  FROM t WHERE )").unwrap_err().to_string();
     assert_eq!(error, "[PARSE_SYNTAX_ERROR] Syntax error at or near ')': expected an expression. (line 2, pos 15)");
-    assert!(statement("CREATE TABLE t (a INT)").unwrap_err().message.contains("CREATE TABLE"));
+    assert!(statement("CREATE INDEX i ON t (a)").unwrap_err().message.contains("CREATE INDEX"));
     assert_eq!(condition("SELECT 128Y"), "INVALID_NUMERIC_LITERAL_RANGE");
     assert_eq!(condition("SELECT a, FROM t"), "PARSE_SYNTAX_ERROR");
     assert_eq!(condition("SELECT :x"), "UNBOUND_SQL_PARAMETER");

@@ -13,6 +13,7 @@ mod parquet;
 mod partition;
 mod scan;
 mod table;
+mod tables;
 mod tasks;
 mod text;
 mod writer;
@@ -30,6 +31,7 @@ use crate::index::FileIndex;
 use crate::options::Options;
 pub use crate::table::FileTable;
 use crate::table::Reader;
+pub use crate::tables::*;
 use crate::writer::WriteJob;
 
 /// What reading and writing need of a session.
@@ -62,14 +64,16 @@ pub fn read(source: &DataSource, strings: Option<RddHandle<ArrowBatch>>, context
 }
 
 /// Writes rows, all or nothing. `rows` is called only once the options and the save mode allow the write.
+/// An append drops the old files of the subdirectories in `replaced`.
 pub fn write(
     write: &Write,
     schema: &StructType,
     rows: impl FnOnce() -> Result<RddHandle<ArrowBatch>>,
+    replaced: Vec<String>,
     context: &Context,
 ) -> Result<()> {
     let format = format(write.format.as_deref(), context.conf)?;
-    (format.write)(WriteJob::new(write, format.name, schema, Box::new(rows), context)?)
+    (format.write)(WriteJob::new(write, format.name, schema, Box::new(rows), replaced, context)?)
 }
 
 /// Whether SQL may name files by this format, as in ``parquet.`path` ``.

@@ -137,6 +137,10 @@ impl FileTable {
         &self.spark_schema
     }
 
+    pub fn partition_names(&self) -> &[String] {
+        &self.index.partition_names
+    }
+
     pub fn uris(&self) -> impl Iterator<Item = String> {
         self.index.files.iter().map(|file| format!("file://{}", utf8_percent_encode(&file.path, NOT_IN_URI)))
     }
@@ -144,6 +148,10 @@ impl FileTable {
     /// Whether opening the source again would give the same table.
     pub fn is_current(&self, conf: &SqlConf) -> bool {
         settings(conf) == self.settings && self.location.list().is_ok_and(|index| index.files == self.index.files)
+    }
+
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        self.settings == other.settings && self.index.files == other.index.files
     }
 
     /// Whether its files are all as they were, though others may have joined them.

@@ -44,6 +44,7 @@ pub struct WriteJob<'a> {
     pub context: &'a Context<'a>,
     path: String,
     mode: SaveMode,
+    replaced: Vec<String>,
     layout: Layout,
     rows: Rows<'a>,
 }
@@ -63,6 +64,7 @@ impl<'a> WriteJob<'a> {
         format: &str,
         schema: &StructType,
         rows: Rows<'a>,
+        replaced: Vec<String>,
         context: &'a Context<'a>,
     ) -> plan::Result<Self> {
         check_unique_names(schema, context.conf)?;
@@ -96,6 +98,7 @@ impl<'a> WriteJob<'a> {
             options,
             context,
             path,
+            replaced,
             rows,
         })
     }
@@ -127,7 +130,9 @@ impl<'a> WriteJob<'a> {
         };
         let files = self.context.driver.rdd("WriteFiles", rows.partitions(), vec![rows.one_to_one()], operator);
         let staged = self.context.interrupt.wait(files.run((0..files.partitions()).collect()));
-        staged.and_then(|staged| commit.commit(staged.into_iter().flatten().collect())).map_err(from_runtime)
+        staged
+            .and_then(|staged| commit.replacing(self.replaced).commit(staged.into_iter().flatten().collect()))
+            .map_err(from_runtime)
     }
 }
 

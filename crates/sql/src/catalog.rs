@@ -4,37 +4,34 @@
 //! since. A view made from a DataFrame also holds what its names meant when it was made; one made in SQL does not.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use bytes::Bytes;
-use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use firesteel_analyzer::{Catalog, Checked, Table, analyze, check};
-use firesteel_functions::error::spark_error;
-use firesteel_functions::types::{from_arrow_schema, to_arrow};
-use firesteel_physical::{ArrowBatch, Interrupt, RddTable, from_runtime};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
+use firesteel_analyzer::{Candidate, Catalog, Checked, Qualifiers, Table, analyze, check};
+use firesteel_functions::Typed;
 use firesteel_plan::{
-    DataSource, PythonUdf, Relation, RelationKind, Result, SparkError, SqlConf, StructField, StructType,
+    DataSource, DataType, Expr, PythonUdf, Relation, RelationKind, Result, Routine, SparkError, SqlConf, session_name,
 };
-use firesteel_runtime::Batch;
-use firesteel_sources::{Context, FileTable};
 
 use crate::Session;
+use crate::names::GLOBAL_DATABASE;
+use crate::query::{Query, scan};
+use crate::store::{StoredTable, Surroundings};
+use crate::views::recursive;
 
-const GLOBAL_DATABASE: &str = "global_temp";
 const MAX_VIEW_DEPTH: usize = 1000;
-const MAX_REMEMBERED_READS: usize = 256;
 
+/// Something temporary.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Name {
     View(String),
     GlobalView(String),
     Registered(String),
+    Function(String),
+    Variable(String),
 }
 
 impl Name {
@@ -45,210 +42,207 @@ impl Name {
 
     pub fn parse(parts: &[String], conf: &SqlConf) -> Option<Self> {
         match parts {
-            [name] => Some(Self::view(name, false, conf)),
             [database, name] if database.eq_ignore_ascii_case(GLOBAL_DATABASE) => Some(Self::view(name, true, conf)),
-            _ => None,
+            _ => session_name(parts).map(|name| Self::view(name, false, conf)),
         }
+    }
+
+    pub fn text(&self) -> &str {
+        let (Self::View(text)
+        | Self::GlobalView(text)
+        | Self::Registered(text)
+        | Self::Function(text)
+        | Self::Variable(text)) = self;
+        text
     }
 }
 
 pub(crate) enum Entry {
-    View { relation: Arc<Relation>, bindings: Option<Bindings> },
-    Rdd { schema: Vec<StructField>, plan: LogicalPlan },
+    View(Definition),
+    Rows(Table),
+    Routine(Arc<Routine>),
+    Variable { value: ScalarValue, data_type: DataType, default: Expr },
 }
 
 pub(crate) type Bindings = HashMap<Name, Arc<Entry>>;
 
-/// One call of `spark.read`.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Read {
-    plan_id: Option<i64>,
-    source: DataSource,
+/// A relation's rows, the temporary names that it uses, and its columns' qualifiers.
+pub(crate) type Analysis = (Table, Bindings, Qualifiers);
+
+/// A query, and what its meaning depends on.
+#[derive(Clone)]
+pub(crate) struct Definition {
+    pub relation: Arc<Relation>,
+    pub bindings: Bindings,
+    /// Whether it sees no temporary names but `bindings`.
+    pub is_sealed: bool,
+    pub surroundings: Surroundings,
 }
 
-pub(crate) struct Query<'a> {
-    session: &'a Session,
-    interrupt: &'a Interrupt,
-    pub conf: SqlConf,
-    /// All that it reads, through however many views.
-    pub files: RefCell<HashMap<Read, Arc<FileTable>>>,
-    expanding: RefCell<Vec<Arc<Entry>>>,
-}
-
-impl<'a> Query<'a> {
-    pub fn new(session: &'a Session, interrupt: &'a Interrupt) -> Self {
-        Self { session, interrupt, conf: session.conf(), files: RefCell::default(), expanding: RefCell::default() }
-    }
-
-    /// Also returns the names that `relation` uses.
-    pub fn analyze(&self, relation: &Arc<Relation>) -> Result<(Table, Bindings)> {
+impl Query<'_> {
+    pub fn analyze(&self, relation: &Arc<Relation>) -> Result<Analysis> {
         self.analyze_with(relation, &Bindings::new())
     }
 
     /// `fixed` hides the session's own names.
-    pub fn analyze_with(&self, relation: &Arc<Relation>, fixed: &Bindings) -> Result<(Table, Bindings)> {
-        let scope = Scope { query: self, fixed, used: RefCell::default() };
-        Ok((analyze(relation, &scope, &self.conf)?, scope.used.take()))
+    pub fn analyze_with(&self, relation: &Relation, fixed: &Bindings) -> Result<Analysis> {
+        Scope::new(self, fixed).analyze(relation)
+    }
+
+    pub fn expand(&self, definition: &Definition) -> Result<Analysis> {
+        let Definition { relation, bindings, is_sealed, surroundings } = definition;
+        if self.expanding.borrow().len() >= MAX_VIEW_DEPTH {
+            let message =
+                format!("Views are nested more than {MAX_VIEW_DEPTH} deep. Write an intermediate result to files.");
+            return Err(SparkError::analysis("VIEW_EXCEED_MAX_NESTED_DEPTH", message));
+        }
+        let query = self.within(surroundings)?;
+        self.expanding.borrow_mut().push(relation.clone());
+        let result = Scope { is_sealed: *is_sealed, ..Scope::new(&query, bindings) }.analyze(relation);
+        self.expanding.borrow_mut().pop();
+        result
     }
 
     pub fn check(&self, relation: &Relation, input: Option<&Checked>) -> Result<Checked> {
-        check(relation, input, &Scope { query: self, fixed: &Bindings::new(), used: RefCell::default() }, &self.conf)
-    }
-
-    pub fn context(&self) -> Context<'_> {
-        Context { driver: &self.session.shared.driver, conf: &self.conf, interrupt: self.interrupt }
-    }
-
-    fn read(&self, plan_id: Option<i64>, source: &DataSource) -> Result<Table> {
-        let shared = &self.session.shared;
-        let read = Read { plan_id, source: source.clone() };
-        // A cached DataFrame outlives its files.
-        let held = self.files.borrow().get(&read).cloned();
-        let held = held.or_else(|| shared.cache.read().iter().find_map(|cached| cached.files.get(&read).cloned()));
-        let known = self.session.state.read().files.get(&read).cloned();
-        // As in Spark, a DataFrame does not see files that were added after `spark.read`.
-        let is_valid = if plan_id.is_some() { FileTable::is_intact } else { FileTable::is_current };
-        let table = match held.or_else(|| known.filter(|table| is_valid(table, &self.conf))) {
-            Some(table) => table,
-            None => {
-                let strings = source.strings.as_ref().map(|strings| self.strings(&strings.0)).transpose()?;
-                let table = firesteel_sources::read(source, strings, &self.context())?;
-                let files = &mut self.session.state.write().files;
-                if files.len() >= MAX_REMEMBERED_READS {
-                    files.clear();
-                }
-                files.insert(read.clone(), table.clone());
-                table
-            }
-        };
-        self.files.borrow_mut().insert(read, table.clone());
-        let format = source.format.as_deref().or(self.conf.get("spark.sql.sources.default")).unwrap_or("files");
-        Ok(Table { schema: table.spark_schema().fields.clone(), plan: scan(format, table)? })
-    }
-
-    fn strings(&self, relation: &Arc<Relation>) -> Result<firesteel_runtime::RddHandle<ArrowBatch>> {
-        let Table { schema, plan } = self.analyze(relation)?.0;
-        if !matches!(schema.as_slice(), [StructField { data_type: firesteel_plan::DataType::String, .. }]) {
-            let message = format!("Only one column of strings can be parsed, not {}.", StructType::new(schema));
-            return Err(SparkError::analysis("DATAFRAME_INPUT_NOT_STRING_TYPE", message));
+        // A check does not look in the cache, but a pivot runs its input, which should come from there.
+        if let RelationKind::Pivot(_) | RelationKind::Stat { .. } = relation.kind
+            && self.session.has_cached()
+            && let Ok(checked) = check(relation, None, &Scope::new(self, &Bindings::new()), &self.conf)
+        {
+            return Ok(checked);
         }
-        self.session.shared.engine.rdd(plan, &self.conf, self.interrupt)
-    }
-
-    fn local(&self, data: &[Bytes], schema: Option<&StructType>) -> Result<Table> {
-        let batches = data.iter().map(|bytes| ArrowBatch::decode(bytes.clone()).map_err(from_runtime));
-        let batches = batches.collect::<Result<Vec<_>>>()?;
-        let schema = match (schema, batches.first()) {
-            (Some(schema), _) => schema.fields.clone(),
-            (None, Some(batch)) => from_arrow_schema(batch.0.schema_ref())?,
-            (None, None) => Vec::new(),
-        };
-        let arrow = arrow_schema(&schema);
-        let batches = batches.iter().map(|batch| Ok(batch.conform(&arrow).map_err(from_runtime)?.0));
-        let table = RddTable::local(&self.session.shared.driver, arrow.clone(), batches.collect::<Result<_>>()?);
-        Ok(Table { schema, plan: scan("local", Arc::new(table))? })
+        check(relation, input, &Scope { reads_cache: false, ..Scope::new(self, &Bindings::new()) }, &self.conf)
     }
 }
 
 struct Scope<'a> {
     query: &'a Query<'a>,
     fixed: &'a Bindings,
+    is_sealed: bool,
+    reads_cache: bool,
     used: RefCell<Bindings>,
 }
 
-impl Scope<'_> {
-    fn lookup(&self, name: &Name) -> Option<Arc<Entry>> {
-        self.fixed.get(name).cloned().or_else(|| self.query.session.lookup(name))
+impl<'a> Scope<'a> {
+    fn new(query: &'a Query<'a>, fixed: &'a Bindings) -> Self {
+        Self { query, fixed, is_sealed: false, reads_cache: true, used: RefCell::default() }
     }
 
-    fn resolve(&self, name: Name) -> Result<Option<Table>> {
-        let Some(entry) = self.lookup(&name) else { return Ok(None) };
-        self.used.borrow_mut().insert(name.clone(), entry.clone());
-        let (relation, bindings) = match &*entry {
-            Entry::Rdd { schema, plan } => return Ok(Some(Table { schema: schema.clone(), plan: plan.clone() })),
-            Entry::View { relation, bindings } => (relation, bindings),
-        };
-        let expanding = &self.query.expanding;
-        if expanding.borrow().iter().any(|outer| Arc::ptr_eq(outer, &entry)) && bindings.is_none() {
-            let (Name::View(name) | Name::GlobalView(name) | Name::Registered(name)) = name;
-            let message =
-                format!("The view `{name}` would be defined in terms of itself. Give the new view another name.");
-            return Err(SparkError::analysis("RECURSIVE_VIEW", message));
-        } else if expanding.borrow().len() >= MAX_VIEW_DEPTH {
-            let message =
-                format!("Views are nested more than {MAX_VIEW_DEPTH} deep. Write an intermediate result to files.");
-            return Err(SparkError::analysis("VIEW_EXCEED_MAX_NESTED_DEPTH", message));
+    fn analyze(self, relation: &Relation) -> Result<Analysis> {
+        let (table, qualifiers) = analyze(relation, &self, &self.query.conf)?;
+        Ok((table, self.used.take(), qualifiers))
+    }
+
+    fn lookup(&self, name: &Name) -> Option<Arc<Entry>> {
+        self.fixed.get(name).cloned().or_else(|| self.query.session.lookup(name).filter(|_| !self.is_sealed))
+    }
+
+    fn entry(&self, name: &Name) -> Option<Arc<Entry>> {
+        self.lookup(name).inspect(|entry| drop(self.used.borrow_mut().insert(name.clone(), entry.clone())))
+    }
+
+    fn temporary(&self, name: &Name) -> Result<Option<(Table, Qualifiers)>> {
+        match self.entry(name).as_deref() {
+            Some(Entry::Rows(table)) => Ok(Some((table.clone(), vec![]))),
+            Some(Entry::View(view)) if view.is_sealed => {
+                self.query.expand(view).map(|(table, _, qualifiers)| Some((table, qualifiers)))
+            }
+            Some(Entry::View(view)) => {
+                if self.query.expanding.borrow().iter().any(|outer| Arc::ptr_eq(outer, &view.relation)) {
+                    return Err(recursive(name.text()));
+                }
+                let mut view = Definition { is_sealed: self.is_sealed, ..view.clone() };
+                view.bindings.extend(self.fixed.clone());
+                let (table, used, qualifiers) = self.query.expand(&view)?;
+                self.used.borrow_mut().extend(used);
+                Ok(Some((table, qualifiers)))
+            }
+            _ => Ok(None),
         }
-        expanding.borrow_mut().push(entry.clone());
-        let table = match bindings {
-            Some(bindings) => self.query.analyze_with(relation, bindings).map(|(table, _)| table),
-            None => analyze(relation, self, &self.query.conf),
-        };
-        expanding.borrow_mut().pop();
-        table.map(Some)
     }
 }
 
 impl Catalog for Scope<'_> {
-    fn table(&self, name: &[String]) -> Result<Option<Table>> {
-        if let [format, path] = name
-            && firesteel_sources::is_format(format, &self.query.conf)
+    fn table(&self, parts: &[String]) -> Result<Option<(Table, Vec<String>)>> {
+        let query = self.query;
+        if let Some(name) = Name::parse(parts, &query.conf)
+            && let Some((table, _)) = self.temporary(&name)?
         {
-            let (format, paths) = (Some(format.clone()), vec![path.clone()]);
-            let source = DataSource { format, paths, strings: None, options: Default::default(), schema: None };
-            return self.query.read(None, &source).map(Some);
+            return Ok(Some((table, parts.to_vec())));
+        } else if let [format, path] = parts
+            && firesteel_sources::is_format(format, &query.conf)
+            && !query.store().and_then(|store| store.database(&query.fold(format))).is_ok_and(|found| found.is_some())
+        {
+            let source = DataSource { format: Some(format.clone()), paths: vec![path.clone()], ..Default::default() };
+            return Ok(Some((query.read(None, &source)?, parts.to_vec())));
         }
-        Name::parse(name, &self.query.conf).map_or(Ok(None), |name| self.resolve(name))
+        let name = query.qualify(parts)?;
+        let Some(stored) = query.store()?.get::<StoredTable>(&name)? else { return Ok(None) };
+        query.reads.borrow_mut().tables.insert(name.clone());
+        let table = match &stored.view {
+            Some(view) => query.read_view(&name, view, &stored.schema)?,
+            None => query.read_table(&stored)?,
+        };
+        Ok(Some((table, name.parts())))
     }
 
-    fn source(&self, relation: &Relation) -> Result<Table> {
+    fn source(&self, relation: &Relation) -> Result<(Table, Qualifiers)> {
         match &relation.kind {
-            RelationKind::DataSource(source) => self.query.read(relation.plan_id, source),
-            RelationKind::Local { data, schema } => self.query.local(data, schema.as_ref()),
-            RelationKind::Registered { id } => self.resolve(Name::Registered(id.clone()))?.ok_or_else(|| {
+            RelationKind::DataSource(source) => Ok((self.query.read(relation.plan_id, source)?, vec![])),
+            RelationKind::Local { data, schema } => Ok((self.query.local(data, schema)?, vec![])),
+            RelationKind::Registered { id } => self.temporary(&Name::Registered(id.clone()))?.ok_or_else(|| {
                 SparkError::analysis("INVALID_HANDLE.OPERATION_NOT_FOUND", "This DataFrame belongs to another session.")
             }),
             _ => Err(SparkError::internal("The session was asked for a relation that is not a source.")),
         }
     }
 
-    fn cached(&self, relation: &Relation) -> Result<Option<LogicalPlan>> {
-        let cached = self.query.session.find_cached(relation, |name| self.lookup(name));
+    fn cached(&self, relation: &Relation, candidate: Candidate) -> Result<Option<LogicalPlan>> {
+        if !self.reads_cache {
+            return Ok(None);
+        }
+        let cached = match self.query.session.cached_as(relation, |name| self.lookup(name)) {
+            None => self.query.cached_like(candidate)?,
+            found => found,
+        };
         cached.map(|cached| scan("cached", cached.table.clone())).transpose()
     }
 
     fn collect(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
-        self.query.session.shared.engine.collect(plan, &self.query.conf, self.query.interrupt)
+        self.query.collect(plan)
     }
 
     fn function(&self, name: &str) -> Option<Arc<PythonUdf>> {
-        self.query.session.state.read().functions.get(&name.to_lowercase()).cloned()
+        let function = self.query.session.state.read().functions.get(&name.to_lowercase()).cloned()?;
+        self.query.reads.borrow_mut().temporary_function = Some(name.to_owned());
+        Some(function)
+    }
+
+    fn routine(&self, parts: &[String]) -> Result<Option<Arc<Routine>>> {
+        match session_name(parts).and_then(|name| self.entry(&Name::Function(name.to_lowercase()))).as_deref() {
+            Some(Entry::Routine(routine)) => Ok(Some(routine.clone())),
+            _ => self.query.stored_routine(parts),
+        }
+    }
+
+    fn variable(&self, name: &str) -> Option<Typed> {
+        let Entry::Variable { value, data_type, .. } = &*self.entry(&Name::Variable(name.to_lowercase()))? else {
+            return None;
+        };
+        Some(Typed::value(value.clone(), data_type.clone()).with_nullable(true))
     }
 }
 
 impl Session {
     pub(crate) fn lookup(&self, name: &Name) -> Option<Arc<Entry>> {
+        self.with_names(name, |names| names.get(name).cloned())
+    }
+
+    /// Works on the names among which `name` belongs.
+    pub(crate) fn with_names<T>(&self, name: &Name, work: impl FnOnce(&mut Bindings) -> T) -> T {
         match name {
-            Name::GlobalView(_) => self.shared.global_views.read().get(name).cloned(),
-            _ => self.state.read().names.get(name).cloned(),
+            Name::GlobalView(_) => work(&mut self.shared.global_views.write()),
+            _ => work(&mut self.state.write().names),
         }
     }
-}
-
-pub(crate) fn scan(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
-    let scan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None);
-    scan.and_then(LogicalPlanBuilder::build).map_err(spark_error)
-}
-
-/// Spark allows two columns of one name, and DataFusion does not.
-pub(crate) fn arrow_schema(fields: &[StructField]) -> SchemaRef {
-    let mut taken = HashSet::new();
-    let fields = fields.iter().map(|field| {
-        let mut name = field.name.clone();
-        while !taken.insert(name.clone()) {
-            name.push('\'');
-        }
-        Field::new(name, to_arrow(&field.data_type), true)
-    });
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }

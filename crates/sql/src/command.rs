@@ -2,116 +2,105 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use firesteel_analyzer::Table;
 use firesteel_physical::Interrupt;
-use firesteel_plan::{Command, DataType, Relation, Result, SparkError, SqlConf, StructField, StructType, Write};
+use firesteel_plan::{Command, Result, SparkError, SqlConf};
 
-use crate::catalog::{Bindings, Entry, Name, Query, arrow_schema};
+use crate::catalog::{Entry, Name};
+use crate::query::Query;
+use crate::rows::rows;
 use crate::{Rows, Session};
+
+/// Settings that a session takes when it starts.
+const STATIC_SETTINGS: [&str; 4] = [
+    "spark.sql.catalogImplementation",
+    "spark.sql.extensions",
+    "spark.sql.globalTempDatabase",
+    "spark.sql.warehouse.dir",
+];
+const CORE_SETTINGS: [&str; 6] = [
+    "spark.default.parallelism",
+    "spark.driver.memory",
+    "spark.executor.cores",
+    "spark.executor.instances",
+    "spark.executor.memory",
+    "spark.serializer",
+];
 
 impl Session {
     /// Returns rows if the command yields any.
     pub fn command(&self, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {
+        let query = Query::new(self, interrupt);
         match command {
-            Command::CreateTempView { name, query, replace, global } => {
-                self.create_view(name, query, *replace, *global, interrupt)?;
+            Command::CreateTempView { name, query: relation, replace, global } => {
+                let view = Arc::new(Entry::View(query.bind(relation)?));
+                query.add_view(Name::view(name, *global, &query.conf), view, *replace)?;
             }
-            Command::DropView { name, if_exists } => {
-                if !Name::parse(name, &self.conf()).is_some_and(|name| self.drop_view(&name)) && !if_exists {
-                    let message =
-                        format!("There is no view `{}`. Use DROP VIEW IF EXISTS to allow that.", name.join("`.`"));
-                    return Err(SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", message));
-                }
+            Command::Ddl(ddl) => query.run(ddl)?,
+            Command::Inspect(inspection) => return query.inspect(inspection).map(Some),
+            Command::ExecuteImmediate { text, into, arguments } => {
+                return query.execute_immediate(text, into, arguments);
             }
             Command::Set { key, value } => return self.set(key.as_deref(), value.as_deref()).map(Some),
-            Command::Reset { key: Some(key) } => self.state.write().conf.unset(key),
-            Command::Reset { key: None } => self.state.write().conf = self.new_session().conf(),
+            Command::Reset { key } => self.reset(key.as_deref())?,
             Command::Explain { query, mode } => {
-                return strings(["plan"], &[[&self.explain(query, *mode, interrupt)?]]).map(Some);
+                return rows("plan STRING", [[self.explain(query, *mode, interrupt)?]]).map(Some);
             }
-            Command::Write(write) => self.write(write, interrupt)?,
+            Command::Write(write) => {
+                query.write(write, query.analyze(&write.input)?.0, vec![])?;
+                query.refresh_cache();
+            }
             Command::RegisterFunction(function) => {
-                self.state.write().functions.insert(function.name.to_lowercase(), function.clone());
+                let (name, mut state) = (function.name.to_lowercase(), self.state.write());
+                state.names.remove(&Name::Function(name.clone()));
+                state.functions.insert(name, function.clone());
             }
         }
         Ok(None)
     }
 
-    fn create_view(
-        &self,
-        text: &str,
-        relation: &Arc<Relation>,
-        replace: bool,
-        global: bool,
-        stop: &Interrupt,
-    ) -> Result<()> {
-        let query = Query::new(self, stop);
-        let name = Name::view(text, global, &query.conf);
-        if !replace && self.lookup(&name).is_some() {
-            let message =
-                format!("The temporary view `{text}` exists already. Drop it, replace it or choose another name.");
-            return Err(SparkError::analysis("TEMP_TABLE_OR_VIEW_ALREADY_EXISTS", message));
-        }
-        let view = |bindings| Arc::new(Entry::View { relation: relation.clone(), bindings });
-        let (_, bindings) = query.analyze(relation)?;
-        let is_sql = relation.plan_id.is_none();
-        let view = view((!is_sql).then_some(bindings));
-        if is_sql {
-            query.analyze_with(relation, &Bindings::from([(name.clone(), view.clone())]))?;
-        }
-        match global {
-            true => self.shared.global_views.write().insert(name, view),
-            false => self.state.write().names.insert(name, view),
-        };
-        Ok(())
-    }
-
     pub fn drop_temp_view(&self, name: &str) -> bool {
-        self.drop_view(&Name::view(name, false, &self.conf()))
+        Query::new(self, &Interrupt::default()).drop_view(&Name::view(name, false, &self.conf()))
     }
 
     pub fn drop_global_temp_view(&self, name: &str) -> bool {
-        self.drop_view(&Name::view(name, true, &self.conf()))
-    }
-
-    fn drop_view(&self, name: &Name) -> bool {
-        match name {
-            Name::GlobalView(_) => self.shared.global_views.write().remove(name).is_some(),
-            _ => self.state.write().names.remove(name).is_some(),
-        }
-    }
-
-    pub fn table_exists(&self, name: &[String]) -> bool {
-        Name::parse(name, &self.conf()).is_some_and(|name| self.lookup(&name).is_some())
+        Query::new(self, &Interrupt::default()).drop_view(&Name::view(name, true, &self.conf()))
     }
 
     fn set(&self, key: Option<&str>, value: Option<&str>) -> Result<Rows> {
         if let (Some(key), Some(value)) = (key, value) {
+            check_changeable(key)?;
             self.update_conf(|conf: &mut SqlConf| conf.set(key, value))?;
         }
         let conf = self.conf();
-        let rows = match key {
-            Some(key) => vec![[key, conf.get(key).unwrap_or("<undefined>")]],
-            None => conf.entries().map(<[&str; 2]>::from).collect(),
+        let pairs = match key {
+            Some(key) => vec![(key, conf.get(key).unwrap_or("<undefined>"))],
+            None => conf.entries().collect(),
         };
-        strings(["key", "value"], &rows)
+        rows("key STRING!, value STRING!", pairs)
     }
 
-    fn write(&self, write: &Write, interrupt: &Interrupt) -> Result<()> {
-        let query = Query::new(self, interrupt);
-        let Table { schema, plan } = query.analyze(&write.input)?.0;
-        let rows = || self.shared.engine.rdd(plan, &query.conf, interrupt);
-        firesteel_sources::write(write, &StructType::new(schema), rows, &query.context())?;
-        self.refresh_cache(interrupt);
-        Ok(())
+    /// Goes back to what the session started with.
+    fn reset(&self, key: Option<&str>) -> Result<()> {
+        key.map_or(Ok(()), check_changeable)?;
+        let mut initial = self.new_session().conf();
+        self.update_conf(|conf| {
+            initial.set_database(conf.database());
+            match key.map(|key| (key, initial.explicit(key))) {
+                Some((key, Some(value))) => conf.set(key, value)?,
+                Some((key, None)) => conf.unset(key),
+                None => *conf = initial,
+            }
+            Ok(())
+        })
     }
 }
 
-fn strings<const N: usize>(names: [&str; N], rows: &[[&str; N]]) -> Result<Rows> {
-    let fields = names.map(|name| StructField::new(name, DataType::String, false));
-    let column = |index| Arc::new(StringViewArray::from_iter_values(rows.iter().map(|row| row[index]))) as ArrayRef;
-    let batch =
-        RecordBatch::try_new(arrow_schema(&fields), (0..N).map(column).collect()).map_err(SparkError::internal)?;
-    Ok((StructType::new(fields.into()), vec![batch]))
+/// Refuses a setting whose change would have no effect on a session that has started.
+pub fn check_changeable(key: &str) -> Result<()> {
+    let condition = match key {
+        _ if STATIC_SETTINGS.contains(&key) => "CANNOT_MODIFY_STATIC_CONFIG",
+        _ if CORE_SETTINGS.contains(&key) => "CANNOT_MODIFY_CONFIG",
+        _ => return Ok(()),
+    };
+    Err(SparkError::analysis(condition, format!("{key} cannot change while a session runs. Set it on the builder.")))
 }

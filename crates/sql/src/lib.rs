@@ -1,14 +1,31 @@
-//! The SQL session: its settings, views and cached queries, and the actions that run a query.
+//! The SQL session: its settings, catalog and cached queries, and the actions that run a query.
 
 mod cache;
 mod catalog;
 mod checkpoint;
 mod command;
+mod databases;
+mod ddl;
+mod describe;
+mod insert;
+mod inspect;
+mod listing;
+mod meaning;
+mod names;
+mod partitions;
+mod query;
+mod routines;
+mod rows;
 mod session;
 mod show;
+mod store;
+mod tables;
+mod views;
 
+pub use command::check_changeable;
 pub use firesteel_analyzer::Checked;
 pub use firesteel_physical::Interrupt;
+pub use listing::Listing;
 pub use session::{Rows, Session};
 
 /// Enough for a thread that runs the deepest plan. Only the pages that are used cost memory.

@@ -18,8 +18,10 @@ use firesteel_sources::FileTable;
 use parking_lot::RwLock;
 
 use crate::cache::Cached;
-use crate::catalog::{Bindings, Entry, Name, Query, Read, arrow_schema, scan};
+use crate::catalog::{Bindings, Entry, Name};
+use crate::query::{Query, Read, arrow_schema, scan};
 use crate::show;
+use crate::store::Store;
 
 /// A query's schema and rows. The batches' columns match the schema by position, not by name.
 pub type Rows = (StructType, Vec<RecordBatch>);
@@ -36,6 +38,8 @@ pub(crate) struct Shared {
     pub engine: Engine,
     pub global_views: RwLock<Bindings>,
     pub cache: RwLock<Vec<Arc<Cached>>>,
+    /// A warehouse that cannot be used fails only the statements that need it.
+    pub store: Result<Store>,
     initial_conf: SqlConf,
     next_id: AtomicU64,
 }
@@ -50,12 +54,14 @@ pub(crate) struct State {
 }
 
 impl Session {
-    pub fn new(driver: Driver, conf: SqlConf) -> Self {
+    pub fn new(driver: Driver, mut conf: SqlConf) -> Self {
+        let store = Store::open(&mut conf);
         Self::over(Arc::new(Shared {
             engine: Engine::new(driver.clone()),
             driver,
             global_views: RwLock::default(),
             cache: RwLock::default(),
+            store,
             initial_conf: conf,
             next_id: AtomicU64::new(0),
         }))
@@ -100,7 +106,7 @@ impl Session {
     pub fn input_files(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Vec<String>> {
         let query = Query::new(self, interrupt);
         query.analyze(relation)?;
-        let files: BTreeSet<_> = query.files.borrow().values().flat_map(|table| table.uris()).collect();
+        let files: BTreeSet<_> = query.reads.borrow().files.values().flat_map(|table| table.uris()).collect();
         Ok(files.into_iter().collect())
     }
 
@@ -165,20 +171,19 @@ impl Session {
     pub fn register_rdd(&self, schema: StructType, rdd: RddHandle<Encoded>) -> Result<String> {
         let table = RddTable::decoding(&self.shared.driver, arrow_schema(&schema.fields), &rdd);
         let plan = scan("rdd", Arc::new(table))?;
-        Ok(self.register(Entry::Rdd { schema: schema.fields, plan }))
+        Ok(self.register(Entry::Rows(Table { schema: schema.fields, plan })))
     }
 
     /// Returns the id of a relation that has just these partitions.
     pub fn register_local(&self, schema: StructType, partitions: Vec<Vec<RecordBatch>>) -> Result<String> {
         let table = RddTable::partitioned(&self.shared.driver, arrow_schema(&schema.fields), partitions);
         let plan = scan("local", Arc::new(table.map_err(firesteel_physical::from_runtime)?))?;
-        Ok(self.register(Entry::Rdd { schema: schema.fields, plan }))
+        Ok(self.register(Entry::Rows(Table { schema: schema.fields, plan })))
     }
 
     /// Checks `relation`, and returns the id of one that keeps its meaning when views are replaced or dropped.
     pub fn pin(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<String> {
-        let (_, bindings) = Query::new(self, interrupt).analyze(relation)?;
-        Ok(self.register(Entry::View { relation: relation.clone(), bindings: Some(bindings) }))
+        Ok(self.register(Entry::View(Query::new(self, interrupt).bind(relation)?)))
     }
 
     fn register(&self, entry: Entry) -> String {

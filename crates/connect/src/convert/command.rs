@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use firesteel_plan::parser::{Parameters, parse_name, parse_statement};
-use firesteel_plan::{Command, Relation, RelationKind, Result, SaveMode, SparkError, Statement, Write};
+use firesteel_plan::{Command, Relation, RelationKind, Result, SparkError, Statement};
 
 use super::python::python_udf;
-use super::{Converter, enumeration, options, refuse_if, required};
+use super::{Converter, refuse_if, required};
+use crate::proto;
 use crate::proto::relation::RelType;
-use crate::proto::{self, write_operation};
 
 impl Converter<'_> {
     /// What a relation means, given that SQL text may be a command.
@@ -53,48 +53,6 @@ impl Converter<'_> {
     pub fn register_function(&self, function: &proto::CommonInlineUserDefinedFunction) -> Result<Command> {
         python_udf(function).map(Command::RegisterFunction)
     }
-
-    pub fn write(&mut self, write: &proto::WriteOperation) -> Result<Command> {
-        let proto::WriteOperation {
-            input,
-            source,
-            save_type,
-            mode,
-            sort_column_names,
-            partitioning_columns,
-            bucket_by,
-            options: entries,
-            clustering_columns,
-            with_schema_evolution,
-        } = write;
-        refuse_if(bucket_by.is_some() || !sort_column_names.is_empty(), "bucketBy and sortBy")?;
-        refuse_if(!clustering_columns.is_empty(), "clusterBy")?;
-        refuse_if(*with_schema_evolution, "schema evolution")?;
-        let path = match save_type {
-            Some(write_operation::SaveType::Table(_)) => {
-                return Err(SparkError::unsupported("saveAsTable and insertInto"));
-            }
-            Some(write_operation::SaveType::Path(path)) => Some(path.clone()),
-            None => None,
-        };
-        let mode = match enumeration(*mode)? {
-            write_operation::SaveMode::Unspecified | write_operation::SaveMode::ErrorIfExists => {
-                SaveMode::ErrorIfExists
-            }
-            write_operation::SaveMode::Append => SaveMode::Append,
-            write_operation::SaveMode::Overwrite => SaveMode::Overwrite,
-            write_operation::SaveMode::Ignore => SaveMode::Ignore,
-        };
-        let (format, partition_by) = (source.clone(), partitioning_columns.clone());
-        Ok(Command::Write(Write {
-            input: self.input(input)?,
-            format,
-            path,
-            mode,
-            partition_by,
-            options: options(entries),
-        }))
-    }
 }
 
 /// Lets a statement see the DataFrames of `spark.sql("... {df}", df=df)`, which arrive under aliases.
@@ -103,9 +61,7 @@ fn define(statement: &mut Statement, references: &[Arc<Relation>]) {
         RelationKind::Alias { input, alias } => Some((alias.clone(), input.clone())),
         _ => None,
     };
-    if let Statement::Query(query)
-    | Statement::Command(Command::CreateTempView { query, .. } | Command::Explain { query, .. }) = statement
-    {
+    if let Some(query) = statement.query_mut() {
         let definitions = references.iter().filter_map(definition).collect();
         *query = RelationKind::With { input: query.clone(), definitions }.build();
     }

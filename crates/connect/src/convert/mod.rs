@@ -5,6 +5,7 @@ mod expression;
 mod python;
 mod relation;
 mod stat;
+mod table;
 mod types;
 
 use std::collections::HashMap;
@@ -15,7 +16,7 @@ use firesteel_plan::{MAX_DEPTH, Options, Relation, Result, SparkError};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 pub use python::python_udtf;
-pub use types::type_to_proto;
+pub use types::{data_type, type_to_proto};
 
 use crate::frames::Frame;
 use crate::server::Client;
@@ -83,6 +84,6 @@ fn enumeration<T: TryFrom<i32>>(value: i32) -> Result<T> {
     T::try_from(value).map_err(|_| invalid_plan(format_args!("the unknown {} {value}", std::any::type_name::<T>())))
 }
 
-fn options(entries: &HashMap<String, String>) -> Options {
+pub fn options(entries: &HashMap<String, String>) -> Options {
     entries.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect()
 }

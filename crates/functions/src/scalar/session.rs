@@ -17,6 +17,8 @@ static USER: LazyLock<String> = LazyLock::new(|| {
 
 pub(super) fn register(r: &mut Registry) {
     r.rule("current_user user session_user", |_, []| Ok(Typed::string(&USER)));
+    r.rule("current_catalog", |_, []| Ok(Typed::string("spark_catalog")));
+    r.rule("current_database=current_schema current_schema", |b, []| Ok(Typed::string(b.conf.database())));
     // Spark's second word is the revision of its source.
     r.rule("version", |_, []| Ok(Typed::string(&format!("4.3.0 firesteel-{}", env!("CARGO_PKG_VERSION")))));
 }

@@ -30,6 +30,9 @@ impl Parser<'_> {
 
     /// The parenthesized arguments of a function whose name has been read.
     pub(super) fn function(&mut self, name: Vec<String>, origin: Origin) -> Result<Function> {
+        let is_built_in =
+            ["builtin", "system.builtin"].contains(&name[..name.len() - 1].join(".").to_lowercase().as_str());
+        let name = if is_built_in { &name[name.len() - 1..] } else { &name };
         let mut function = Function { name: name.join("."), origin, ..Function::default() };
         self.expect("(")?;
         if !self.is(")") {
@@ -130,7 +133,7 @@ impl Parser<'_> {
     }
 
     /// The tokens from `start` to the end of its group, without those of inner groups.
-    fn level(&self, start: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn level(&self, start: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(start), |&index| Some(self.skip(index)))
             .take_while(|&index| self.token(index).kind != Kind::End && !self.is_at(index, ")"))
     }

@@ -3,14 +3,17 @@
 //! As in Spark, hardly any keyword is reserved, so a word is a keyword only where the tokens after it say so. Nothing
 //! backtracks. The depth of the result is limited to [`MAX_DEPTH`], and the stack grows as needed.
 
+mod ddl;
 mod expression;
 mod from;
 mod function;
+mod inspection;
 mod interval;
 mod lexer;
 mod pipe;
 mod primary;
 mod query;
+mod routine;
 mod statement;
 mod types;
 

@@ -78,7 +78,7 @@ impl Parser<'_> {
         })
     }
 
-    fn definitions(&mut self, recursive: bool) -> Result<Vec<(String, Arc<Relation>)>> {
+    pub(super) fn definitions(&mut self, recursive: bool) -> Result<Vec<(String, Arc<Relation>)>> {
         let mut names = std::collections::HashSet::new();
         self.list(|p| {
             let name = p.identifier()?;

@@ -1,8 +1,8 @@
 //! Statements other than queries.
 
-use super::query::rename;
+use super::ddl::DATABASE;
 use super::{Kind, Parser};
-use crate::{Command, ExplainMode, Literal, Result, Statement};
+use crate::{Alteration, Command, Ddl, ExplainMode, Literal, RelationKind, Result, Statement};
 
 /// The first words of Spark's other statements.
 const OTHER_STATEMENTS: [&str; 34] = [
@@ -11,16 +11,29 @@ const OTHER_STATEMENTS: [&str; 34] = [
     "REFRESH", "REPAIR", "REPLACE", "REVOKE", "ROLLBACK", "SHOW", "TRUNCATE", "UNCACHE", "UPDATE", "USE",
 ];
 
+const ROW_LEVEL_STATEMENTS: [(&str, &str); 4] =
+    [("UPDATE", "UPDATE"), ("DELETE FROM", "DELETE"), ("MERGE INTO", "MERGE"), ("REPLACE TABLE", "REPLACE TABLE")];
+
 impl Parser<'_> {
     pub(super) fn statement(&mut self) -> Result<Statement> {
         let command = if self.peek().kind == Kind::End {
             return Err(self.error("PARSE_EMPTY_STATEMENT", "The statement is empty."));
         } else if self.eat("EXPLAIN") {
             self.explain()?
-        } else if self.eat("CREATE") {
-            self.create_view()?
-        } else if self.eat("DROP VIEW") {
-            Command::DropView { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+        } else if let Some(ddl) = self.ddl()? {
+            ddl.into()
+        } else if self.eat("INSERT") {
+            self.insert()?
+        } else if self.is("WITH") && self.has_insert() {
+            return self.insert_with_definitions();
+        } else if self.is("FROM") && self.has_insert() {
+            return Err(self.unsupported("the statement FROM ... INSERT"));
+        } else if self.eat("SHOW") {
+            Command::Inspect(self.show()?)
+        } else if self.eat_any(&["DESCRIBE", "DESC"]) {
+            Command::Inspect(self.describe()?)
+        } else if self.eat("EXECUTE IMMEDIATE") {
+            self.execute_immediate()?
         } else if self.eat("SET TIME ZONE") {
             Command::Set { key: Some("spark.sql.session.timeZone".into()), value: Some(self.time_zone()?) }
         } else if self.eat("SET") {
@@ -35,7 +48,105 @@ impl Parser<'_> {
         Ok(Statement::Command(command))
     }
 
-    fn unsupported_statement(&self, start: &str) -> crate::SparkError {
+    fn ddl(&mut self) -> Result<Option<Ddl>> {
+        Ok(Some(if self.eat("CREATE") {
+            self.create()?
+        } else if self.eat("DROP") {
+            self.drop()?
+        } else if self.eat("ALTER") {
+            self.alter()?
+        } else if self.eat("USE") {
+            if !self.ends_item(self.at + 1) {
+                self.eat_any(&DATABASE);
+            }
+            Ddl::UseDatabase(self.name()?)
+        } else if self.eat("SET CATALOG") {
+            Ddl::UseCatalog(self.property_key()?)
+        } else if self.is_identifier(self.at + 2) && self.eat_any(&["SET VAR", "SET VARIABLE"])
+            || self.any_at(self.at, &["SET VAR (", "SET VARIABLE ("]) && self.eat_any(&["SET VAR", "SET VARIABLE"])
+        {
+            self.set_variables()?
+        } else if self.eat("DECLARE") {
+            self.declare()?
+        } else if self.eat("TRUNCATE TABLE") {
+            Ddl::Truncate { name: self.name()?, partition: self.partition_spec()? }
+        } else if self.eat_any(&["MSCK REPAIR TABLE", "REPAIR TABLE"]) {
+            let name = self.name()?;
+            let choices = [("DROP PARTITIONS", (false, true)), ("SYNC PARTITIONS", (true, true))];
+            let (add, drop) = self.choose(&choices).unwrap_or((true, false));
+            self.eat("ADD PARTITIONS");
+            Ddl::Alter { name, is_view: false, change: Alteration::Repair { add, drop } }
+        } else if self.eat("ANALYZE") {
+            self.analyze()?
+        } else if self.eat("COMMENT ON") {
+            self.comment()?
+        } else if let Some(lazy) = self.choose(&[("CACHE TABLE", false), ("CACHE LAZY TABLE", true)]) {
+            let (name, level) = (self.name()?, self.options()?.remove("storagelevel"));
+            let query = (self.eat("AS") || !self.ends_item(self.at)).then(|| self.query()).transpose()?;
+            let name = if query.is_some() { vec![self.temporary_name(name)?] } else { name };
+            Ddl::Cache { name, query, lazy, level }
+        } else if self.eat("UNCACHE TABLE") {
+            Ddl::Uncache { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+        } else if self.eat("CLEAR CACHE") {
+            Ddl::ClearCache
+        } else if self.eat("REFRESH TABLE") {
+            Ddl::RefreshTable(self.name()?)
+        } else if self.token(self.at + 1).kind == Kind::String && self.eat("REFRESH") {
+            Ddl::RefreshPath(self.string()?)
+        } else if let Some(operation) = self.choose(&ROW_LEVEL_STATEMENTS) {
+            self.needs_table_format(operation)?
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    fn analyze(&mut self) -> Result<Ddl> {
+        let is_database = self.eat("TABLES");
+        let name = if is_database { self.container()? } else { self.expect("TABLE").and_then(|()| self.name())? };
+        // The planner takes its statistics from the files, so those of partitions and columns would have no use.
+        self.partition_spec()?;
+        self.expect("COMPUTE STATISTICS")?;
+        let counts_rows = !self.eat("NOSCAN");
+        if !self.eat("FOR ALL COLUMNS") {
+            self.after("FOR COLUMNS", |p| p.list(Self::identifier))?;
+        }
+        Ok(if is_database { Ddl::AnalyzeDatabase { name, counts_rows } } else { Ddl::Analyze { name, counts_rows } })
+    }
+
+    fn comment(&mut self) -> Result<Ddl> {
+        let is_database = self.eat_any(&DATABASE);
+        if !is_database && !self.eat("TABLE") {
+            return Err(self.unsupported_statement("COMMENT ON "));
+        }
+        let name = self.name()?;
+        self.expect("IS")?;
+        let (set, unset) = match self.eat("NULL") {
+            true => ([].into(), vec!["comment".into()]),
+            false => ([("comment".into(), self.string()?)].into(), vec![]),
+        };
+        Ok(match is_database {
+            true => Ddl::AlterDatabase { name, set, unset },
+            false => Ddl::Alter { name, is_view: false, change: Alteration::Properties { set, unset } },
+        })
+    }
+
+    fn has_insert(&self) -> bool {
+        self.level(self.at).any(|at| self.any_at(at, &["INSERT INTO", "INSERT OVERWRITE"]))
+    }
+
+    /// `WITH a AS (...) INSERT ...`
+    fn insert_with_definitions(&mut self) -> Result<Statement> {
+        let recursive = self.eat("WITH") && self.eat("RECURSIVE");
+        let definitions = self.definitions(recursive)?;
+        self.expect("INSERT")?;
+        let mut statement = Statement::Command(self.insert()?);
+        if let Some(query) = statement.query_mut() {
+            *query = RelationKind::With { input: query.clone(), definitions }.build();
+        }
+        Ok(statement)
+    }
+
+    pub(super) fn unsupported_statement(&self, start: &str) -> crate::SparkError {
         self.unsupported(format!("the statement {start}{}", self.peek().text.to_uppercase()))
     }
 
@@ -47,29 +158,6 @@ impl Parser<'_> {
             return Err(self.unsupported_statement("EXPLAIN "));
         }
         Ok(Command::Explain { mode: mode.unwrap_or(Simple), query: self.query()? })
-    }
-
-    fn create_view(&mut self) -> Result<Command> {
-        let (replace, global) = (self.eat("OR REPLACE"), self.eat("GLOBAL"));
-        if !self.eat_any(&["TEMPORARY VIEW", "TEMP VIEW"]) {
-            let temporary = self.eat_any(&["TEMPORARY", "TEMP"]);
-            return Err(match self.is("VIEW") {
-                true => self.unsupported("views that are not TEMPORARY"),
-                false => self.unsupported_statement(if temporary { "CREATE TEMPORARY " } else { "CREATE " }),
-            });
-        }
-        if self.is("IF NOT EXISTS") {
-            return Err(self.error("PARSE_SYNTAX_ERROR", "A temporary view cannot be created IF NOT EXISTS."));
-        }
-        let Ok([name]) = <[String; 1]>::try_from(self.name()?) else {
-            return Err(self.error("TEMP_VIEW_NAME_TOO_MANY_NAME_PARTS", "A temporary view's name has only one part."));
-        };
-        let columns = self.is("(").then(|| self.tuple(Self::identifier)).transpose()?;
-        if self.any_at(self.at, &["USING", "COMMENT", "TBLPROPERTIES"]) {
-            return Err(self.unsupported_statement("CREATE TEMPORARY VIEW ... "));
-        }
-        self.expect("AS")?;
-        Ok(Command::CreateTempView { name, query: rename(self.query()?, columns), replace, global })
     }
 
     fn time_zone(&mut self) -> Result<String> {

@@ -33,6 +33,7 @@ pub struct Commit {
     target: PathBuf,
     mode: SaveMode,
     staging: PathBuf,
+    replaced: Vec<String>,
     /// Removes the staging directory, even if the driver is killed.
     _janitor: Janitor,
 }
@@ -51,9 +52,14 @@ impl Commit {
         };
         let staging = parent.join(format!(".firesteel-staging-{}", random_name()?));
         let _janitor = Janitor::for_directory(&staging).map_err(writing(&target))?;
-        let commit = Self { target, mode, staging, _janitor };
+        let commit = Self { target, mode, staging, replaced: Vec::new(), _janitor };
         fs::create_dir_all(&commit.staging).map_err(writing(&commit.target))?;
         Ok(Some(commit))
+    }
+
+    /// Makes an append drop these subdirectories' old files.
+    pub fn replacing(self, replaced: Vec<String>) -> Self {
+        Self { replaced, ..self }
     }
 
     /// The handle with which tasks create files.
@@ -89,7 +95,7 @@ impl Commit {
     fn replace(&self, tree: &Path, files: &[StagedFile]) -> io::Result<()> {
         let swap = || renameat_with(CWD, tree, CWD, &self.target, RenameFlags::EXCHANGE).map_err(io::Error::from);
         let replaced: HashSet<&Path> = match self.mode {
-            SaveMode::Append => HashSet::new(),
+            SaveMode::Append => self.replaced.iter().map(Path::new).collect(),
             SaveMode::OverwritePartitions => files.iter().filter_map(|file| Path::new(&file.name).parent()).collect(),
             _ => return swap(),
         };

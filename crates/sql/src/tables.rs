@@ -1,0 +1,421 @@
+//! Creating, reading, altering and dropping tables.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use firesteel_analyzer::Table;
+use firesteel_functions::Assignment;
+use firesteel_functions::padding::show_lengths;
+use firesteel_functions::types::TypeClass;
+use firesteel_plan::{
+    Alteration, CreateTable, DataSource, Insert, Relation, RelationKind, Result, SaveMode, SparkError, StructField,
+    StructType, TableLayout,
+};
+use firesteel_sources::reader_options;
+
+use crate::names::{Found, QualifiedName, already_exists, not_found, quoted, resolve_location};
+use crate::partitions::directories;
+use crate::query::Query;
+use crate::store::{Lock, Store, StoredTable, changing, check_name, children, remove_if_empty, remove_tree};
+
+const MAX_BUCKETS: usize = 100_000;
+
+impl Query<'_> {
+    pub fn read_table(&self, table: &StoredTable) -> Result<Table> {
+        let (root, mut options) = (table.location.to_string_lossy().into_owned(), reader_options(&table.options));
+        let paths = match table.layout.partition_by.is_empty() {
+            _ if !table.location.exists() => firesteel_runtime::storage::glob(&root).unwrap_or_default(),
+            false if table.external && table.partitions != directories(table)? => {
+                options.insert("basepath".into(), root.clone());
+                let adopted = table.partitions.iter().filter(|partition| table.location.join(partition).exists());
+                adopted.map(|partition| format!("{root}/{partition}")).collect()
+            }
+            _ => vec![root],
+        };
+        let (format, schema) = (Some(table.provider.clone()), Some(table.schema.clone()));
+        let files = match self.read(None, &DataSource { format, paths, options, schema, ..DataSource::default() }) {
+            // With no directories, the partition columns look like ones that the format would have to hold.
+            Err(_) if !table.layout.partition_by.is_empty() && files(table)?.is_empty() => {
+                return self.local(&[], &Some(table.schema.clone()));
+            }
+            files => files?,
+        };
+        let position = |field: &StructField| self.position(&files.schema, &field.name).unwrap_or_default();
+        let positions: Vec<_> = table.schema.fields.iter().map(position).collect();
+        self.assign(files, positions, &table.schema.fields, Assignment::Read)
+    }
+
+    pub fn create_table(&self, create: &CreateTable) -> Result<()> {
+        let (store, name) = (self.store()?, self.qualify(&create.name)?);
+        check_name(&name.name)?;
+        let database = self.database(&name.database)?;
+        let existing = store.get::<StoredTable>(&name)?;
+        match (&existing, create.mode, &create.query) {
+            (None, ..) => {}
+            (_, SaveMode::Ignore, _) => return Ok(()),
+            (Some(table), SaveMode::Append, Some(query)) => return self.append(&name, table, create, query),
+            (Some(StoredTable { view: None, .. }), SaveMode::Overwrite, _) => {}
+            _ => return Err(already_exists(&name)),
+        }
+        let rows = create.query.as_ref().map(|query| self.analyze(query)).transpose()?.map(|(rows, ..)| rows);
+        self.check_not_read(&name)?;
+        let table = self.define(create, rows.as_ref(), &database.location, &name)?;
+        if !table.external && existing.as_ref().is_none_or(|old| old.external || old.location != table.location) {
+            check_free(&table.location)?;
+        }
+        let mut written = table.clone();
+        if let Some(rows) = rows {
+            if table.external && create.mode != SaveMode::Overwrite && !children(&table.location)?.is_empty() {
+                let message = format!("{} holds files, which the new table would replace.", table.location.display());
+                return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1241", message));
+            } else if !table.external {
+                // The files wait beside their place, so that one step replaces both them and the schema.
+                written.location.set_file_name(format!(".{}-{}", name.name, uuid::Uuid::new_v4().simple()));
+            }
+            let position = |field: &StructField| self.position(&rows.schema, &field.name).unwrap_or_default();
+            let positions = table.schema.fields.iter().map(position).collect();
+            let rows = self.assign(rows, positions, &table.schema.fields, Assignment::ByPosition)?;
+            let options = [("partitionoverwritemode".into(), "static".into())].into();
+            self.write_table(&written, rows, SaveMode::Overwrite, &options, vec![])?;
+            written.partitions = if table.external { directories(&table)? } else { written.partitions };
+        }
+        let published = self.publish(&name, &written, &table.location, create.mode);
+        if written.location != table.location
+            && store.get::<StoredTable>(&name)?.is_none_or(|now| now.location != written.location)
+        {
+            remove_tree(&written.location)?;
+        }
+        self.changed(&name);
+        published
+    }
+
+    /// Enters a table in the catalog, in place of any that the mode lets it replace, and moves it to `location`.
+    fn publish(&self, name: &QualifiedName, table: &StoredTable, location: &Path, mode: SaveMode) -> Result<()> {
+        let (store, lock) = (self.store()?, self.store()?.lock()?);
+        self.database(&name.database)?;
+        let replaced = match (store.get::<StoredTable>(name)?, mode) {
+            (Some(_), SaveMode::Ignore) => return Ok(()),
+            (Some(_), SaveMode::ErrorIfExists | SaveMode::Append) => return Err(already_exists(name)),
+            (old, _) => old.filter(StoredTable::is_managed).map(|old| old.location),
+        };
+        if !table.external {
+            if replaced.as_deref() != Some(location) {
+                check_free(location)?;
+            }
+            std::fs::create_dir_all(&table.location).map_err(changing(location))?;
+        }
+        lock.put(name, table)?;
+        replaced.filter(|old| !table.location.starts_with(old)).map_or(Ok(()), |old| remove_tree(&old))?;
+        if table.location != location {
+            remove_if_empty(location);
+            lock.relocate(name, table, location)?;
+        }
+        Ok(())
+    }
+
+    fn define(
+        &self,
+        create: &CreateTable,
+        rows: Option<&Table>,
+        home: &Path,
+        name: &QualifiedName,
+    ) -> Result<StoredTable> {
+        let mut table = StoredTable { layout: create.layout.clone(), ..StoredTable::default() };
+        let mut fields = rows.map_or(&create.columns, |rows| &rows.schema).clone();
+        if let Some(like) = &create.like {
+            fields = self.schema_of(like)?;
+            if let Found::Stored(_, source) = self.require(like)? {
+                (table.provider, table.options, table.layout) = (source.provider, source.options, source.layout);
+            }
+        }
+        let inherited = Some(table.provider.as_str()).filter(|provider| !provider.is_empty());
+        let provider = create.format.as_deref().or(inherited).or(self.conf.get("spark.sql.sources.default"));
+        table.provider = provider.unwrap_or_default().to_owned();
+        table.options.extend(create.options.clone());
+        let path = table.options.remove("path");
+        table.external = path.is_some();
+        table.location = resolve_location(path.as_ref().unwrap_or(&name.name), home)?;
+        table.properties = create.properties.clone();
+        table.created = chrono::Utc::now().timestamp();
+
+        // Opening it checks the format, the options and the types.
+        let (format, options) = (Some(table.provider.clone()), reader_options(&table.options));
+        let mut source = DataSource { format, options, ..DataSource::default() };
+        if fields.is_empty() && rows.is_none() {
+            source.paths.extend(table.external.then(|| table.location.to_string_lossy().into_owned()));
+            let files = firesteel_sources::read(&source, None, &self.context())?;
+            (fields, table.layout.partition_by) =
+                (files.spark_schema().fields.clone(), files.partition_names().to_vec());
+        }
+        self.arrange(&mut fields, &mut table.layout)?;
+        source.schema = Some(StructType::new(fields[..fields.len() - table.layout.partition_by.len()].to_vec()));
+        source.paths.clear();
+        firesteel_sources::read(&source, None, &self.context())?;
+        if rows.is_none() {
+            fields.iter().try_for_each(|field| self.check_default(field))?;
+        }
+        table.schema = fields.into_iter().map(|field| nullable(&show_lengths(field))).collect();
+        Ok(table)
+    }
+
+    /// Checks the layout, spells its columns as the schema does, and moves the partition columns to the end.
+    fn arrange(&self, fields: &mut Vec<StructField>, layout: &mut TableLayout) -> Result<()> {
+        self.check_distinct(fields.iter().map(|field| &field.name))?;
+        let TableLayout { partition_by, buckets, bucket_by, sort_by, cluster_by } = layout;
+        for names in [&mut *partition_by, bucket_by, sort_by, cluster_by] {
+            self.check_distinct(&*names)?;
+            for name in names {
+                let missing = || {
+                    SparkError::analysis("COLUMN_NOT_DEFINED_IN_TABLE", format!("The table has no column `{name}`."))
+                };
+                *name = fields[self.position(&*fields, name).ok_or_else(missing)?].name.clone();
+            }
+        }
+        fields.sort_by_cached_key(|field| partition_by.iter().position(|name| *name == field.name));
+        let is_partition = |name: &String| partition_by.contains(name);
+        let (condition, message) = if !fields.is_empty() && partition_by.len() == fields.len() {
+            ("ALL_PARTITION_COLUMNS_NOT_ALLOWED", "No column is left to write into the files.".into())
+        } else if let Some(field) = fields.iter().find(|field| is_partition(&field.name) && field.data_type.is_nested())
+        {
+            (
+                "INVALID_PARTITION_COLUMN_DATA_TYPE",
+                format!("`{}` is nested, so it cannot name directories.", field.name),
+            )
+        } else if bucket_by.is_empty() && !sort_by.is_empty() {
+            ("SORT_BY_WITHOUT_BUCKETING", "sortBy needs bucketBy.".into())
+        } else if !bucket_by.is_empty() && !(1..=MAX_BUCKETS).contains(buckets) {
+            ("INVALID_BUCKET_COUNT", format!("A table has 1 to {MAX_BUCKETS} buckets."))
+        } else if bucket_by.iter().any(is_partition) {
+            ("BUCKET_COLUMN_IN_PARTITION_COLUMNS", "A partition column cannot also choose the bucket.".into())
+        } else if !cluster_by.is_empty() && partition_by.len() + bucket_by.len() > 0 {
+            let other = if bucket_by.is_empty() { "PARTITIONED_BY" } else { "BUCKETING" };
+            let message = "A clustered table has neither partitions nor buckets.";
+            return Err(SparkError::analysis(format!("SPECIFY_CLUSTER_BY_WITH_{other}_IS_NOT_ALLOWED"), message));
+        } else {
+            return Ok(());
+        };
+        Err(SparkError::analysis(condition, message))
+    }
+
+    /// `saveAsTable` in the mode `append`
+    fn append(
+        &self,
+        name: &QualifiedName,
+        table: &StoredTable,
+        create: &CreateTable,
+        query: &Arc<Relation>,
+    ) -> Result<()> {
+        let differs = |asked: &[String], own: &[String]| self.fold(&quoted(asked)) != self.fold(&quoted(own));
+        let path =
+            create.options.get("path").map(|path| resolve_location(path, &self.database(&name.database)?.location));
+        let given = self.analyze(query)?.0.schema;
+        let mismatch = [
+            (
+                create.format.as_ref().is_some_and(|format| !format.eq_ignore_ascii_case(&table.provider)),
+                "format",
+                1159,
+            ),
+            (path.transpose()?.is_some_and(|path| path != table.location), "location", 1160),
+            (given.len() != table.schema.fields.len(), "number of columns", 1161),
+            (
+                table.schema.fields.iter().any(|field| self.position(&given, &field.name).is_none()),
+                "set of columns",
+                1162,
+            ),
+            (differs(&create.layout.partition_by, &table.layout.partition_by), "partitioning", 1163),
+            (differs(&create.layout.bucket_by, &table.layout.bucket_by), "bucketing", 1164),
+        ];
+        if let Some((_, what, number)) = mismatch.into_iter().find(|(differs, ..)| *differs) {
+            let message =
+                format!("The {what} of {name} is not that of the rows to append. Match it, or overwrite the table.");
+            return Err(SparkError::analysis(format!("_LEGACY_ERROR_TEMP_{number}"), message));
+        }
+        let (options, query, mode) = (create.options.clone(), query.clone(), SaveMode::Append);
+        self.insert(&Insert {
+            name: name.parts(),
+            mode,
+            partition: vec![],
+            columns: vec![],
+            by_name: true,
+            options,
+            query,
+        })
+    }
+
+    pub fn drop_relation(&self, parts: &[String], is_view: bool, if_exists: bool) -> Result<()> {
+        match self.find(parts)? {
+            Some(Found::Temporary(name, _)) => drop(self.drop_view(&name)),
+            Some(Found::Stored(name, table)) if is_view && table.view.is_none() => {
+                let message = format!("{name} is a table. Use DROP TABLE.");
+                return Err(SparkError::analysis("WRONG_COMMAND_FOR_OBJECT_TYPE", message));
+            }
+            Some(Found::Stored(name, _)) => {
+                remove_table(self.store()?, &self.store()?.lock()?, &name)?;
+                self.changed(&name);
+            }
+            None if if_exists => {}
+            None => return Err(not_found(parts)),
+        }
+        Ok(())
+    }
+
+    pub fn alter(&self, parts: &[String], is_view: bool, change: &Alteration) -> Result<()> {
+        let (name, table) = match self.require(parts)? {
+            Found::Temporary(name, entry) => return self.alter_temporary_view(name, entry, change),
+            Found::Stored(name, table) => (name, *table),
+        };
+        let suits_views = matches!(change, Alteration::Rename(_) | Alteration::Properties { .. });
+        if table.view.is_none() && (is_view || matches!(change, Alteration::Query { .. })) {
+            let message = format!("{name} is a table. Use ALTER TABLE.");
+            let cure = if suits_views { "USE_ALTER_TABLE" } else { "NO_ALTERNATIVE" };
+            return Err(SparkError::analysis(format!("EXPECT_VIEW_NOT_TABLE.{cure}"), message));
+        } else if !suits_views && !matches!(change, Alteration::Query { .. }) {
+            self.table_for(parts, "This form of ALTER")?;
+        }
+        match change {
+            Alteration::Rename(to) => {
+                let cached = self.find_cached(&self.unbound(&named(parts))).map(|cached| cached.table.level);
+                let to = self.rename(&name, to)?;
+                cached.map_or(Ok(()), |level| self.session.cache_table(&to.parts(), level, self.interrupt))?;
+            }
+            Alteration::Query { text, .. } => {
+                self.store_view(&name, SaveMode::Overwrite, &[], table.properties, text)?
+            }
+            Alteration::Properties { set, unset } => self.update(&name, |table| {
+                table.properties.extend(set.clone());
+                table.properties.retain(|key, _| !unset.contains(key));
+                Ok(())
+            })?,
+            // The files there are not the catalog's to delete.
+            Alteration::Location(location) => self.update(&name, |table| {
+                let location = resolve_location(location, &self.database(&name.database)?.location)?;
+                (table.location, table.external) = (location, true);
+                table.partitions = directories(table)?;
+                Ok(())
+            })?,
+            Alteration::AddColumns(columns) => self.update(&name, |table| self.add_columns(table, columns))?,
+            Alteration::Column { name: column, data_type, comment, default } => self.update(&name, |table| {
+                let at = self.position(&table.schema.fields, column).ok_or_else(|| no_column(column))?;
+                let field = &mut table.schema.fields[at];
+                if data_type.as_ref().is_some_and(|data_type| *data_type != field.data_type) {
+                    let message = format!("The type of `{column}` cannot change. Write a new table with a cast.");
+                    return Err(SparkError::analysis("NOT_SUPPORTED_CHANGE_COLUMN", message));
+                }
+                field.set_note(StructField::COMMENT, comment.clone().or(field.note(StructField::COMMENT)));
+                field.set_note(StructField::DEFAULT, default.clone().unwrap_or(field.note(StructField::DEFAULT)));
+                self.check_default(field)
+            })?,
+            _ => self.alter_partitions(&name, &table, change)?,
+        }
+        self.changed(&name);
+        Ok(())
+    }
+
+    fn add_columns(&self, table: &mut StoredTable, columns: &[StructField]) -> Result<()> {
+        for column in columns {
+            self.check_default(column)?;
+            if !column.nullable {
+                return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1052", "An added column cannot be NOT NULL."));
+            } else if column.note(StructField::DEFAULT).is_some() && !files(table)?.is_empty() {
+                return Err(SparkError::unsupported("adding a column with a default to a table that has rows"));
+            }
+        }
+        let end = table.schema.fields.len() - table.layout.partition_by.len();
+        table.schema.fields.splice(end..end, columns.iter().map(nullable));
+        self.read_table(table).map(drop)
+    }
+
+    fn rename(&self, from: &QualifiedName, to: &[String]) -> Result<QualifiedName> {
+        let to = if let [name] = to { QualifiedName::new(&from.database, &self.fold(name)) } else { self.qualify(to)? };
+        if to.database != from.database {
+            let message = format!("{from} cannot move to another database. Copy it with CREATE TABLE AS.");
+            return Err(SparkError::analysis("RENAME_TABLE_SOURCE_DESTINATION_DATABASE_MISMATCH", message));
+        }
+        check_name(&to.name)?;
+        let (store, lock) = (self.store()?, self.store()?.lock()?);
+        let table: StoredTable = store.get(from)?.ok_or_else(|| not_found(&from.parts()))?;
+        let location = table.location.with_file_name(&to.name);
+        if store.get::<StoredTable>(&to)?.is_some() {
+            return Err(already_exists(&to));
+        } else if !table.is_managed() {
+            return lock.rename(from, &to).map(|()| to);
+        }
+        check_free(&location)?;
+        remove_if_empty(&location);
+        lock.rename(from, &to)?;
+        lock.relocate(&to, &table, &location).map(|()| to)
+    }
+
+    pub fn analyze_table(&self, parts: &[String], counts_rows: bool) -> Result<()> {
+        let (name, table) = self.table_for(parts, "ANALYZE TABLE")?;
+        let mut statistics = format!("{} bytes", files(&table)?.iter().map(|file| file.size).sum::<u64>());
+        if counts_rows {
+            statistics += &format!(", {} rows", self.count(&named(&name.parts()))?);
+        }
+        self.update(&name, |table| {
+            table.statistics = Some(statistics);
+            Ok(())
+        })
+    }
+
+    pub fn schema_of(&self, parts: &[String]) -> Result<Vec<StructField>> {
+        match self.require(parts)? {
+            Found::Stored(_, table) => Ok(table.schema.fields),
+            Found::Temporary(..) => Ok(self.analyze(&named(parts))?.0.schema),
+        }
+    }
+}
+
+impl StoredTable {
+    pub fn is_managed(&self) -> bool {
+        !self.external && self.view.is_none()
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.view {
+            Some(_) => "VIEW",
+            None if self.external => "EXTERNAL",
+            None => "MANAGED",
+        }
+    }
+
+    pub fn partition_fields(&self) -> &[StructField] {
+        &self.schema.fields[self.schema.fields.len().saturating_sub(self.layout.partition_by.len())..]
+    }
+}
+
+pub(crate) fn remove_table(store: &Store, lock: &Lock, name: &QualifiedName) -> Result<()> {
+    let table = store.get::<StoredTable>(name)?;
+    lock.remove::<StoredTable>(name)?;
+    table.filter(StoredTable::is_managed).map_or(Ok(()), |table| remove_tree(&table.location))
+}
+
+pub(crate) fn files(table: &StoredTable) -> Result<Vec<firesteel_runtime::storage::FileStatus>> {
+    if !table.location.exists() {
+        return Ok(vec![]);
+    }
+    firesteel_runtime::storage::list_recursive(&table.location.to_string_lossy())
+        .map_err(firesteel_physical::from_runtime)
+}
+
+pub(crate) fn named(name: &[String]) -> Arc<Relation> {
+    RelationKind::Table { name: name.to_vec(), origin: Default::default() }.build()
+}
+
+pub(crate) fn no_column(name: &str) -> SparkError {
+    SparkError::analysis("UNRESOLVED_COLUMN.WITH_SUGGESTION", format!("The table has no column `{name}`."))
+}
+
+/// Files that are there already would become the table's, and be deleted with it.
+fn check_free(location: &Path) -> Result<()> {
+    if children(location)?.is_empty() && !location.is_file() {
+        return Ok(());
+    }
+    let message = format!("{} holds files. Remove them, or make them a table with LOCATION.", location.display());
+    Err(SparkError::runtime("LOCATION_ALREADY_EXISTS", message))
+}
+
+/// As in Spark, a table of files does not enforce `NOT NULL`.
+fn nullable(field: &StructField) -> StructField {
+    StructField { data_type: field.data_type.as_nullable(), nullable: true, ..field.clone() }
+}
