@@ -8,7 +8,7 @@ LIBRARY := $(CARGO_TARGET_DIR)/release/libfiresteel_python.$(if $(filter Darwin,
 # Renames the library into the package at $(1), so that running programs keep the one that they loaded.
 install = cp "$(LIBRARY)" $(1)/$$$$.so && mv $(1)/$$$$.so $(1)/_native.abi3.so && "$(BIN)/python" -m compileall -q $(1)
 
-.PHONY: demo build dev test lint dist bench prepare
+.PHONY: demo build dev test lint reference dist bench prepare
 .NOTPARALLEL:
 
 demo: build
@@ -36,6 +36,9 @@ lint: prepare
 	"$(BIN)/ruff" check
 	"$(BIN)/mypy"
 	scripts/quick clippy --workspace --all-targets --features firesteel/sql -- -D warnings
+
+reference: dev
+	"$(BIN)/python" -c 'from firesteel import _native; print(end=_native.function_reference())' > docs/functions.md
 
 dist: prepare
 	rm -rf dist

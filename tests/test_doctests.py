@@ -1,14 +1,17 @@
 """The examples in PySpark's docstrings. They come from the full package, fetched once and never imported."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
 
 HERE = Path(__file__).with_name("doctests")
+FAILURE = re.compile(r"^FAIL (\S+)\n(.*?)(?=^FAIL |\Z)", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +26,14 @@ def pyspark_source():
     return folder
 
 
-def test_the_rdd_examples_that_spark_passes(submit_command, master, pyspark_source):
-    runner = [HERE / "run_doctests.py", pyspark_source, "rdd", "--only", HERE / "passing_on_spark.txt", "--verbose"]
+@pytest.mark.parametrize("group", ["rdd", "dataframe", "functions"])
+def test_the_examples_that_spark_passes(submit_command, master, pyspark_source, group):
+    runner = [HERE / "run_doctests.py", pyspark_source, group, "--only", HERE / "passing_on_spark.txt", "--verbose"]
     process = subprocess.run([*submit_command("", "--master", master)[:-1], *runner], capture_output=True, text=True)
-    assert process.returncode == 0, process.stdout + process.stderr
+    failures = dict(FAILURE.findall(process.stdout))
+    known = set(tomllib.loads((HERE / "known_failures.toml").read_text())[group])
+
+    assert f" passed, {len(failures)} failed" in process.stdout, process.stdout + process.stderr
+    assert {name: report for name, report in failures.items() if name not in known} == {}
+    assert known - failures.keys() == set(), "these pass now, so take them out of known_failures.toml"
+    assert [name for name, report in failures.items() if "Firesteel does not support" not in report] == []

@@ -23,6 +23,7 @@ _ALIASES = {"pyspark.core": "firesteel.core", "py4j": "firesteel.py4j", "py4j.pr
 _ALIASES |= {
     f"pyspark.sql.classic{name}": f"pyspark.sql.connect{name}" for name in ("", ".column", ".dataframe", ".window")
 }
+_ALIASES |= dict.fromkeys(["py4j.java_gateway", "py4j.java_collections"], "firesteel.py4j.gateway")
 # Where `pyspark.NAME` comes from, for the names that an RDD program uses.
 _HOMES = {name: f"firesteel.core.{module}" for module, names in _CORE.items() for name in names} | {
     "Accumulator": "pyspark.accumulators",
@@ -53,6 +54,7 @@ def activate() -> None:
         _supply_names(sys.modules["pyspark"], [])
     when_imported("pyspark.util", _patch_util)
     refuse("pyspark.streaming.context", "StreamingContext", "streaming yet.")
+    refuse("pyspark.mllib.common", "callMLlibFunc", "MLlib yet.")
     when_imported("pyspark.sql", lambda _: import_module("firesteel.sql").install())
 
 
@@ -75,13 +77,18 @@ def when_imported(name: str, hook: Callable[[ModuleType], object]) -> None:
         _hooks.setdefault(name, []).append(hook)
 
 
-def refuse(module: str, class_name: str, feature: str) -> None:
-    """Make creating one of PySpark's classes an error that names `feature`."""
+def refuse(module: str, name: str, feature: str) -> None:
+    """Make calling one of PySpark's classes or functions an error that names `feature`."""
 
     def fail(*_: object, **__: object) -> None:
         raise import_module("firesteel.errors").unsupported(feature)
 
-    when_imported(module, lambda found: setattr(getattr(found, class_name), "__init__", fail))
+    def replace(found: ModuleType) -> None:
+        target = getattr(found, name)
+        owner, attribute = (target, "__init__") if isinstance(target, type) else (found, name)
+        setattr(owner, attribute, fail)
+
+    when_imported(module, replace)
 
 
 def _supply_names(package: ModuleType, deferred: list[Callable[[ModuleType], None]]) -> None:

@@ -2,6 +2,9 @@
 
 from pyspark import errors
 
+# Importing MLlib wraps this.
+smart_decode = str
+
 
 class Py4JError(Exception):
     pass

@@ -2,12 +2,14 @@
 
 import copy
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from pyspark.errors import AnalysisException, PySparkAttributeError
 from pyspark.sql.connect.column import Column
 from pyspark.sql.connect.dataframe import DataFrame
+from pyspark.sql.connect.plan import LogicalPlan
 from pyspark.sql.connect.proto import Relation
 
 # The client wraps these in a DataFrame only to collect it at once.
@@ -17,6 +19,14 @@ _encoding = threading.local()
 _construct, _get_item, _get_attribute = DataFrame.__init__, DataFrame.__getitem__, DataFrame.__getattr__
 
 
+def _walk(recursive: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        return recursive(argument)
+    except RecursionError:
+        message = "An expression is nested too deeply for Python to send. Compute it in steps, with withColumn."
+        raise AnalysisException(f"[PLAN_TOO_DEEP] {message}") from None
+
+
 def _init(frame: Any, plan: Any, session: Any) -> None:
     """Hand the new operator to the server. From then on the plan encodes as just its id."""
     _construct(frame, plan, session)
@@ -24,11 +34,7 @@ def _init(frame: Any, plan: Any, session: Any) -> None:
     if server is None or "_frame" in vars(plan):
         return
     _encoding.saw_outer = False
-    try:
-        relation = plan.plan(session.client)
-    except RecursionError:
-        message = "An expression is nested too deeply for Python to send. Compute it in steps, with withColumn."
-        raise AnalysisException(f"[PLAN_TOO_DEEP] {message}") from None
+    relation = _walk(plan.plan, session.client)
     if relation.WhichOneof("rel_type") not in _ACTIONS:
         plan._frame = server.define(
             session.session_id, plan._plan_id, relation.SerializeToString(), _encoding.saw_outer
@@ -62,7 +68,8 @@ def _count_named(frame: Any, name: str) -> int | None:
 
 def _item(frame: Any, item: Any) -> Any:
     if isinstance(item, int):
-        item = "`{}`".format(frame.columns[item].replace("`", "``"))
+        name = frame.columns[item]
+        item = name if name.isidentifier() else "`{}`".format(name.replace("`", "``"))
     if isinstance(item, str) and _count_named(frame, item) not in (1, None):
         frame.select(item)
     return _get_item(frame, item)
@@ -78,3 +85,4 @@ def install() -> None:
     frame: Any = DataFrame
     frame.__init__, frame.__getitem__, frame.__getattr__ = _init, _item, _attribute
     setattr(Column, "outer", _outer)  # noqa: B010
+    setattr(LogicalPlan, "_collect_references", staticmethod(partial(_walk, LogicalPlan._collect_references)))  # noqa: B010

@@ -30,8 +30,14 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(arrow_to_columns, module)?)?;
     module.add_function(wrap_pyfunction!(arrow_to_rows, module)?)?;
     module.add_function(wrap_pyfunction!(column_to_arrow, module)?)?;
+    module.add_function(wrap_pyfunction!(function_reference, module)?)?;
     module.add_function(wrap_pyfunction!(parse_type, module)?)?;
     module.add_function(wrap_pyfunction!(rows_to_arrow, module)?)
+}
+
+#[pyfunction]
+fn function_reference() -> PyResult<String> {
+    firesteel_functions::reference().map_err(server::to_py)
 }
 
 /// A block's number of rows, and a list of values for each column.
