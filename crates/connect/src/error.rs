@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use firesteel_plan::{ErrorClass, SparkError};
+use firesteel_plan::{ErrorClass, QueryContext, SparkError};
 use prost::Message;
 use prost_types::Any;
 use tonic::{Code, Status};
 
-use crate::proto::fetch_error_details_response::Error;
+use crate::proto::fetch_error_details_response::query_context::ContextType;
+use crate::proto::fetch_error_details_response::{self as details, Error, SparkThrowable};
 use crate::server::Client;
 
 /// The longest message that goes in a header, where it is escaped and appears twice. gRPC allows 8 KB in all.
@@ -38,17 +39,23 @@ impl Client {
         let mut message = error.to_string();
         let class = java_class(error.class);
         let mut metadata = HashMap::from([("classes".to_owned(), serde_json::json!([class]).to_string())]);
-        if message.len() > HEADER_LIMIT {
+        let query_contexts = Vec::from_iter(error.origin.context().map(query_context));
+        if message.len() > HEADER_LIMIT || !query_contexts.is_empty() {
             let id = uuid::Uuid::new_v4().to_string();
-            let whole =
-                Error { error_type_hierarchy: vec![class.into()], message: message.clone(), ..Error::default() };
-            self.long_errors.lock().insert(id.clone(), whole);
+            let whole = Error {
+                error_type_hierarchy: vec![class.into()],
+                message: message.clone(),
+                spark_throwable: Some(SparkThrowable { query_contexts, ..SparkThrowable::default() }),
+                ..Error::default()
+            };
+            self.error_details.lock().insert(id.clone(), whole);
             metadata.insert("errorId".to_owned(), id);
             message.truncate(message.floor_char_boundary(HEADER_LIMIT));
         }
         if !error.condition.is_empty() {
             metadata.insert("errorClass".to_owned(), error.condition.clone());
         }
+        metadata.extend(error.sql_state().map(|state| ("sqlState".to_owned(), state.to_owned())));
         let info = ErrorInfo { reason: class.to_owned(), metadata };
         let details =
             vec![Any { type_url: "type.googleapis.com/google.rpc.ErrorInfo".into(), value: info.encode_to_vec() }];
@@ -56,6 +63,19 @@ impl Client {
         let message = message.trim().to_owned();
         let status = RpcStatus { code: Code::Internal as i32, message: message.clone(), details };
         Status::with_details(Code::Internal, message, status.encode_to_vec().into())
+    }
+}
+
+fn query_context(context: QueryContext) -> details::QueryContext {
+    let common = details::QueryContext { summary: context.to_string(), ..Default::default() };
+    match context {
+        QueryContext::Sql { fragment, start, .. } => {
+            let (start_index, stop_index) = (start as i32, (start + fragment.chars().count()) as i32 - 1);
+            details::QueryContext { context_type: ContextType::Sql.into(), fragment, start_index, stop_index, ..common }
+        }
+        QueryContext::DataFrame { fragment, call_site } => {
+            details::QueryContext { context_type: ContextType::Dataframe.into(), fragment, call_site, ..common }
+        }
     }
 }
 

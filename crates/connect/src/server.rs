@@ -52,7 +52,7 @@ pub struct Client {
     pub(crate) artifacts: Mutex<HashMap<String, Bytes>>,
     pub(crate) operations: Mutex<HashMap<String, Arc<Operation>>>,
     /// Errors too long for a gRPC header, until the client fetches them.
-    pub(crate) long_errors: Mutex<HashMap<String, fetch_error_details_response::Error>>,
+    pub(crate) error_details: Mutex<HashMap<String, fetch_error_details_response::Error>>,
 }
 
 impl Server {
@@ -125,7 +125,7 @@ impl Service {
             server_side_id: Uuid::new_v4().to_string(),
             artifacts: Mutex::default(),
             operations: Mutex::default(),
-            long_errors: Mutex::default(),
+            error_details: Mutex::default(),
         };
         self.clients.lock().entry(id.to_owned()).or_insert_with(|| Arc::new(begin())).clone()
     }

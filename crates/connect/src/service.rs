@@ -127,7 +127,7 @@ impl SparkConnectService for Service {
         request: Request<FetchErrorDetailsRequest>,
     ) -> Reply<FetchErrorDetailsResponse> {
         let client = self.client(&request.get_ref().session_id);
-        let errors = Vec::from_iter(client.long_errors.lock().remove(&request.get_ref().error_id));
+        let errors = Vec::from_iter(client.error_details.lock().remove(&request.get_ref().error_id));
         let root_error_idx = errors.first().map(|_| 0);
         Ok(Response::new(response!(client, FetchErrorDetailsResponse { root_error_idx, errors })))
     }

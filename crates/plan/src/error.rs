@@ -4,6 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Origin;
+
+/// Each line is a SQLSTATE and conditions that have it.
+const SQL_STATES: &str = include_str!("sql_states.txt");
+
 pub type Result<T, E = SparkError> = std::result::Result<T, E>;
 
 /// Which of PySpark's exception classes an error arrives as.
@@ -24,25 +29,6 @@ pub enum ErrorClass {
     Python,
     /// Plain `SparkException`.
     Spark,
-}
-
-/// A place in SQL text. All origins are equal, so that expressions compare by meaning alone.
-#[derive(Clone, Copy, Debug, Default, Eq, Serialize, Deserialize)]
-pub struct Origin {
-    /// Counted from 1. Zero means that there was no SQL text.
-    pub line: u32,
-    /// Characters from the start of the line.
-    pub position: u32,
-}
-
-impl PartialEq for Origin {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl std::hash::Hash for Origin {
-    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,10 +86,18 @@ impl SparkError {
 
     /// Records where the error arose, unless a narrower place is known already.
     pub fn at(mut self, origin: Origin) -> Self {
-        if self.origin.line == 0 {
+        if !self.origin.is_known() {
             self.origin = origin;
         }
         self
+    }
+
+    /// A subcondition has its parent's state, unless it has its own.
+    pub fn sql_state(&self) -> Option<&'static str> {
+        let state_of = |condition: &str| {
+            SQL_STATES.lines().find(|line| line.split(' ').any(|known| known == condition))?.split(' ').next()
+        };
+        state_of(&self.condition).or_else(|| state_of(self.condition.split_once('.')?.0))
     }
 }
 
@@ -113,10 +107,13 @@ impl fmt::Display for SparkError {
             write!(f, "[{}] ", self.condition)?;
         }
         f.write_str(&self.message)?;
-        match self.origin {
-            Origin { line: 0, .. } => Ok(()),
-            Origin { line, position } => write!(f, " (line {line}, pos {position})"),
+        if let Some(state) = self.sql_state() {
+            write!(f, " SQLSTATE: {state}")?;
         }
+        if let Origin { line: line @ 1.., position, .. } = self.origin {
+            write!(f, " (line {line}, pos {position})")?;
+        }
+        self.origin.context().map_or(Ok(()), |context| write!(f, "\n{context}"))
     }
 }
 

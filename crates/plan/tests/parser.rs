@@ -99,7 +99,10 @@ fn set_takes_its_value_as_text() {
 #[test]
 fn errors_name_the_cause_and_the_place() {
     let error = statement("SELECT 'é'\n  FROM t WHERE )").unwrap_err().to_string();
-    assert_eq!(error, "[PARSE_SYNTAX_ERROR] Syntax error at or near ')': expected an expression. (line 2, pos 15)");
+    let said =
+        "[PARSE_SYNTAX_ERROR] Syntax error at or near ')': expected an expression. SQLSTATE: 42601 (line 2, pos 15)";
+    assert_eq!(error.lines().next(), Some(said));
+    assert_eq!(error.lines().last().and_then(|marks| marks.find('^')), Some(15));
     assert!(statement("CREATE INDEX i ON t (a)").unwrap_err().message.contains("CREATE INDEX"));
     assert_eq!(condition("SELECT 128Y"), "INVALID_NUMERIC_LITERAL_RANGE");
     assert_eq!(condition("SELECT a, FROM t"), "PARSE_SYNTAX_ERROR");

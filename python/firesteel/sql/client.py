@@ -6,20 +6,19 @@ import sys
 from typing import Any
 
 import grpc
-import pyspark.errors.utils
 from google.protobuf.internal import api_implementation
 from google.rpc.error_details_pb2 import ErrorInfo
 from pyspark.errors.exceptions.connect import PythonException, SparkException, convert_exception
 from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
 
 from firesteel._native import ConnectServer, Context
+from firesteel.sql import call_sites
 from firesteel.py4j.protocol import Py4JJavaError
 
 # The client builds a plan by recursion, and protobuf stops at 100 levels. The server sets the real limit.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 4_500))
 api_implementation._c_module.SetAllowOversizeProtos(True)
-# The server reports no call sites, and the client tries to import IPython for each one that it records.
-pyspark.errors.utils._enable_debugging_cache = False  # type: ignore[assignment]
+call_sites.record()
 # The client drops the condition of this one error.
 setattr(PythonException, "getCondition", lambda self: "PYTHON_EXCEPTION")  # noqa: B010
 # An error with no class of its own in PySpark reaches a classic script as this.
@@ -58,7 +57,8 @@ def drop_network_precautions(client: SparkConnectClient) -> None:
     atexit.unregister(client._on_exit)
 
 
-def exception(java_class: str, condition: str, message: str) -> Exception:
+def exception(java_class: str, condition: str, state: str | None, message: str) -> Exception:
     """The exception that the client raises for such an error from the server."""
-    metadata = {"classes": json.dumps([java_class])} | ({"errorClass": condition} if condition else {})
+    known = {"classes": json.dumps([java_class]), "errorClass": condition, "sqlState": state}
+    metadata = {key: value for key, value in known.items() if value}
     return convert_exception(ErrorInfo(reason=java_class, metadata=metadata), message, None)

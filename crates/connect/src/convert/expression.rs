@@ -15,6 +15,7 @@ use crate::proto::expression::literal::LiteralType;
 use crate::proto::expression::window::window_frame::frame_boundary::Boundary;
 use crate::proto::expression::window::window_frame::{FrameBoundary, FrameType};
 use crate::proto::expression::{self as message, ExprType, cast, sort_order};
+use crate::proto::origin::Function as Caller;
 use crate::proto::subquery_expression::SubqueryType;
 use crate::proto::{self};
 
@@ -32,7 +33,7 @@ impl Converter<'_> {
     }
 
     pub(super) fn expression(&mut self, expression: &proto::Expression) -> Result<Expr> {
-        Ok(match required(&expression.expr_type)? {
+        let mut expr = match required(&expression.expr_type)? {
             ExprType::Literal(value) => constant(value)?,
             ExprType::UnresolvedAttribute(message::UnresolvedAttribute {
                 unparsed_identifier,
@@ -98,7 +99,16 @@ impl Converter<'_> {
                 Expr::call("direct_shuffle_partition_id", vec![self.operand(&id.child)?])
             }
             ExprType::Extension(any) => return Err(SparkError::unsupported(format!("the extension {}", any.type_url))),
-        })
+        };
+        if let Some(Caller::PythonOrigin(caller)) =
+            expression.common.as_ref().and_then(|own| own.origin.as_ref()?.function.as_ref())
+            && let Expr::Attribute { origin, .. } | Expr::Cast { origin, .. } | Expr::Function(Function { origin, .. }) =
+                &mut expr
+            && !origin.is_known()
+        {
+            *origin = Origin::of_call(&caller.fragment, &caller.call_site);
+        }
+        Ok(expr)
     }
 
     pub(super) fn alias(&mut self, message::Alias { expr, name, metadata }: &message::Alias) -> Result<Expr> {

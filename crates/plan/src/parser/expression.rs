@@ -99,7 +99,7 @@ impl Parser<'_> {
                     }
                     p.eat(words);
                     let arguments = vec![left, p.operand(level + 1)?];
-                    left = negate_if(name == "!=", call(name.trim_start_matches('!'), arguments, origin));
+                    left = negate_if(name == "!=", call(name.trim_start_matches('!'), arguments, p.since(origin)));
                 } else if precedence <= PREDICATE && p.is_predicate() {
                     left = p.predicate(left, p.size() - start, origin)?;
                 } else {
@@ -118,7 +118,7 @@ impl Parser<'_> {
         let not = ("not", NOT);
         let (minus, plus) = (("-", UNARY), ("+", UNARY));
         match self.choose(&[("NOT", not), ("!", not), ("-", minus), ("+", plus), ("~", ("~", UNARY))]) {
-            Some((name, precedence)) => Ok(call(name, vec![self.operand(precedence)?], origin)),
+            Some((name, precedence)) => Ok(call(name, vec![self.operand(precedence)?], self.since(origin))),
             None => self.postfix(),
         }
     }
@@ -145,6 +145,9 @@ impl Parser<'_> {
                 let values = row_items(arguments.remove(0));
                 return Ok(negate_if(negated, Expr::InSubquery { values, query: self.parenthesized(Self::query)? }));
             }
+            "in" if self.is("( )") => {
+                return Err(self.error("INVALID_SQL_SYNTAX.EMPTY_IN_PREDICATE", "IN needs at least one value."));
+            }
             "in" => arguments.extend(self.tuple(Self::expression)?),
             "like" | "ilike" if self.any_at(self.at, &["ANY (", "SOME (", "ALL ("]) => {
                 let connective = if self.next().text.eq_ignore_ascii_case("ALL") { "and" } else { "or" };
@@ -165,7 +168,7 @@ impl Parser<'_> {
             }
             _ => arguments.push(self.operand(VALUE)?),
         }
-        Ok(negate_if(negated, call(if name == "regexp" { "rlike" } else { &name }, arguments, origin)))
+        Ok(negate_if(negated, call(if name == "regexp" { "rlike" } else { &name }, arguments, self.since(origin))))
     }
 
     fn escape_character(&mut self) -> Result<Expr> {

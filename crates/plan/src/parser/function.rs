@@ -33,7 +33,7 @@ impl Parser<'_> {
         let is_built_in =
             ["builtin", "system.builtin"].contains(&name[..name.len() - 1].join(".").to_lowercase().as_str());
         let name = if is_built_in { &name[name.len() - 1..] } else { &name };
-        let mut function = Function { name: name.join("."), origin, ..Function::default() };
+        let mut function = Function { name: name.join("."), ..Function::default() };
         self.expect("(")?;
         if !self.is(")") {
             function.distinct = self.quantifier() == Some(true);
@@ -41,7 +41,7 @@ impl Parser<'_> {
             function.ignore_nulls = self.null_treatment();
         }
         self.expect(")")?;
-        Ok(function)
+        Ok(Function { origin: self.since(origin), ..function })
     }
 
     /// `DISTINCT` or `ALL`, unless that is a column's name.

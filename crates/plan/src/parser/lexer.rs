@@ -32,7 +32,7 @@ const SYMBOLS: [&str; 14] = ["<=>", "/*+", "<=", ">=", "<>", "!=", "!<", "!>", "
 pub fn tokenize(sql: &str) -> Vec<Token<'_>> {
     let mut tokens: Vec<Token> = Vec::new();
     let (mut open, mut placeholders, mut in_hint) = (Vec::new(), 0, false);
-    let (mut offset, mut origin) = (0, Origin { line: 1, position: 0 });
+    let (mut offset, mut origin) = (0, Origin::start_of(sql));
     while let Some(first) = sql[offset..].chars().next() {
         let rest = &sql[offset..];
         let (kind, length) = match first {
@@ -55,11 +55,12 @@ pub fn tokenize(sql: &str) -> Vec<Token<'_>> {
         };
         let text = &rest[..length];
         in_hint = text == "/*+" || in_hint && text != "*/";
+        origin.span = [offset as u32, (offset + length) as u32];
         tokens.extend(kind.map(|kind| Token { kind, text, offset, origin }));
         for c in text.chars() {
             origin.position += 1;
             if c == '\n' {
-                origin = Origin { line: origin.line + 1, position: 0 };
+                origin = Origin { line: origin.line + 1, position: 0, ..origin };
             }
         }
         offset += length;
@@ -67,6 +68,7 @@ pub fn tokenize(sql: &str) -> Vec<Token<'_>> {
     for index in open {
         tokens[index].kind = Kind::Open(tokens.len());
     }
+    origin.span = [offset as u32; 2];
     tokens.push(Token { kind: Kind::End, text: "", offset, origin });
     tokens
 }

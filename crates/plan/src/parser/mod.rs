@@ -10,6 +10,7 @@ mod function;
 mod inspection;
 mod interval;
 mod lexer;
+mod name;
 mod pipe;
 mod primary;
 mod query;
@@ -25,10 +26,12 @@ use lexer::{Kind, Token};
 use crate::{DataType, Expr, Literal, MAX_DEPTH, Origin, Result, SparkError, Statement, StructType};
 
 /// Values for the `:name` and `?` markers of a statement.
-#[derive(Clone, Debug, Default)]
-pub struct Parameters {
+#[derive(Clone, Default)]
+pub struct Parameters<'a> {
     pub named: HashMap<String, Expr>,
     pub positional: Vec<Expr>,
+    /// Computes the argument of an `IDENTIFIER` that is more than strings.
+    pub evaluate: Option<&'a dyn Fn(Expr) -> Result<String>>,
 }
 
 pub fn parse_statement(sql: &str, parameters: &Parameters) -> Result<Statement> {
@@ -87,9 +90,10 @@ pub fn parse_attribute_name(text: &str) -> Result<Vec<String>> {
     if quoted { Err(invalid()) } else { Ok(parts) }
 }
 
-fn parse<'a, T>(sql: &'a str, parameters: &'a Parameters, rule: fn(&mut Parser<'a>) -> Result<T>) -> Result<T> {
+fn parse<'a, T>(sql: &'a str, parameters: &'a Parameters<'a>, rule: fn(&mut Parser<'a>) -> Result<T>) -> Result<T> {
     let tokens = lexer::tokenize(sql);
-    let mut parser = Parser { sql, parameters, tokens, at: 0, depth: 0, deepest: 0, copied: 0, select: 0 };
+    let mut parser =
+        Parser { sql, parameters, tokens, at: 0, depth: 0, deepest: 0, copied: 0, select: 0, broadcast: Vec::new() };
     parser.widen_short_pipes();
     let result = parser.nested(rule)?;
     while parser.eat(";") {}
@@ -101,7 +105,7 @@ const MAX_COPIED: usize = 2_000_000;
 
 struct Parser<'a> {
     sql: &'a str,
-    parameters: &'a Parameters,
+    parameters: &'a Parameters<'a>,
     tokens: Vec<Token<'a>>,
     at: usize,
     /// How far below the root the node being parsed is.
@@ -111,6 +115,8 @@ struct Parser<'a> {
     copied: usize,
     /// Where the innermost `SELECT` starts.
     select: usize,
+    /// The tables that the hints of that `SELECT` ask to broadcast.
+    broadcast: Vec<String>,
 }
 
 impl<'a> Parser<'a> {
@@ -129,6 +135,11 @@ impl<'a> Parser<'a> {
 
     fn origin(&self) -> Origin {
         self.peek().origin
+    }
+
+    /// The place from `start` to the last token that was read.
+    fn since(&self, start: Origin) -> Origin {
+        Origin { span: [start.span[0], self.token(self.at.saturating_sub(1)).origin.span[1]], ..start }
     }
 
     /// Whether these keywords and symbols, separated by spaces, start at `index`.
@@ -177,6 +188,10 @@ impl<'a> Parser<'a> {
                 return self.error("UNCLOSED_BRACKETED_COMMENT", "This comment has no closing */.");
             }
             Kind::Invalid => format!("Syntax error at or near {near}: the quotation is never closed."),
+            _ if self.is_hyphen() => return self.needs_backquotes(),
+            _ if self.is("!") && self.any_at(self.at + 1, &["IN", "LIKE", "BETWEEN", "NULL", "EXISTS"]) => {
+                return self.error("SYNTAX_DISCONTINUED.BANG_EQUALS_NOT", "`!` only goes before a value. Write NOT.");
+            }
             _ => format!("Syntax error at or near '{near}': expected {what}."),
         };
         self.error("PARSE_SYNTAX_ERROR", message)
@@ -262,51 +277,42 @@ impl<'a> Parser<'a> {
         if let Kind::Open(close) = self.token(index).kind { close + 1 } else { index + 1 }
     }
 
-    fn is_identifier(&self, index: usize) -> bool {
-        matches!(self.token(index).kind, Kind::Word | Kind::Backquoted)
-    }
-
-    fn identifier(&mut self) -> Result<String> {
-        let Token { kind, text, .. } = self.peek();
-        let name = match kind {
-            Kind::Word => text.to_owned(),
-            Kind::Backquoted => text[1..text.len() - 1].replace("``", "`"),
-            _ => return Err(self.expected("a name")),
-        };
-        self.at += 1;
-        Ok(name)
-    }
-
-    /// A dotted name, or `IDENTIFIER('name')`.
-    fn name(&mut self) -> Result<Vec<String>> {
-        if self.is("IDENTIFIER (") {
-            self.at += 1;
-            return match self.parenthesized(Self::expression)? {
-                Expr::Literal(Literal::String(text)) if !text.contains('(') => parse_name(&text),
-                _ => Err(self.unsupported("IDENTIFIER of anything but a name in a string")),
-            };
-        }
-        let mut parts = vec![self.identifier()?];
-        while self.is(".") && self.is_identifier(self.at + 1) {
-            self.at += 1;
-            parts.push(self.identifier()?);
-        }
-        Ok(parts)
-    }
-
     /// One or more adjacent string literals.
     fn string(&mut self) -> Result<String> {
-        if self.peek().kind != Kind::String {
+        if !self.is_string(self.at) {
             return Err(self.expected("a string"));
         }
         let mut value = String::new();
-        while self.peek().kind == Kind::String {
-            value += &lexer::unescape(self.next().text);
+        while self.is_string(self.at) {
+            match self.marked_literal(self.at) {
+                Some((Literal::String(text), length)) => (value, self.at) = (value + text, self.at + length),
+                _ => value += &lexer::unescape(self.next().text),
+            }
         }
         Ok(value)
     }
 
+    fn is_string(&self, index: usize) -> bool {
+        self.token(index).kind == Kind::String || matches!(self.marked_literal(index), Some((Literal::String(_), _)))
+    }
+
+    /// The value of the parameter at `index`, which may stand wherever a literal can, and its number of tokens.
+    fn marked_literal(&self, index: usize) -> Option<(&'a Literal, usize)> {
+        let (value, length) = match self.token(index) {
+            Token { kind: Kind::Placeholder(position), .. } => (self.parameters.positional.get(position)?, 1),
+            Token { text: ":", .. } => (self.parameters.named.get(self.token(index + 1).text)?, 2),
+            _ => return None,
+        };
+        if let Expr::Literal(literal) = value { Some((literal, length)) } else { None }
+    }
+
     fn number<T: std::str::FromStr>(&mut self) -> Result<T> {
+        if let Some((Literal::Integer(value), length)) = self.marked_literal(self.at)
+            && let Ok(value) = value.to_string().parse()
+        {
+            self.at += length;
+            return Ok(value);
+        }
         let sign = if self.eat("-") { "-" } else { "" };
         let text = Some(self.peek()).filter(|token| token.kind == Kind::Number).map_or("", |token| token.text);
         let value = format!("{sign}{text}").parse().map_err(|_| self.expected("a number in range"))?;

@@ -4,6 +4,8 @@ use super::expression::{VALUE, call};
 use super::{Kind, Parser};
 use crate::{CastMode, Collation, DataType, Expr, Literal, Origin, Result, Star};
 
+const LITERAL_TYPES: [&str; 5] = ["DATE", "TIME", "TIMESTAMP", "TIMESTAMP_LTZ", "TIMESTAMP_NTZ"];
+
 impl Parser<'_> {
     pub(super) fn postfix(&mut self) -> Result<Expr> {
         let origin = self.origin();
@@ -14,9 +16,17 @@ impl Parser<'_> {
                 self.expect("]")?;
                 Expr::ExtractValue { child: Box::new(expr), extraction }
             } else if self.eat(".") {
-                Expr::ExtractValue { child: Box::new(expr), extraction: Box::new(Expr::string(self.identifier()?)) }
+                match (expr, self.identifier()?) {
+                    (Expr::Attribute { name, plan_id, origin }, field) => {
+                        Expr::Attribute { name: [name, vec![field]].concat(), plan_id, origin }
+                    }
+                    (expr, field) => {
+                        Expr::ExtractValue { child: Box::new(expr), extraction: Box::new(Expr::string(field)) }
+                    }
+                }
             } else if self.eat("::") {
-                Expr::Cast { expr: Box::new(expr), data_type: self.data_type()?, mode: CastMode::Session, origin }
+                let data_type = self.data_type()?;
+                Expr::Cast { expr: Box::new(expr), data_type, mode: CastMode::Session, origin: self.since(origin) }
             } else if self.eat(":") {
                 self.variant_path(expr, origin)?
             } else if self.is("COLLATE") && self.is_identifier(self.at + 1) && !self.ends_item(self.at + 1) {
@@ -78,7 +88,7 @@ impl Parser<'_> {
                 self.at += 1;
                 Ok(Expr::Lambda { parameters, body: Box::new(self.expression()?) })
             }
-            Kind::String => self.string().map(Expr::string),
+            _ if self.is_string(self.at) => self.string().map(Expr::string),
             Kind::Placeholder(index) => self.parameter(self.parameters.positional.get(index)),
             Kind::Open(_) if self.is_subquery(self.at) => self.parenthesized(Self::query).map(Expr::ScalarSubquery),
             Kind::Open(_) => {
@@ -101,7 +111,10 @@ impl Parser<'_> {
         if self.is_case() {
             return self.case();
         }
-        if self.token(self.at + 1).kind == Kind::String && self.peek().kind == Kind::Word {
+        let has_text = self.token(self.at + 1).kind == Kind::String;
+        if has_text && self.peek().kind == Kind::Word
+            || self.is_string(self.at + 1) && self.any_at(self.at, &LITERAL_TYPES)
+        {
             return self.typed_literal();
         }
         if self.is("EXISTS") && self.is_subquery(self.at + 1) {
@@ -113,7 +126,7 @@ impl Parser<'_> {
             self.expect("AS")?;
             let data_type = self.data_type()?;
             self.expect(")")?;
-            return Ok(Expr::Cast { expr, data_type, mode, origin });
+            return Ok(Expr::Cast { expr, data_type, mode, origin: self.since(origin) });
         }
         if self.any_at(self.at, &["FROM", "SELECT"]) && !self.ends_item(self.at + 1) && !self.is_at(self.at + 1, ".") {
             return Err(self.expected("an expression"));
@@ -124,11 +137,19 @@ impl Parser<'_> {
         } else if self.eat(". *") {
             self.star(name)
         } else {
-            Ok(Expr::Attribute { name, plan_id: None, origin })
+            Ok(Expr::Attribute { name, plan_id: None, origin: self.since(origin) })
         }
     }
 
     fn parameter(&mut self, value: Option<&Expr>) -> Result<Expr> {
+        let is_positional = |token: &super::Token| matches!(token.kind, Kind::Placeholder(_));
+        let has_other_kind = match is_positional(&self.peek()) {
+            true => !self.parameters.named.is_empty(),
+            false => !self.parameters.positional.is_empty() && self.tokens.iter().any(is_positional),
+        };
+        if value.is_none() && has_other_kind && self.tokens.iter().any(|token| token.text == ":") {
+            return Err(self.error("INVALID_QUERY_MIXED_QUERY_PARAMETERS", "Use either `?` or `:name`, and not both."));
+        }
         let message = format!("The parameter {} has no value. Give one in `args`.", self.peek().text);
         let error = crate::SparkError::analysis("UNBOUND_SQL_PARAMETER", message).at(self.next().origin);
         value.cloned().ok_or(error)
@@ -162,7 +183,7 @@ impl Parser<'_> {
         }
         arguments.extend(self.after("ELSE", Self::expression)?);
         self.expect("END")?;
-        Ok(call("when", arguments, origin))
+        Ok(call("when", arguments, self.since(origin)))
     }
 
     fn typed_literal(&mut self) -> Result<Expr> {
@@ -170,11 +191,11 @@ impl Parser<'_> {
         if self.eat("X") {
             return self.binary_literal();
         }
-        if !self.any_at(self.at, &["DATE", "TIME", "TIMESTAMP", "TIMESTAMP_LTZ", "TIMESTAMP_NTZ"]) {
+        if !self.any_at(self.at, &LITERAL_TYPES) {
             let message = format!("There are no literals of type {}. Is an operator missing?", self.peek().text);
             return Err(self.error("UNSUPPORTED_TYPED_LITERAL", message));
         }
-        Ok(Expr::TypedLiteral { data_type: self.data_type()?, text: self.string()?, origin })
+        Ok(Expr::TypedLiteral { data_type: self.data_type()?, text: self.string()?, origin: self.since(origin) })
     }
 
     fn binary_literal(&mut self) -> Result<Expr> {

@@ -124,7 +124,7 @@ pub fn query_exception(error: firesteel_runtime::Error) -> PyErr {
 
 /// The exception that the error would be, had it come through gRPC.
 pub(super) fn to_py(error: SparkError) -> PyErr {
-    let arguments = (java_class(error.class), error.condition.clone(), error.to_string());
+    let arguments = (java_class(error.class), error.condition.clone(), error.sql_state(), error.to_string());
     let exception =
         |py: Python| Ok(PyErr::from_value(py.import("firesteel.sql.client")?.call_method1("exception", arguments)?));
     Python::attach(exception).unwrap_or_else(|failure| failure)
