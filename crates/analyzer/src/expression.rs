@@ -3,8 +3,6 @@
 //! Aggregates, window functions and the results of subqueries stay where they were written. The relation that holds the
 //! expression takes them out.
 
-use std::hash::BuildHasher;
-
 use firesteel_functions::cast::Mode;
 use firesteel_functions::types::TypeClass;
 use firesteel_functions::{FunctionKind, Typed, function_kind, values_before_lambdas};
@@ -14,6 +12,7 @@ use crate::aggregate_call::check_clauses;
 use crate::plans::has_more_nodes;
 use crate::scope::Scope;
 use crate::select::Item;
+use crate::subquery::tests_membership;
 use crate::{Analyzer, with_stack};
 
 /// Functions that SQL may name without parentheses.
@@ -76,7 +75,7 @@ impl Analyzer<'_> {
                 "UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.UNSUPPORTED_TABLE_ARGUMENT",
                 "Only a Python table function takes a table as an argument.",
             )),
-            Expr::Window { function, window } => self.window(scope, function, window),
+            Expr::Window { function, window } => self.window(scope.within("WINDOW"), function, window),
             Expr::ExtractValue { child, extraction } => {
                 let (value, key) = (self.expression(scope, child)?, self.expression(scope, extraction)?);
                 self.binder.extract(value, key)
@@ -139,6 +138,9 @@ impl Analyzer<'_> {
         for expr in exprs {
             match expr {
                 Expr::Star(star) => values.extend(self.expand(scope, star)?.into_iter().map(|item| item.typed)),
+                Expr::Regex { pattern, .. } => {
+                    values.extend(self.matching(scope.input, pattern)?.iter().map(|attribute| attribute.typed()));
+                }
                 _ => values.push(self.expression(scope, expr)?),
             }
         }
@@ -177,6 +179,11 @@ impl Analyzer<'_> {
     }
 
     fn function(&mut self, scope: Scope, function: &Function) -> Result<Typed> {
+        if !function.name.starts_with(char::is_alphabetic)
+            && let Some(star) = function.arguments.iter().find(|argument| matches!(argument, Expr::Star(_)))
+        {
+            return self.expression(scope, star);
+        }
         let name = function.name.to_lowercase();
         let (kind, registered) = (function_kind(&name), self.registered(&function.name));
         if kind.is_some() || registered.is_some() {
@@ -184,7 +191,11 @@ impl Analyzer<'_> {
         }
         match (kind, name.as_str(), &function.arguments[..]) {
             _ if let Some(udf) = registered => self.python(scope, &udf, &function.arguments),
-            (_, "not" | "!", [Expr::InSubquery { values, query }]) => self.in_subquery(scope, values, query, true),
+            (_, "not" | "!", [operand]) if tests_membership(operand) => self.negation(scope, operand),
+            (_, "=" | "==", [operand @ Expr::InSubquery { .. }, Expr::Literal(Literal::Boolean(false))]) => {
+                let sql = format!("({} = false)", self.expression(scope, operand)?.sql);
+                Ok(self.negation(scope, operand)?.printed(sql))
+            }
             (_, "window" | "session_window", _) => self.time_window(scope, function),
             (_, "grouping" | "grouping_id", arguments) => {
                 let keys = self.expressions(scope, arguments)?;
@@ -195,7 +206,7 @@ impl Analyzer<'_> {
                 let mut arguments = self.arguments(scope, function)?;
                 let texts: Vec<_> = arguments.iter().map(|argument| argument.sql.as_str()).collect();
                 let sql = format!("{name}({})", texts.join(", "));
-                arguments.push(Typed::long(self.seeds.hash_one(std::ptr::from_ref(function)) as i64));
+                arguments.push(Typed::long(self.seed_for(std::ptr::from_ref(function))));
                 Ok(self.binder.call(&name, arguments)?.printed(sql))
             }
             (None, ..) if let Some(routine) = self.routine(function)? => self.scalar_routine(scope, routine, function),

@@ -4,6 +4,8 @@ pub const SECOND: i64 = 1_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
+/// Times of day count nanoseconds, of which a microsecond has this many.
+pub const NANOS: i64 = 1000;
 
 pub const MONTH_NAMES: [&str; 12] = [
     "January",
@@ -91,6 +93,11 @@ impl Civil {
         let moved = Self { year: months.div_euclid(12), month: months.rem_euclid(12) + 1, day: self.day };
         Self { day: self.day.min(moved.month_length()), ..moved }
     }
+}
+
+/// A time of day with only `precision` digits after the second.
+pub fn truncate_time(nanos: i64, precision: u8) -> i64 {
+    nanos - nanos % 10i64.pow(9 - u32::from(precision))
 }
 
 /// From 0 for Monday.

@@ -16,6 +16,7 @@ pub(crate) fn casts_implicitly(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (Null, _) | (DayTimeInterval { .. }, DayTimeInterval { .. }) => true,
         (YearMonthInterval { .. }, YearMonthInterval { .. }) => true,
+        (DataType::Time(_), DataType::Time(_)) => true,
         (String, other) | (other, String) => !other.is_nested(),
         _ => from == to || from.is_numeric() && to.is_numeric() || from.is_datetime() && to.is_datetime(),
     }
@@ -76,6 +77,15 @@ impl Binder {
         self.combine(a, b, &|a, b| self.wider_type_without_strings(a, b))
     }
 
+    /// The type of both, under the first one's names, if they differ only in names and nullability.
+    pub fn same_shape(&self, a: &DataType, b: &DataType) -> Option<DataType> {
+        let mut b = b.clone();
+        if let (DataType::Struct(own), DataType::Struct(other)) = (a, &mut b) {
+            other.fields.iter_mut().zip(&own.fields).for_each(|(other, own)| other.name.clone_from(&own.name));
+        }
+        (a.is_nested() || *a == b).then(|| self.combine(a, &b, &|a, b| self.same_shape(a, b)))?
+    }
+
     fn with_string(&self, other: &DataType) -> Option<DataType> {
         match other {
             _ if other.is_nested() || other.is_interval() => None,
@@ -94,7 +104,7 @@ impl Binder {
             (DataType::String, other) | (other, DataType::String) if !self.ansi() && *other != DataType::Null => {
                 (!other.is_nested()).then(|| if other.is_decimal() { DataType::Double } else { other.clone() })
             }
-            _ if a.is_nested() => self.wider_type_without_strings(a, b),
+            _ if a.is_nested() => self.wider_type_without_strings(a, b).or_else(|| self.same_shape(a, b)),
             _ => self.wider_type(a, b),
         }
     }
@@ -144,6 +154,7 @@ impl Binder {
                 });
                 Struct(fields.collect::<Option<_>>()?)
             }
+            (DataType::Time(a), DataType::Time(b)) => DataType::Time(*a.max(b)),
             _ if a.is_datetime() != b.is_datetime() => return None,
             _ => if rank(a)? > rank(b)? { a } else { b }.clone(),
         })

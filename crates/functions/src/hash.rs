@@ -97,7 +97,7 @@ fn mixer<S: State>(array: &ArrayRef) -> Result<Mixer<S>> {
         Arrow::Boolean | Arrow::Int8 | Arrow::Int16 | Arrow::Int32 | Arrow::Date32 => {
             mixing!(cast(array, &Arrow::Int32).or_spark()?.as_primitive::<Int32Type>(), |int| &int.to_le_bytes())
         }
-        Arrow::Int64 | Arrow::Timestamp(..) | Arrow::Duration(_) => {
+        Arrow::Int64 | Arrow::Timestamp(..) | Arrow::Time64(_) | Arrow::Duration(_) => {
             mixing!(cast(array, &Arrow::Int64).or_spark()?.as_primitive::<Int64Type>(), |long| &long.to_le_bytes())
         }
         Arrow::Interval(IntervalUnit::YearMonth) => {
@@ -119,6 +119,7 @@ fn mixer<S: State>(array: &ArrayRef) -> Result<Mixer<S>> {
             let (offsets, mix) = (array.as_list::<i32>().offsets().clone(), mixer(array.as_list::<i32>().values())?);
             Box::new(move |state, row| (offsets[row] as usize..offsets[row + 1] as usize).fold(state, &mix))
         }
+        Arrow::Map(..) => mixer(&crate::scalar::maps::entries_of(array)?)?,
         Arrow::Struct(_) => {
             let fields = array.as_struct().columns().iter().map(mixer).collect::<Result<Vec<_>>>()?;
             Box::new(move |state, row| fields.iter().fold(state, |state, mix| mix(state, row)))

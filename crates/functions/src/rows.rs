@@ -8,7 +8,8 @@ use arrow::array::{
 };
 use arrow::datatypes::{
     Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int8Type, Int32Type, Int64Type,
-    IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalYearMonthType, TimestampMicrosecondType,
+    IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalYearMonthType, Time64NanosecondType,
+    TimestampMicrosecondType,
 };
 use firesteel_plan::{DataType, Result, SparkError};
 
@@ -42,6 +43,8 @@ pub(crate) struct Date;
 pub(crate) struct Instant;
 /// Microseconds since 1970 on the local clock. Other timestamps are cast to it in the session's zone.
 pub(crate) struct Local;
+/// Nanoseconds since midnight.
+pub(crate) struct Time;
 pub(crate) struct Months;
 pub(crate) struct Micros;
 pub(crate) struct Interval;
@@ -96,6 +99,7 @@ primitives! {
     Date: DataType::Date, i32, Date32Type;
     Instant: DataType::Timestamp, i64, TimestampMicrosecondType;
     Local: DataType::TimestampNtz, i64, TimestampMicrosecondType;
+    Time: DataType::Time(9), i64, Time64NanosecondType;
     Months: DataType::YEAR_TO_MONTH, i32, IntervalYearMonthType;
     Micros: DataType::DAY_TO_SECOND, i64, DurationMicrosecondType;
     Seconds: DataType::Decimal { precision: 18, scale: 6 }, i128, Decimal128Type;

@@ -65,6 +65,7 @@ impl Typed {
                 DataType::Date | DataType::Timestamp | DataType::TimestampNtz | DataType::CalendarInterval => {
                     format!("{} '{text}'", data_type.sql())
                 }
+                DataType::Time(_) => format!("TIME '{text}'"),
                 _ => text.to_owned(),
             },
         };

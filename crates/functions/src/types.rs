@@ -33,6 +33,7 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
         DataType::Date => Arrow::Date32,
         DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         DataType::TimestampNtz => Arrow::Timestamp(TimeUnit::Microsecond, None),
+        DataType::Time(_) => Arrow::Time64(TimeUnit::Nanosecond),
         DataType::CalendarInterval => Arrow::Interval(IntervalUnit::MonthDayNano),
         DataType::YearMonthInterval { .. } => Arrow::Interval(IntervalUnit::YearMonth),
         DataType::DayTimeInterval { .. } => Arrow::Duration(TimeUnit::Microsecond),
@@ -88,6 +89,7 @@ pub fn from_arrow(data_type: &Arrow) -> Result<DataType> {
         Arrow::Date32 | Arrow::Date64 => DataType::Date,
         Arrow::Timestamp(_, Some(_)) => DataType::Timestamp,
         Arrow::Timestamp(_, None) => DataType::TimestampNtz,
+        Arrow::Time32(_) | Arrow::Time64(_) => DataType::Time(6),
         Arrow::Duration(_) => DataType::DAY_TO_SECOND,
         Arrow::Interval(IntervalUnit::YearMonth) => DataType::YEAR_TO_MONTH,
         Arrow::Interval(IntervalUnit::MonthDayNano) => DataType::CalendarInterval,
@@ -162,6 +164,7 @@ pub fn to_scalar(literal: &Literal) -> Result<ScalarValue> {
         Literal::Date(days) => ScalarValue::Date32(Some(days)),
         Literal::Timestamp(micros) => ScalarValue::TimestampMicrosecond(Some(micros), Some("UTC".into())),
         Literal::TimestampNtz(micros) => ScalarValue::TimestampMicrosecond(Some(micros), None),
+        Literal::Time { nanoseconds, .. } => ScalarValue::Time64Nanosecond(Some(nanoseconds)),
         Literal::CalendarInterval { months, days, microseconds } => {
             let nanos = microseconds.checked_mul(1000).ok_or_else(|| crate::error::overflow("an interval"))?;
             ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(months, days, nanos)))
@@ -180,6 +183,8 @@ pub trait TypeClass {
         self.is_integral() || self.is_floating() || self.is_decimal()
     }
     fn is_datetime(&self) -> bool;
+    /// Whether it is `TIME`, which is no datetime since it has no date.
+    fn is_time(&self) -> bool;
     fn is_interval(&self) -> bool;
     fn is_nested(&self) -> bool;
     /// Whether this type, or one nested in it, passes `test`.
@@ -208,6 +213,10 @@ impl TypeClass for DataType {
 
     fn is_datetime(&self) -> bool {
         matches!(self, Self::Date | Self::Timestamp | Self::TimestampNtz)
+    }
+
+    fn is_time(&self) -> bool {
+        matches!(self, Self::Time(_))
     }
 
     fn is_interval(&self) -> bool {

@@ -34,6 +34,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.adaptive.advisoryPartitionSizeInBytes", "67108864b", Size),
     ("spark.sql.adaptive.coalescePartitions.enabled", "true", Flag),
     ("spark.sql.adaptive.enabled", "true", Flag),
+    ("spark.sql.analyzer.failAmbiguousSelfJoin", "true", Flag),
     ("spark.sql.ansi.doubleQuotedIdentifiers", "false", Fixed),
     ("spark.sql.ansi.enabled", "true", Flag),
     ("spark.sql.ansi.relationPrecedence", "false", Fixed),
@@ -131,6 +132,9 @@ fn setting(key: &str) -> Option<(&'static str, Kind)> {
 }
 
 impl SqlConf {
+    /// The settings under which a view or a DataFrame keeps the meaning that it had when it was made.
+    pub const KEPT: [&str; 3] = ["spark.sql.ansi.enabled", "spark.sql.caseSensitive", "spark.sql.session.timeZone"];
+
     /// An application's first settings, in the machine's time zone unless they name another.
     pub fn of<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self> {
         let named = std::env::var("TZ").ok().filter(|name| !name.is_empty());

@@ -25,6 +25,10 @@ pub enum Literal {
     /// Microseconds since 1970, in UTC.
     Timestamp(i64),
     TimestampNtz(i64),
+    Time {
+        nanoseconds: i64,
+        precision: u8,
+    },
     CalendarInterval {
         months: i32,
         days: i32,
@@ -59,6 +63,7 @@ impl Literal {
             Self::Date(_) => DataType::Date,
             Self::Timestamp(_) => DataType::Timestamp,
             Self::TimestampNtz(_) => DataType::TimestampNtz,
+            Self::Time { precision, .. } => DataType::Time(precision),
             Self::CalendarInterval { .. } => DataType::CalendarInterval,
             Self::YearMonthInterval { start, end, .. } => DataType::YearMonthInterval { start, end },
             Self::DayTimeInterval { start, end, .. } => DataType::DayTimeInterval { start, end },

@@ -31,6 +31,8 @@ pub enum DataType {
     Date,
     Timestamp,
     TimestampNtz,
+    /// A time of day, with this many digits after the second.
+    Time(u8),
     CalendarInterval,
     YearMonthInterval {
         start: IntervalField,
@@ -174,6 +176,15 @@ impl DataType {
         Ok(Self::Decimal { precision: precision as u8, scale: scale as i8 })
     }
 
+    /// A `TIME` type from a user's number, checked.
+    pub fn time(precision: i64) -> Result<Self> {
+        if !(0..=9).contains(&precision) {
+            let message = format!("A TIME has from 0 to 9 digits after the second, not {precision}.");
+            return Err(SparkError::new(crate::ErrorClass::Spark, "UNSUPPORTED_TIME_PRECISION", message));
+        }
+        Ok(Self::Time(precision as u8))
+    }
+
     /// Spark's `simpleString`, such as `array<bigint>`. `Display` prints the same.
     pub fn simple_string(&self) -> String {
         self.to_string()
@@ -315,6 +326,7 @@ impl fmt::Display for DataType {
             Self::Date => "date",
             Self::Timestamp => "timestamp",
             Self::TimestampNtz => "timestamp_ntz",
+            Self::Time(precision) => return write!(f, "time({precision})"),
             Self::CalendarInterval => "interval",
             Self::Decimal { precision, scale } => return write!(f, "decimal({precision},{scale})"),
             Self::Char(length) => return write!(f, "char({length})"),

@@ -58,7 +58,7 @@ pub fn data_type(message: &proto::DataType) -> Result<DataType> {
             jvm_class: user.jvm_class.clone(),
         })),
         Kind::Geometry(_) | Kind::Geography(_) => return Err(SparkError::unsupported("geospatial types")),
-        Kind::Time(_) => return Err(SparkError::unsupported("the type TIME")),
+        Kind::Time(time) => DataType::time(time.precision.unwrap_or(6).into())?,
         Kind::TimestampNtzNanos(_) | Kind::TimestampLtzNanos(_) => {
             return Err(SparkError::unsupported("timestamps with nanoseconds"));
         }
@@ -118,6 +118,9 @@ pub fn type_to_proto(data_type: &DataType) -> proto::DataType {
         DataType::Date => Kind::Date(Default::default()),
         DataType::Timestamp => Kind::Timestamp(Default::default()),
         DataType::TimestampNtz => Kind::TimestampNtz(Default::default()),
+        &DataType::Time(precision) => {
+            Kind::Time(kinds::Time { precision: Some(precision.into()), type_variation_reference })
+        }
         DataType::CalendarInterval => Kind::CalendarInterval(Default::default()),
         DataType::YearMonthInterval { start, end } => Kind::YearMonthInterval(kinds::YearMonthInterval {
             start_field: index(start, YEAR_MONTH),
@@ -182,7 +185,11 @@ pub fn literal(message: &proto::expression::Literal) -> Result<Literal> {
         LiteralType::Array(_) | LiteralType::SpecializedArray(_) | LiteralType::Map(_) | LiteralType::Struct(_) => {
             return Err(SparkError::unsupported("an array, map or struct literal here"));
         }
-        LiteralType::Time(_) => return Err(SparkError::unsupported("the type TIME")),
+        &LiteralType::Time(literal::Time {
+            nano: nanoseconds @ 0..86_400_000_000_000,
+            precision: digits @ (None | Some(0..=9)),
+        }) => Literal::Time { nanoseconds, precision: digits.unwrap_or(6) as u8 },
+        LiteralType::Time(_) => return Err(invalid_plan("a literal outside the range of its type")),
         LiteralType::TimestampNtzNanos(_) | LiteralType::TimestampLtzNanos(_) => {
             return Err(SparkError::unsupported("timestamps with nanoseconds"));
         }

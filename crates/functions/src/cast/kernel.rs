@@ -9,15 +9,17 @@ use arrow::array::{
 use arrow::compute::cast as arrow_cast;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType as Arrow, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type,
-    Int32Type, Int64Type, TimestampMicrosecondType,
+    Int32Type, Int64Type, Time64NanosecondType, TimestampMicrosecondType,
 };
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError};
 
 use super::{Mode, always_fits};
 use crate::Zone;
-use crate::calendar::{DAY, SECOND};
+use crate::calendar::{DAY, NANOS, SECOND, truncate_time};
 use crate::decimal::{self, POWERS, Rounding};
 use crate::error::{OrSpark, cure};
+use crate::scalar::arrays::trimmed;
+use crate::scalar::maps::{as_map, entries_of};
 use crate::text::{self, Style, to_strings};
 use crate::types::{TypeClass, entries, entry_fields, item, nested_fields, to_arrow};
 
@@ -25,7 +27,8 @@ pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, 
     use DataType::*;
     let (from, to) = (&from.stored(), &to.stored());
     let cast = Cast { array, from, to, mode, zone };
-    let child = |array, from, to| cast_array(array, from, to, mode, zone);
+    // What a slice or a null hides is not cast, since that might fail.
+    let child = |array: &ArrayRef, from, to| cast_array(array, from, to, mode, zone);
     let nulls = array.nulls().cloned();
     Ok(match (from, to) {
         _ if from == to => array.clone(),
@@ -40,12 +43,13 @@ pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, 
         _ if from.is_interval() || to.is_interval() => super::intervals::convert(array, from, to, mode)?,
         (String, _) => cast.parse()?,
         (Array { element: from, .. }, Array { element: to, .. }) => {
-            let list = array.as_list::<i32>();
+            let list = trimmed(array)?;
             let values = child(list.values(), from, to)?;
             Arc::new(ListArray::try_new(item(to_arrow(to)), list.offsets().clone(), values, nulls).or_spark()?)
         }
         (Map { key, value, .. }, Map { key: to_key, value: to_value, .. }) => {
-            let (map, types) = (array.as_map(), (to_arrow(to_key), to_arrow(to_value)));
+            let visible = as_map(&entries_of(array)?)?;
+            let (map, types) = (visible.as_map(), (to_arrow(to_key), to_arrow(to_value)));
             let columns = vec![child(map.keys(), key, to_key)?, child(map.values(), value, to_value)?];
             let pairs =
                 StructArray::try_new(entry_fields(types.0.clone(), types.1.clone()), columns, None).or_spark()?;
@@ -54,7 +58,8 @@ pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, 
             )
         }
         (Struct(from), Struct(to)) => {
-            let fields = array.as_struct().columns().iter().zip(from.fields.iter().zip(&to.fields));
+            let (_, columns) = array.as_struct().flatten();
+            let fields = columns.iter().zip(from.fields.iter().zip(&to.fields));
             let columns = fields.map(|(column, (from, to))| child(column, &from.data_type, &to.data_type));
             let (fields, columns) = (nested_fields(&to.fields), columns.collect::<Result<_>>()?);
             Arc::new(StructArray::try_new_with_length(fields, columns, nulls, array.len()).or_spark()?)
@@ -62,6 +67,7 @@ pub fn cast_array(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mode, 
         (Float | Double, _) => cast.convert_doubles()?,
         (&Decimal { scale, .. }, _) => cast.convert_decimals(scale)?,
         (Date | Timestamp | TimestampNtz, _) => cast.convert_times()?,
+        (Time(_), _) => cast.convert_times_of_day()?,
         _ => cast.convert_integers()?,
     })
 }
@@ -121,7 +127,7 @@ impl Cast<'_> {
             DataType::Decimal { .. } if *self.from != DataType::String || is_number => {
                 (ErrorClass::Arithmetic, "NUMERIC_VALUE_OUT_OF_RANGE.WITH_SUGGESTION")
             }
-            to if to.is_datetime() => (ErrorClass::DateTime, "CAST_INVALID_INPUT"),
+            to if to.is_datetime() || to.is_time() => (ErrorClass::DateTime, "CAST_INVALID_INPUT"),
             _ if *self.from != DataType::String => (ErrorClass::Arithmetic, "CAST_OVERFLOW"),
             DataType::Boolean => (ErrorClass::Runtime, "CAST_INVALID_INPUT"),
             _ => (ErrorClass::NumberFormat, "CAST_INVALID_INPUT"),
@@ -171,6 +177,9 @@ impl Cast<'_> {
                 self.try_each::<_, TimestampMicrosecondType>(texts, |text| text::parse_timestamp(text, self.zone))
             }
             DataType::TimestampNtz => self.try_each::<_, TimestampMicrosecondType>(texts, text::parse_timestamp_ntz),
+            DataType::Time(precision) => self.try_each::<_, Time64NanosecondType>(texts, |text| {
+                Some(truncate_time(text::parse_time(text)?, precision))
+            }),
             _ if !self.to.is_integral() => self.unsupported(),
             _ if self.mode == Mode::Legacy => self.integers(texts, text::parse_long_legacy),
             _ => self.integers(texts, text::parse_long),
@@ -265,6 +274,18 @@ impl Cast<'_> {
         }
     }
 
+    fn convert_times_of_day(&self) -> Result<ArrayRef> {
+        let values = self.longs()?;
+        match *self.to {
+            DataType::Time(precision) => {
+                Ok(self.each::<_, Time64NanosecondType>(&values, |nanos| truncate_time(nanos, precision)))
+            }
+            DataType::Decimal { .. } => self.rescale(values.iter().map(|nanos| nanos.map(i128::from)), 9),
+            _ if self.to.is_integral() => self.integers(values.iter(), |nanos| Some(nanos / (SECOND * NANOS))),
+            _ => self.unsupported(),
+        }
+    }
+
     fn convert_times(&self) -> Result<ArrayRef> {
         let (values, zone) = (self.longs()?, self.zone);
         let local = |value: i64| match self.from {
@@ -281,6 +302,9 @@ impl Cast<'_> {
                 self.try_each::<_, TimestampMicrosecondType>(values.iter(), |value| Some(zone.to_utc(local(value)?)))
             }
             DataType::TimestampNtz => self.try_each::<_, TimestampMicrosecondType>(values.iter(), local),
+            DataType::Time(precision) => self.try_each::<_, Time64NanosecondType>(values.iter(), |value| {
+                Some(truncate_time(local(value)?.rem_euclid(DAY) * NANOS, precision))
+            }),
             DataType::Boolean => Ok(Arc::new(BooleanArray::from_unary(&values, |micros| micros != 0))),
             DataType::Float => Ok(self.each::<_, Float32Type>(&values, |micros| seconds(micros) as f32)),
             DataType::Double => Ok(self.each::<_, Float64Type>(&values, seconds)),

@@ -54,6 +54,9 @@ impl Binder {
         if *from == to {
             return Ok(value);
         }
+        if to.contains(DataType::is_time) {
+            self.require_time_type()?;
+        }
         if !allowed(from, &to, self.mode) {
             return Err(refusal(&value, &to));
         }
@@ -61,8 +64,10 @@ impl Binder {
             value.nullable || may_become_null(from, &to) || self.mode == Mode::Try && !always_fits(from, &to);
         let (sql, name) = (value.sql.clone(), value.name.clone());
         let strength = if from.contains(DataType::is_text) { Strength::Implicit } else { Strength::Default };
-        let expr = if to_arrow(from) == to_arrow(&to) && !from.contains(TypeClass::is_interval) {
+        let expr = if to_arrow(from) == to_arrow(&to) && !from.contains(|own| own.is_interval() || own.is_time()) {
             value.expr
+        } else if from.is_time() && to.is_datetime() {
+            self.cast(self.call("$date_at_time", [self.call("current_date", [])?, self.as_nanos(value)])?, &to)?.expr
         } else if let Some(special) = value.as_str().map(|text| self.special_time(text, &to)).transpose()?.flatten() {
             special.expr
         } else if let (Expr::ScalarFunction(inner), DataType::Binary) = (&value.expr, &to)
@@ -126,6 +131,8 @@ fn allowed(from: &DataType, to: &DataType, mode: Mode) -> bool {
             true
         }
         (Boolean | Timestamp, other) | (other, Boolean | Timestamp) if other.is_numeric() => true,
+        (Time(_), Time(_) | Timestamp | TimestampNtz) | (Timestamp | TimestampNtz, Time(_)) => true,
+        (Time(_), _) => to.digits().is_some(),
         (Date | Timestamp, Boolean) | (Boolean, Timestamp) => !ansi,
         (Date, _) if to.is_numeric() => !ansi,
         (_, Binary) if from.is_integral() => !ansi,
@@ -159,7 +166,10 @@ pub(crate) fn may_become_null(from: &DataType, to: &DataType) -> bool {
         _ if from.is_datetime() && to.is_datetime() => {
             (from, to) == (&TimestampNtz, &Date) || (from, to) == (&Date, &TimestampNtz)
         }
-        (String | Date, _) | (Timestamp, Byte | Short | Integer) | (Float | Double, Timestamp) => true,
+        (String | Date, _)
+        | (Timestamp, Byte | Short | Integer)
+        | (Time(_), Byte | Short)
+        | (Float | Double, Timestamp) => true,
         (_, Decimal { .. }) => !always_fits(from, to),
         _ => to.is_integral() && (from.is_floating() || from.is_decimal()),
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::{Civil, DAY, DAY_NAMES, HOUR, MINUTE, MONTH_NAMES, SECOND, weekday};
+use crate::calendar::{Civil, DAY, DAY_NAMES, HOUR, MINUTE, MONTH_NAMES, NANOS, SECOND, weekday};
 
 /// Weeks are those of the United States: they start on Sunday, and 1 January is in the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +52,10 @@ impl Field {
         (first..).zip(words.iter().map(move |word| word.get(..3).filter(|_| count < 4).unwrap_or(word)))
     }
 
+    pub fn is_of_the_clock(self) -> bool {
+        self as usize >= Self::HalfOfDay as usize
+    }
+
     pub fn is_year(self) -> bool {
         matches!(self, Self::Year | Self::YearOfEra | Self::WeekYear)
     }
@@ -65,17 +69,23 @@ fn sunday_before(days: i64) -> i64 {
 pub(super) struct Moment {
     days: i64,
     civil: Civil,
-    pub time: i64,
+    /// Since midnight.
+    pub nanos: i64,
 }
 
 impl Moment {
     pub fn new(local: i64) -> Self {
         let days = local.div_euclid(DAY);
-        Self { days, civil: Civil::from_days(days), time: local.rem_euclid(DAY) }
+        Self { days, civil: Civil::from_days(days), nanos: local.rem_euclid(DAY) * NANOS }
+    }
+
+    pub fn of_time(nanos: i64) -> Self {
+        Self { nanos, ..Self::new(0) }
     }
 
     pub fn get(&self, field: Field) -> i64 {
-        let (&Self { days, civil, time }, hour) = (self, self.time / HOUR);
+        let (&Self { days, civil, .. }, time) = (self, self.nanos / NANOS);
+        let hour = time / HOUR;
         let saturday = || Civil::from_days(sunday_before(days) + 6);
         match field {
             Field::Era => (civil.year > 0).into(),

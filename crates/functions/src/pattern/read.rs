@@ -4,7 +4,7 @@ use super::fields::{Field, Given};
 use super::zones::{read_id, read_legacy_name, read_name, read_offset};
 use super::{Dialect, Item, Pattern};
 use crate::Zone;
-use crate::calendar::{Civil, DAY, SECOND};
+use crate::calendar::{Civil, DAY, NANOS, SECOND};
 use crate::text::Cursor;
 
 /// The most digits that are read as one number.
@@ -29,6 +29,11 @@ impl Pattern {
 
     pub fn parse_date(&self, text: &str) -> Option<i32> {
         self.parse_timestamp_ntz(text).map(|local| local.div_euclid(DAY) as i32)
+    }
+
+    /// Nanoseconds since midnight, in whole microseconds.
+    pub fn parse_time(&self, text: &str) -> Option<i64> {
+        self.parse_timestamp_ntz(text).map(|local| local.rem_euclid(DAY) * NANOS)
     }
 
     fn read(&self, text: &str) -> Option<(i64, Option<Zone>)> {
@@ -93,7 +98,7 @@ impl Reader<'_> {
                 }
                 Item::Word(field, count) => self.word(field, count).and_then(|value| self.set(field, value))?,
                 Item::Fraction(count) => {
-                    let micros = (self.cursor.digits_ahead() > 0).then(|| self.cursor.fraction(count))?;
+                    let micros = (self.cursor.digits_ahead() > 0).then(|| self.cursor.fraction(count) / NANOS)?;
                     self.set(Field::Microsecond, micros)?;
                 }
                 Item::Offset(letter, count) => {

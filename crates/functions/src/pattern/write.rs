@@ -4,11 +4,28 @@ use super::fields::Moment;
 use super::zones::{write_name, write_offset};
 use super::{Dialect, Item, Pattern};
 use crate::Zone;
-use crate::calendar::SECOND;
+use crate::calendar::{NANOS, SECOND};
 
 impl Pattern {
     pub fn write(&self, out: &mut String, micros: i64, zone: Zone) {
         self.write_items(&self.items, out, &Moment::new(zone.to_local(micros)), micros, zone);
+    }
+
+    /// The pattern must [fit times](Self::fits_times).
+    pub fn write_time(&self, out: &mut String, nanos: i64) {
+        self.write_items(&self.items, out, &Moment::of_time(nanos), 0, Zone::UTC);
+    }
+
+    /// Whether it asks for no date and no zone.
+    pub fn fits_times(&self) -> bool {
+        fn fit(items: &[Item]) -> bool {
+            items.iter().all(|item| match item {
+                Item::Number(field, _) | Item::Word(field, _) => field.is_of_the_clock(),
+                Item::Optional(items) => fit(items),
+                _ => matches!(item, Item::Text(_) | Item::Fraction(_)),
+            })
+        }
+        fit(&self.items)
     }
 
     fn write_items(&self, items: &[Item], out: &mut String, moment: &Moment, micros: i64, zone: Zone) {
@@ -31,7 +48,9 @@ impl Pattern {
                     let value = moment.get(field);
                     out.extend(field.words(count).find(|word| word.0 == value).map(|word| word.1));
                 }
-                Item::Fraction(count) => digits(out, moment.time % SECOND * 1000 / 10i64.pow(9 - count as u32), count),
+                Item::Fraction(count) => {
+                    digits(out, moment.nanos % (SECOND * NANOS) / 10i64.pow(9 - count as u32), count)
+                }
                 Item::Offset(letter, count) => {
                     // The legacy `X` drops the minutes.
                     let unit = if !modern && (letter, count) == ('X', 1) { 3600 } else { 1 };

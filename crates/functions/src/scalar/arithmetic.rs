@@ -43,7 +43,8 @@ pub(super) fn register(r: &mut Registry) {
         }
     }
     r.rule("+ -", |b, [left, right]| {
-        if [&left, &right].iter().any(|side| side.data_type.is_datetime() || side.data_type.is_interval()) {
+        if [&left.data_type, &right.data_type].iter().any(|own| own.is_datetime() || own.is_time() || own.is_interval())
+        {
             return super::time::add(b, left, right);
         }
         let sql = format!("({} {} {})", left.sql, b.name, right.sql);

@@ -31,7 +31,7 @@ pub(super) fn register(r: &mut Registry) {
     .fallible();
     r.rule("to_char to_varchar", |b, [value, format]| match value.data_type {
         DataType::Binary => bytes_to_char(b, value, format),
-        _ if value.data_type.is_datetime() => b.call("date_format", [value, format]),
+        _ if value.data_type.is_datetime() || value.data_type.is_time() => b.call("date_format", [value, format]),
         _ => {
             let (precision, scale) = match value.data_type {
                 DataType::Float => (14, 7),

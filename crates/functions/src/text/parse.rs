@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::Zone;
-use crate::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
+use crate::calendar::{Civil, DAY, HOUR, MINUTE, NANOS, SECOND};
 use crate::decimal::POWERS;
 
 #[inline]
@@ -128,11 +128,11 @@ impl Cursor<'_> {
         (digits.len() >= least).then(|| digits.bytes().fold(0, |sum, byte| sum * 10 + i64::from(byte - b'0')))
     }
 
-    /// The digits after a decimal point, as microseconds.
+    /// The digits after a decimal point, as nanoseconds.
     pub fn fraction(&mut self, most: usize) -> i64 {
         let (digits, rest) = self.0.split_at(self.digits_ahead().min(most));
         self.0 = rest;
-        digits.bytes().chain([b'0'; 6]).take(6).fold(0, |sum, byte| sum * 10 + i64::from(byte - b'0'))
+        digits.bytes().chain([b'0'; 9]).take(9).fold(0, |sum, byte| sum * 10 + i64::from(byte - b'0'))
     }
 
     /// A year, perhaps with a month and a day, and whether it had both.
@@ -152,19 +152,17 @@ impl Cursor<'_> {
         Some((civil.date()?, complete))
     }
 
-    /// A time of day in microseconds, and the zone that follows it.
+    /// A time of day in nanoseconds, and the zone that follows it.
     fn time(&mut self) -> Option<(i64, Option<Zone>)> {
         let mut micros = self.number(1, 2).filter(|&hour| hour < 24)? * HOUR;
         for unit in [MINUTE, SECOND] {
             if !self.eat(b':') {
-                return self.0.is_empty().then_some((micros, None));
+                return self.0.is_empty().then_some((micros * NANOS, None));
             }
             micros += self.number(1, 2).filter(|&count| count < 60)? * unit;
         }
-        if self.eat(b'.') {
-            micros += self.fraction(usize::MAX);
-        }
-        Some((micros, if self.0.is_empty() { None } else { Some(Zone::named(self.0.trim())?) }))
+        let nanos = micros * NANOS + if self.eat(b'.') { self.fraction(usize::MAX) } else { 0 };
+        Some((nanos, if self.0.is_empty() { None } else { Some(Zone::named(self.0.trim())?) }))
     }
 }
 
@@ -184,16 +182,34 @@ fn parse_local(text: &str) -> Option<(i64, Option<Zone>)> {
         _ if complete && (cursor.eat(b' ') || cursor.eat(b'T')) => cursor.time()?,
         _ => return None,
     };
-    Some((i64::from(days).checked_mul(DAY)?.checked_add(time)?, zone))
+    Some((i64::from(days).checked_mul(DAY)?.checked_add(time / NANOS)?, zone))
+}
+
+fn time_alone(text: &str) -> Option<(i64, Option<Zone>)> {
+    let text = trim(text);
+    Cursor(text.strip_prefix('T').or(text.contains(':').then_some(text))?).time()
+}
+
+/// Nanoseconds since midnight. `AM` or `PM` may follow, but no zone.
+pub fn parse_time(text: &str) -> Option<i64> {
+    const HALF_DAY: i64 = 12 * HOUR * NANOS;
+    let text = trim(text);
+    let plain = |text| time_alone(text).filter(|(_, zone)| zone.is_none()).map(|(nanos, _)| nanos);
+    let (clock, suffix) = text.split_at_checked(text.len().checked_sub(2)?)?;
+    match ["am", "pm"].iter().position(|half| half.eq_ignore_ascii_case(suffix)) {
+        Some(half) => plain(clock)
+            .filter(|nanos| (1..=12).contains(&(nanos / (HOUR * NANOS))))
+            .map(|nanos| nanos % HALF_DAY + half as i64 * HALF_DAY),
+        None => plain(text),
+    }
 }
 
 /// Microseconds since 1970. `zone` applies unless the text names its own. A time with no date is today's.
 pub fn parse_timestamp(text: &str, zone: Zone) -> Option<i64> {
     let today = || {
-        let text = trim(text);
-        let (time, own) = Cursor(text.strip_prefix('T').or(text.contains(':').then_some(text))?).time()?;
+        let (time, own) = time_alone(text)?;
         let now = own.unwrap_or(zone).to_local(chrono::Utc::now().timestamp_micros());
-        Some((now - now.rem_euclid(DAY) + time, own))
+        Some((now - now.rem_euclid(DAY) + time / NANOS, own))
     };
     let (local, own) = parse_local(text).or_else(today)?;
     Some(own.unwrap_or(zone).to_utc(local))

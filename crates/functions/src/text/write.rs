@@ -5,12 +5,13 @@ use std::fmt::{Arguments, LowerExp, Write};
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder};
 use arrow::datatypes::{
     Date32Type, Decimal128Type, DurationMicrosecondType, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
-    Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalYearMonthType, TimestampMicrosecondType,
+    Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalYearMonthType, Time64NanosecondType,
+    TimestampMicrosecondType,
 };
 use firesteel_plan::{DataType, IntervalField, Result, SparkError};
 
 use crate::Zone;
-use crate::calendar::{Civil, DAY, HOUR, MINUTE, SECOND};
+use crate::calendar::{Civil, DAY, HOUR, MINUTE, NANOS, SECOND};
 use crate::leaves::map_leaves;
 use crate::types::{TypeClass, to_arrow};
 
@@ -84,14 +85,19 @@ pub fn write_date(out: &mut String, days: i32) {
 
 pub fn write_timestamp(out: &mut String, local: i64) {
     write_date(out, local.div_euclid(DAY) as i32);
-    let time = local.rem_euclid(DAY);
-    put(out, format_args!(" {:02}:{:02}:{:02}", time / HOUR, time / MINUTE % 60, time / SECOND % 60));
-    write_fraction(out, (time % SECOND) as u64);
+    out.push(' ');
+    write_time(out, local.rem_euclid(DAY) * NANOS);
 }
 
-fn write_fraction(out: &mut String, micros: u64) {
-    if micros != 0 {
-        put(out, format_args!(".{micros:06}"));
+fn write_time(out: &mut String, nanos: i64) {
+    let time = nanos / NANOS;
+    put(out, format_args!("{:02}:{:02}:{:02}", time / HOUR, time / MINUTE % 60, time / SECOND % 60));
+    write_fraction(out, nanos % (SECOND * NANOS));
+}
+
+fn write_fraction(out: &mut String, nanos: i64) {
+    if nanos != 0 {
+        put(out, format_args!(".{nanos:09}"));
         out.truncate(out.trim_end_matches('0').len());
     }
 }
@@ -112,7 +118,7 @@ fn write_interval(out: &mut String, value: i64, start: IntervalField, end: Inter
         rest %= unit;
     }
     if end == IntervalField::Second {
-        write_fraction(out, rest);
+        write_fraction(out, rest as i64 * NANOS);
     }
     put(out, format_args!("'{}", data_type.sql().trim_start_matches("INTERVAL")));
 }
@@ -124,7 +130,7 @@ fn write_calendar_interval(out: &mut String, value: IntervalMonthDayNano) {
     let mut parts: Vec<_> = parts.map(|(count, field)| format!("{count} {}s", field.name())).collect();
     if micros % MINUTE != 0 || parts.is_empty() {
         let mut seconds = format!("{}{}", if micros < 0 { "-" } else { "" }, (micros % MINUTE / SECOND).abs());
-        write_fraction(&mut seconds, (micros % SECOND).unsigned_abs());
+        write_fraction(&mut seconds, (micros % SECOND).abs() * NANOS);
         parts.push(seconds + " seconds");
     }
     out.push_str(&parts.join(" "));
@@ -201,6 +207,7 @@ impl Writer {
             DataType::Date => write_date(out, value!(Date32Type)),
             DataType::Timestamp => write_timestamp(out, self.zone.to_local(value!(TimestampMicrosecondType))),
             DataType::TimestampNtz => write_timestamp(out, value!(TimestampMicrosecondType)),
+            DataType::Time(_) => write_time(out, value!(Time64NanosecondType)),
             DataType::CalendarInterval => write_calendar_interval(out, value!(IntervalMonthDayNanoType)),
             DataType::YearMonthInterval { start, end } => {
                 write_interval(out, value!(IntervalYearMonthType).into(), start, end, data_type);

@@ -37,8 +37,6 @@ impl Parser<'_> {
                 Some((start, end)) => DataType::DayTimeInterval { start, end },
                 None => DataType::CalendarInterval,
             },
-            "TIMESTAMP" if self.eat("WITHOUT TIME ZONE") => DataType::TimestampNtz,
-            "TIMESTAMP" if self.eat("WITH LOCAL TIME ZONE") => DataType::Timestamp,
             _ => self.simple_type(&name).map_err(|error| error.at(origin))?,
         };
         if !data_type.is_text() || !self.eat("COLLATE") {
@@ -75,9 +73,22 @@ impl Parser<'_> {
             ("BINARY", []) => DataType::Binary,
             ("VARIANT", []) => DataType::Variant,
             ("DATE", []) => DataType::Date,
-            ("TIMESTAMP" | "TIMESTAMP_LTZ", []) => DataType::Timestamp,
-            ("TIMESTAMP_NTZ", []) => DataType::TimestampNtz,
-            ("TIME" | "GEOMETRY" | "GEOGRAPHY", _) => {
+            ("TIMESTAMP", [] | [6]) if self.eat("WITHOUT TIME ZONE") => DataType::TimestampNtz,
+            ("TIMESTAMP", [] | [6]) if self.eat("WITH LOCAL TIME ZONE") => DataType::Timestamp,
+            ("TIMESTAMP" | "TIMESTAMP_LTZ", [] | [6]) => DataType::Timestamp,
+            ("TIMESTAMP_NTZ", [] | [6]) => DataType::TimestampNtz,
+            ("TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMP_NTZ", [7..=9]) => {
+                return Err(self.unsupported("timestamps with nanoseconds"));
+            }
+            ("TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMP_NTZ", [digits]) => {
+                let message = format!("A timestamp has 6 digits after the second, not {digits}.");
+                return Err(self.error("INVALID_TIMESTAMP_PRECISION", message));
+            }
+            ("TIME", [] | [_]) => {
+                self.eat("WITHOUT TIME ZONE");
+                DataType::time(sizes.first().map_or(6, |&digits| digits.into()))?
+            }
+            ("GEOMETRY" | "GEOGRAPHY", _) => {
                 return Err(self.unsupported(format!("the type {name}")));
             }
             (_, []) => return Err(self.error("UNSUPPORTED_DATATYPE", format!("There is no data type {name}."))),

@@ -5,7 +5,7 @@ use arrow::datatypes::{ArrowPrimitiveType, Decimal128Type, Float64Type, Int64Typ
 use firesteel_plan::{DataType, IntervalField, Result, SparkError};
 
 use super::intervals::{OVERFLOW, OVERFLOW_IN_SUM, has_fields};
-use super::{Span, is_timestamp, on_the_clock, required, too_large};
+use super::{Span, is_timestamp, on_the_clock, required, time_of_day, too_large};
 use crate::binder::Bind;
 use crate::calendar::DAY;
 use crate::call::{Arguments, Call};
@@ -209,7 +209,15 @@ pub(crate) fn add(b: &Bind, left: Typed, right: Typed) -> Result<Typed> {
             }
         }
         .printed(enclosed),
-        _ if adds && !own.is_datetime() && (other.is_datetime() || has_days(&own) && !has_days(&other)) => {
+        (DataType::Time(_), DataType::Time(_) | String | Null) | (String | Null, DataType::Time(_)) if !adds => {
+            b.call("$elapsed_time", [left, right])?.with_nullable(true).printed(bare)
+        }
+        (DataType::Time(_), DayTimeInterval { .. }) => time_of_day::add(b, left, right, sign)?.printed(bare),
+        _ if adds
+            && !own.is_datetime()
+            && !own.is_time()
+            && (other.is_datetime() || has_days(&own) && !has_days(&other)) =>
+        {
             add(b, right, left)?
         }
         (_, Null) if adds => add(b, left, b.cast(right, &DataType::DAY_TO_SECOND)?)?,

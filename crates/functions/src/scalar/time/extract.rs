@@ -46,7 +46,13 @@ pub(super) fn register(r: &mut Registry) {
     for (name, kernel) in [("hour", "$hour"), ("minute", "$minute"), ("second", "$whole_second")] {
         r.rule(name, move |b, [time]| on_local_time(b, kernel, time));
     }
-    r.rule("$second", |b, [time]| as_seconds(b, on_local_time(b, "$micros_of_minute", time)?));
+    r.rule("$second", |b, [time]| match time.data_type {
+        DataType::Time(digits) => {
+            let seconds = DataType::Decimal { precision: digits + 2, scale: digits as i8 };
+            b.cast(b.call("$time_of_minute", [time])?, &seconds)
+        }
+        _ => as_seconds(b, on_local_time(b, "$micros_of_minute", time)?),
+    });
 
     r.rows::<(Interval, i32), i64>("$calendar_ticks", |_, (interval, field)| {
         match IntervalField::ALL[field as usize] {
@@ -61,6 +67,7 @@ pub(super) fn register(r: &mut Registry) {
 }
 
 fn on_local_time(b: &Bind, kernel: &str, time: Typed) -> Result<Typed> {
+    let time = if time.data_type.is_time() { b.call("$on_first_day", [time])?.with_nullable(true) } else { time };
     let nullable = time.nullable || !time.data_type.is_datetime();
     Ok(b.call(kernel, [time])?.with_nullable(nullable))
 }
@@ -83,6 +90,7 @@ fn extract(b: &Bind, [field, source]: [Typed; 2]) -> Result<Typed> {
             start as usize..=end as usize
         }
         DataType::CalendarInterval => 0..=IntervalField::Second as usize,
+        DataType::Time(_) => IntervalField::Hour as usize..=IntervalField::Second as usize,
         _ => 0..=FIELDS.len() - 1,
     };
     match fields.into_iter().find(|&index| FIELDS[index].1.contains(&name.to_lowercase().as_str())) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringViewBuilder, TimestampMicrosecondBuilder};
-use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
+use arrow::datatypes::Int32Type;
 use firesteel_plan::{DataType, ErrorClass, Literal, Result, SparkError};
 
 use super::dates::null_unless_ansi;
@@ -13,6 +13,7 @@ use crate::Binder;
 use crate::binder::Bind;
 use crate::calendar::{DAY, SECOND};
 use crate::call::{Arguments, Call};
+use crate::cast::intervals::ticks;
 use crate::error::cure;
 use crate::pattern::{Pattern, Policy, changed_in_spark_3};
 use crate::registry::Registry;
@@ -25,9 +26,12 @@ const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
 pub(super) fn register(r: &mut Registry) {
     let default = [Literal::String(DEFAULT_PATTERN.into())];
     r.rule("date_format", |b, [time, pattern]| {
-        b.kernel([time, pattern, Typed::int(b.policy as i32)], DataType::String)
+        let (time, policy) = match time.data_type {
+            DataType::Time(_) => (time, Policy::Corrected),
+            _ => (b.coerce(time, &DataType::Timestamp)?, b.policy),
+        };
+        b.kernel([time, b.coerce(pattern, &DataType::String)?, Typed::int(policy as i32)], DataType::String)
     })
-    .takes(&[DataType::Timestamp, DataType::String])
     .kernel(format)
     .fallible();
     r.rows::<i64, Instant>("$from_unixtime", |_, seconds| seconds.wrapping_mul(SECOND));
@@ -88,7 +92,7 @@ fn read(b: &Binder, value: Typed, pattern: Typed, target: &DataType) -> Result<T
 
 /// Visits each row, with its compiled pattern unless it is null. The second and third arguments are the pattern and
 /// the policy. A pattern is compiled only when it differs from that of the row before.
-fn with_patterns<T>(
+pub(super) fn with_patterns<T>(
     arguments: &Arguments,
     compile: impl Fn(&str, Policy) -> Result<T>,
     mut visit: impl FnMut(usize, Option<(&str, &T)>) -> Result<()>,
@@ -107,11 +111,22 @@ fn with_patterns<T>(
 }
 
 fn format(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let times = arguments.arrays[0].as_primitive::<TimestampMicrosecondType>();
+    let (times, is_time) = (ticks(&arguments.arrays[0])?, call.arguments[0].is_time());
+    let compile = |source: &str, policy| match Pattern::for_writing(source, policy)? {
+        pattern if is_time && !pattern.fits_times() => {
+            let message = format!("The pattern '{source}' asks for a date or a zone, which a TIME lacks.");
+            Err(SparkError::runtime("INVALID_PARAMETER_VALUE.PATTERN", message))
+        }
+        pattern => Ok(pattern),
+    };
     let (mut texts, mut text) = (StringViewBuilder::with_capacity(arguments.rows), String::new());
-    with_patterns(arguments, Pattern::for_writing, |row, pattern| {
+    with_patterns(arguments, compile, |row, pattern| {
         text.clear();
-        pattern.inspect(|(_, pattern)| pattern.write(&mut text, times.value(row), call.zone));
+        match pattern {
+            Some((_, pattern)) if is_time => pattern.write_time(&mut text, times.value(row)),
+            Some((_, pattern)) => pattern.write(&mut text, times.value(row), call.zone),
+            None => {}
+        }
         texts.append_option(pattern.map(|_| &text));
         Ok(())
     })?;

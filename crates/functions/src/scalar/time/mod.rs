@@ -9,6 +9,7 @@ mod extract;
 mod formats;
 mod intervals;
 mod sequence;
+mod time_of_day;
 mod timestamps;
 
 pub(super) use arithmetic::{add, divide, multiply, negate};
@@ -30,6 +31,7 @@ pub(super) fn register(r: &mut Registry) {
     formats::register(r);
     intervals::register(r);
     sequence::register(r);
+    time_of_day::register(r);
     timestamps::register(r);
 }
 

@@ -149,9 +149,6 @@ fn register_makers(r: &mut Registry) {
     r.rule("make_timestamp try_make_timestamp", |b, [date]| {
         b.cast(b.coerce(date, &DataType::Date)?, &DataType::Timestamp)
     });
-    // These forms take a TIME.
-    r.lacks(names, 2..=3);
-    r.lacks("make_timestamp_ntz try_make_timestamp_ntz", 2..=2);
 }
 
 /// The kind of timestamp that a function's name asks for.
@@ -198,7 +195,7 @@ fn register_units(r: &mut Registry) {
     r.try_rows::<(Str, Instant, Instant), i64>("timestampdiff", timestamp_diff);
 }
 
-fn unit(name: &str) -> Option<Span> {
+pub(super) fn unit(name: &str) -> Option<Span> {
     UNITS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, span)| span)
 }
 
