@@ -19,6 +19,7 @@ from engines import CACHE, LOCAL, PEERS, Arguments, output, peer, run
 from memory import peak_of_children
 
 HERE = Path(__file__).resolve().parent
+CLUSTER = "local-cluster[2,1,1024]"
 ENGINES = ["firesteel", *PEERS]
 # Sail has no RDDs.
 DATAFRAME_JOBS = ["df_csv_infer", "df_window_write", "df_cached_queries", "df_python_udf", "df_small_queries"]
@@ -73,13 +74,15 @@ def spill() -> bool:
     return report("with 512 MB", results, unlimited, checked="10x the input")
 
 
-def tpch(engines: list[str], scale: int) -> bool:
+def tpc(suite: str, engines: list[str], scale: int, master: str) -> bool:
+    """`suite` is `tpch` or `tpcds`."""
     generator = peer("duckdb") / "bin/tpcgen-cli"
-    data = generated(f"tpch-{scale}", lambda folder: [generator, "tpch", "parquet", f"-s{scale}", "-o", folder])
-    queries = next(peer("sail").glob("lib/*/site-packages/pysail/data/tpch/queries"))
+    data = generated(f"{suite}-{scale}", lambda folder: [generator, suite, "parquet", f"-s{scale}", "-o", folder])
+    queries = next(peer("sail").glob(f"lib/*/site-packages/pysail/data/{suite}/queries"))
     scripts: dict[str, Arguments] = {engine: [HERE / "queries.py", data, queries] for engine in ENGINES}
     scripts["duckdb"] = [HERE / "duckdb_queries.py", data, queries]
-    return compare(f"TPC-H at scale {scale}", data, scripts, engines, LOCAL)
+    engines = [engine for engine in engines if master == LOCAL or engine in ("firesteel", "spark")]
+    return compare(f"TPC-{suite[3:].upper()} at scale {scale} on {master}", data, scripts, engines, master)
 
 
 def startup(engines: list[str]) -> bool:
@@ -153,17 +156,18 @@ def report(title: str, results: dict[str, Results], expected: Results, checked: 
 def main() -> int:
     suites: dict[str, Callable[[], bool]] = {
         "jobs": lambda: jobs(options.engines, LOCAL),
-        "cluster": lambda: jobs(options.engines, "local-cluster[2,1,1024]"),
+        "cluster": lambda: jobs(options.engines, CLUSTER),
         "rust": rust,
         "operators": lambda: operators(options.engines),
         "spill": spill,
-        "tpch": lambda: tpch(options.engines, options.scale),
+        "tpch": lambda: tpc("tpch", options.engines, options.scale, LOCAL),
+        "tpcds": lambda: all([tpc("tpcds", options.engines, options.scale, master) for master in (LOCAL, CLUSTER)]),
         "startup": lambda: startup(options.engines),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=suites, default=list(suites))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
-    parser.add_argument("--scale", type=int, default=1, help="TPC-H's scale factor")
+    parser.add_argument("--scale", type=int, default=1, help="the scale factor of TPC-H and TPC-DS")
     options = parser.parse_args()
     print("A ratio is the peer's time over Firesteel's: above 1, Firesteel is faster.")
     passed = [suites[name]() for name in options.suites]

@@ -118,8 +118,12 @@ class Queries(random.Random):
         return self.choice(forms)
 
 
-if __name__ == "__main__":
+def main(generator):
     seed, count = map(int, sys.argv[1:])
-    queries = Queries(seed)
+    queries = generator(seed)
     for number in range(count):
         print(json.dumps({"id": f"random-{seed}-{number}", "kind": "random", "code": queries.statement()}))
+
+
+if __name__ == "__main__":
+    main(Queries)

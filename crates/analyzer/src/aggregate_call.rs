@@ -6,7 +6,7 @@ use firesteel_plan::{DataType, Expr, FrameBound, FrameKind, Function, Result, Sp
 
 use crate::Analyzer;
 use crate::plans::{has_aggregate, has_window};
-use crate::scope::{Precedence, Scope};
+use crate::scope::Scope;
 
 const COLLECTING: &str = "collect_list array_agg collect_set collect_union";
 const IGNORE_NULLS: &str = "first first_value last last_value any_value nth_value lag lead";
@@ -36,7 +36,7 @@ pub fn check_clauses(function: &Function, is_aggregate: bool) -> Result<()> {
 
 impl Analyzer<'_> {
     pub(crate) fn aggregate_function(&mut self, scope: Scope, function: &Function) -> Result<Typed> {
-        let scope = Scope { precedence: Precedence::Columns, ..scope };
+        let scope = scope.within("AGGREGATE_FUNC");
         let arguments = self.arguments(scope, function)?;
         self.call_with_clauses(scope, function, arguments, None)
     }
@@ -115,9 +115,9 @@ impl Analyzer<'_> {
             order: &order,
             over,
         };
-        // With IGNORE NULLS, Spark prints `first_value` and `last_value` by their short names.
-        let name =
-            name.strip_suffix("_value").filter(|short| ignore_nulls && is_among("first last", short)).unwrap_or(&name);
+        // With IGNORE NULLS or RESPECT NULLS, Spark prints `first_value` and `last_value` by their short names.
+        let is_short = |short: &&str| function.ignore_nulls.is_some() && is_among("first last", short);
+        let name = name.strip_suffix("_value").filter(is_short).unwrap_or(&name);
         let mut call = self.binder.call_with(name, arguments, modifiers)?;
         call.sql.extend(respect_nulls.then_some(" RESPECT NULLS"));
         call.sql.extend((ignore_nulls && name == "nth_value").then_some(" ignore nulls"));

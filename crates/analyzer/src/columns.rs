@@ -2,7 +2,6 @@
 
 use firesteel_functions::Typed;
 use firesteel_functions::types::TypeClass;
-use firesteel_plan::parser::parse_attribute_name;
 use firesteel_plan::{DataType, Expr, Literal, Result, SparkError};
 
 use crate::Analyzer;
@@ -19,9 +18,9 @@ pub fn to_df(input: Resolved, names: &[String]) -> Result<Resolved> {
     Ok(input.with_output(output))
 }
 
-/// Whether a value given to `fillna` or `replace` is meant for a column of this type.
-fn suits(value: &DataType, column: &DataType) -> bool {
-    value == column || value.is_numeric() && column.is_numeric()
+/// Whether a value given to `fillna`, `replace` or `sampleBy` is meant for a column of this type.
+pub fn suits(value: &DataType, column: &DataType) -> bool {
+    value == column || value.is_text() && column.is_text() || value.is_numeric() && column.is_numeric()
 }
 
 impl Analyzer<'_> {
@@ -51,9 +50,10 @@ impl Analyzer<'_> {
     pub(crate) fn drop_columns(&self, input: Resolved, columns: &[Expr], names: &[String]) -> Result<Resolved> {
         let mut output = input.output.clone();
         output.retain(|attribute| !names.iter().any(|name| self.binder.same_name(attribute.name(), name)));
+        let scope = Scope { refuses_self_join: false, ..Scope::of(&input) };
         for column in columns {
             if let Expr::Attribute { name, plan_id, .. } = column
-                && let Some(Item { attribute: Some(found), .. }) = self.lookup(Scope::of(&input), name, *plan_id)?
+                && let Some(Item { attribute: Some(found), .. }) = self.lookup(scope, name, *plan_id)?
             {
                 output.retain(|attribute| attribute.id != found.id);
             }
@@ -71,15 +71,9 @@ impl Analyzer<'_> {
         Ok(input.output.iter().filter(|attribute| names.iter().any(|name| has(attribute, name))).cloned().collect())
     }
 
-    /// The columns that these names refer to, in order, or all if there are no names.
-    fn subset(&self, input: &Resolved, names: &[String]) -> Result<Attributes> {
-        let column = |name: &String| {
-            let found = self.attribute(Scope::of(input), &parse_attribute_name(name)?, None)?;
-            found.attribute.ok_or_else(|| {
-                SparkError::unsupported(format!("the nested field `{name}` in a function for missing values"))
-            })
-        };
-        if names.is_empty() { Ok(input.output.clone()) } else { names.iter().map(column).collect() }
+    /// The columns or fields that these names refer to, in order, or all columns if there are no names.
+    fn subset(&self, input: &Resolved, names: &[String]) -> Result<Vec<Item>> {
+        if names.is_empty() { Ok(input.items()) } else { self.columns_named(input, names) }
     }
 
     /// Replaces each column of the subset for which `change` gives a value. It also gets the column's place there.
@@ -91,7 +85,8 @@ impl Analyzer<'_> {
     ) -> Result<Resolved> {
         let (subset, mut items) = (self.subset(&input, names)?, input.items());
         for (item, attribute) in items.iter_mut().zip(&input.output) {
-            if let Some(at) = subset.iter().position(|chosen| chosen.id == attribute.id)
+            if let Some(at) =
+                subset.iter().position(|chosen| chosen.attribute.as_ref().is_some_and(|own| own.id == attribute.id))
                 && let Some(value) = change(self, attribute.typed(), at)?
             {
                 *item = Item::named(value, attribute.name());
@@ -124,7 +119,7 @@ impl Analyzer<'_> {
 
     pub(crate) fn drop_na(&mut self, input: Resolved, names: &[String], least: Option<usize>) -> Result<Resolved> {
         let (subset, b) = (self.subset(&input, names)?, &self.binder);
-        let mut present = subset.iter().map(|column| b.call("isnotnull", [self.nan_as_null(column.typed())?]));
+        let mut present = subset.iter().map(|column| b.call("isnotnull", [self.nan_as_null(column.typed.clone())?]));
         let condition = match least.filter(|&least| least != subset.len()) {
             None => present.try_fold(Typed::value(true, DataType::Boolean), |all, one| b.call("and", [all, one?]))?,
             Some(least) => {
@@ -142,6 +137,10 @@ impl Analyzer<'_> {
         names: &[String],
         replacements: &[(Literal, Literal)],
     ) -> Result<Resolved> {
+        if let Some(field) = self.subset(&input, names)?.iter().find(|item| item.attribute.is_none()) {
+            let message = format!("`replace` cannot change the nested field `{}`. Use `withField`.", field.name);
+            return Err(SparkError::analysis("UNSUPPORTED_FEATURE.REPLACE_NESTED_COLUMN", message));
+        }
         self.change_subset(input, names, |this, column, _| {
             let (b, mut arguments) = (&this.binder, vec![]);
             for (old, new) in replacements.iter().filter(|(old, _)| suits(&old.data_type(), &column.data_type)) {

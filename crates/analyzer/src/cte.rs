@@ -14,6 +14,7 @@ use firesteel_plan::{
 
 use crate::outer::Outer;
 use crate::resolved::{Attribute, Attributes, Resolved};
+use crate::subquery::not_allowed;
 use crate::{Analyzer, columns, leaves, plans};
 
 pub struct Definition {
@@ -119,7 +120,10 @@ impl Analyzer<'_> {
             let message = "A recursive definition needs UNION ALL, not UNION.";
             return Err(SparkError::analysis("UNION_NOT_SUPPORTED_IN_RECURSIVE_CTE", message));
         } else if self.is_correlated(&anchor.plan) || self.is_correlated(&step.plan) {
-            return Err(SparkError::unsupported("an outer column in a recursive definition"));
+            return Err(not_allowed(
+                "ACCESSING_OUTER_QUERY_COLUMN_IS_NOT_ALLOWED",
+                "A recursive definition cannot use an outer column.",
+            ));
         }
         let mut spine = std::iter::successors(Some(&step.plan), |plan| plan.inputs().first().copied());
         if let Some(aggregate) =

@@ -18,6 +18,9 @@ use crate::{Analyzer, with_stack};
 /// Functions that SQL may name without parentheses.
 const BARE_FUNCTIONS: [&str; 4] = ["current_date", "current_timestamp", "current_time", "localtime"];
 
+/// Functions that only DataFrames have, so that users may define their own by these names.
+const NOT_IN_SQL: [&str; 2] = ["product", "collect_top_k"];
+
 /// Random functions, each with the number of arguments that come before its seed.
 const SEEDED: &[(&str, usize)] =
     &[("rand", 0), ("randn", 0), ("random", 0), ("uuid", 0), ("randstr", 1), ("uniform", 2)];
@@ -114,6 +117,9 @@ impl Analyzer<'_> {
             (None, [name]) if BARE_FUNCTIONS.contains(&name.to_lowercase().as_str()) => {
                 self.binder.call(&name.to_lowercase(), []).map(Item::from)
             }
+            (None, [name]) if name.eq_ignore_ascii_case("grouping__id") => {
+                Ok(Item::named(crate::aggregate::grouping("grouping_id", vec![]), name))
+            }
             (None, [name]) if ["current_user", "session_user", "user"].contains(&name.to_lowercase().as_str()) => {
                 self.binder.call("current_user", []).map(Item::from)
             }
@@ -186,6 +192,7 @@ impl Analyzer<'_> {
         }
         let name = function.name.to_lowercase();
         let (kind, registered) = (function_kind(&name), self.registered(&function.name));
+        let kind = kind.filter(|_| function.origin.line == 0 || !NOT_IN_SQL.contains(&name.as_str()));
         if kind.is_some() || registered.is_some() {
             check_clauses(function, registered.is_none() && kind == Some(FunctionKind::Aggregate))?;
         }

@@ -6,16 +6,16 @@ use datafusion::common::JoinType;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr as Value, LogicalPlan, ident, lit};
 use firesteel_functions::Typed;
-use firesteel_plan::{Expr, Join, JoinCriteria, JoinKind, RelationKind, Result, SparkError};
+use firesteel_plan::{DataType, Expr, Function, Join, JoinCriteria, JoinKind, RelationKind, Result, SparkError};
 
-use crate::Analyzer;
 use crate::decorrelate::Decorrelation;
 use crate::outer::Correlation;
-use crate::plans::{self, column_names, has_aggregate, has_column, replace};
+use crate::plans::{self, column_names, has_aggregate, has_column, has_window, replace};
 use crate::resolved::{Attribute, Attributes, Resolved};
 use crate::scope::Scope;
-use crate::select::{Item, no_window};
+use crate::select::Item;
 use crate::subquery::{as_placeholder, has_subquery, not_allowed};
+use crate::{Analyzer, with_stack};
 
 impl Analyzer<'_> {
     pub(crate) fn join(&mut self, join: &Join) -> Result<Resolved> {
@@ -55,11 +55,11 @@ impl Analyzer<'_> {
         let keys = keys.collect::<Result<Vec<_>>>()?;
 
         let sides = [(join.left.plan_id, left.output.clone()), (join.right.plan_id, right.output.clone())];
-        let (left_schema, mut inputs) = (left.plan.schema().clone(), [left.plan.clone(), right.plan]);
+        let (left_schema, mut inputs) = (left.plan.schema().clone(), [left.plan.clone(), right.plan.clone()]);
         let mut joined = Resolved {
-            merged: [left.merged, right.merged].concat(),
-            lineage: left.lineage.into_iter().chain(right.lineage).collect(),
-            ..Resolved::new(left.plan, [left.output, right.output].concat())
+            merged: [&left.merged[..], &right.merged].concat(),
+            lineage: [&left.lineage[..], &right.lineage].concat(),
+            ..Resolved::new(left.plan.clone(), [&left.output[..], &right.output].concat())
         };
         let mut conditions = keys
             .iter()
@@ -67,11 +67,17 @@ impl Analyzer<'_> {
             .collect::<Result<Vec<_>>>()?;
         let (scope, mut nearest) = (Scope { sides: &sides, ..Scope::of(&joined) }, None);
         if let JoinCriteria::On(condition) = &join.criteria {
-            let condition = self.join_operand(scope, condition)?;
-            conditions =
-                split_conjunction_owned(self.binder.condition(condition, "JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE")?);
+            let condition = plain(self.join_condition(scope, [&left, &right], condition)?)?;
+            if condition.data_type != DataType::Boolean {
+                let message = format!("\"{}\" is {}, not a condition.", condition.sql, condition.data_type.sql());
+                return Err(SparkError::analysis("JOIN_CONDITION_IS_NOT_BOOLEAN_TYPE", message));
+            } else if condition.expr.is_volatile() {
+                let message = "A join's condition cannot be random. Select the random value as a column first.";
+                return Err(SparkError::analysis("INVALID_NON_DETERMINISTIC_EXPRESSIONS", message));
+            }
+            conditions = split_conjunction_owned(condition.expr);
         } else if let JoinCriteria::Nearest { ranking, count } = &join.criteria {
-            let value = self.join_operand(scope, &ranking.expr)?;
+            let value = plain(self.expression(scope, &ranking.expr)?)?;
             let value = self.binder.key(value).map_err(|error| {
                 SparkError::analysis("NEAREST_BY_JOIN.NON_ORDERABLE_RANKING_EXPRESSION", error.message)
             })?;
@@ -106,13 +112,33 @@ impl Analyzer<'_> {
         if keys.is_empty() { Ok(joined) } else { self.merge_keys(joined, kind, &keys) }
     }
 
-    fn join_operand(&mut self, scope: Scope, expr: &Expr) -> Result<Typed> {
-        let value = no_window(self.expression(scope, expr)?, "a join's condition")?;
-        if has_aggregate(&value.expr) {
-            let message = "A join's condition cannot hold an aggregate.";
-            return Err(SparkError::analysis("UNSUPPORTED_EXPR_FOR_OPERATOR", message));
+    /// As in Spark, an equality of a DataFrame's column with itself compares its copies on the two sides.
+    fn join_condition(&mut self, scope: Scope, sides: [&Resolved; 2], expr: &Expr) -> Result<Typed> {
+        let whole = self.expression(scope, expr);
+        let Expr::Function(Function { name, arguments, .. }) = expr else { return whole };
+        if !whole.as_ref().is_err_and(|error| error.condition == "AMBIGUOUS_COLUMN_REFERENCE") {
+            return whole;
         }
-        Ok(value)
+        let operands = match (name.as_str(), &arguments[..]) {
+            ("and" | "or" | "not" | "!", _) => {
+                let operands =
+                    arguments.iter().map(|operand| with_stack(|| self.join_condition(scope, sides, operand)));
+                operands.collect::<Result<Vec<_>>>()?
+            }
+            (
+                "=" | "==" | "<=>",
+                [first @ Expr::Attribute { name: own, .. }, second @ Expr::Attribute { name: other, .. }],
+            ) if own == other => {
+                let [left, right] = sides.map(Scope::of);
+                let found = [[first, second], [second, first]].into_iter().find_map(|[first, second]| {
+                    Some(vec![self.expression(left, first).ok()?, self.expression(right, second).ok()?])
+                });
+                let Some(found) = found else { return whole };
+                found
+            }
+            _ => return whole,
+        };
+        self.binder.call(name, operands)
     }
 
     /// Each subquery of the conditions is first joined into the input whose columns it uses.
@@ -121,7 +147,7 @@ impl Analyzer<'_> {
         mut inputs: [LogicalPlan; 2],
         kind: JoinType,
         mut conditions: Vec<Value>,
-        Correlation { parameters, mut arguments }: Correlation,
+        Correlation { parameters, mut arguments, .. }: Correlation,
     ) -> Result<LogicalPlan> {
         for condition in conditions.iter_mut().chain(&mut arguments) {
             *condition = replace(std::mem::take(condition), &mut |expr| {
@@ -173,14 +199,21 @@ impl Analyzer<'_> {
     }
 
     fn using_column(&self, side: &Resolved, name: &str, which: &str) -> Result<Arc<Attribute>> {
-        let found = self.find(&side.output, &[name.to_owned()], 0)?;
-        found.map(|(attribute, _)| attribute).ok_or_else(|| {
+        side.output.iter().find(|attribute| self.binder.same_name(attribute.name(), name)).cloned().ok_or_else(|| {
             SparkError::analysis(
                 "UNRESOLVED_USING_COLUMN_FOR_JOIN",
                 format!("The {which} side of the join has no column `{name}`."),
             )
         })
     }
+}
+
+fn plain(value: Typed) -> Result<Typed> {
+    if has_aggregate(&value.expr) || has_window(&value.expr) {
+        let message = "A join's condition cannot hold an aggregate or window function. Select it as a column first.";
+        return Err(SparkError::analysis("UNSUPPORTED_EXPR_FOR_OPERATOR", message));
+    }
+    Ok(value)
 }
 
 fn lateral_kind(join: &Join, kind: JoinType) -> Result<JoinType> {

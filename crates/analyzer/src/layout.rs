@@ -73,6 +73,13 @@ impl Analyzer<'_> {
                 let order = |expr| Expr::SortOrder(Box::new(SortOrder { expr, ascending: true, nulls_first: true }));
                 self.repartition(input, partitions, &keys.map(order).collect::<Vec<_>>(), true)
             }
+            "rebalance" if !parameters.is_empty() => {
+                self.repartition(input, partitions, &keys.collect::<Vec<_>>(), true)
+            }
+            "coalesce" if partitions.is_none() || parameters.len() > 1 => Err(SparkError::analysis(
+                "_LEGACY_ERROR_TEMP_1048",
+                "The hint COALESCE takes just a number of partitions.",
+            )),
             "repartition" | "coalesce" => {
                 self.repartition(input, partitions, &keys.collect::<Vec<_>>(), name != "coalesce")
             }

@@ -12,6 +12,7 @@ use firesteel_plan::{DataType, Expr, Function, Result, SparkError, StructField};
 
 use crate::resolved::{Attribute, Attributes, Resolved};
 use crate::scope::Scope;
+use crate::subquery::not_allowed;
 use crate::{Analyzer, plans};
 
 pub fn one_row() -> Resolved {
@@ -50,6 +51,9 @@ impl Analyzer<'_> {
     pub(crate) fn values(&mut self, rows: &[Vec<Expr>]) -> Result<Resolved> {
         let invalid =
             |kind: &str, message: String| SparkError::analysis(format!("INVALID_INLINE_TABLE.{kind}"), message);
+        if rows.iter().flatten().any(|expr| matches!(expr, Expr::ScalarSubquery(_))) {
+            return Err(not_allowed("SCALAR_SUBQUERY_IN_VALUES", "VALUES cannot hold a subquery. Use SELECT."));
+        }
         let rows = rows
             .iter()
             .map(|row| row.iter().map(|expr| self.standalone(expr)).collect())
@@ -74,7 +78,8 @@ impl Analyzer<'_> {
         let output = output.collect::<Result<Attributes>>()?;
         let constant = |(value, column): (Typed, &Arc<Attribute>)| {
             let message = format!("\"{}\" is not a constant, so it cannot be in VALUES.", value.sql);
-            let value = self.folded(self.binder.cast(value, column.data_type())?)?;
+            let value = self.folded(self.binder.cast(value, column.data_type())?);
+            let value = value.map_err(|error| invalid("FAILED_SQL_EXPRESSION_EVALUATION", error.to_string()))?;
             value.map(|value| value.expr).ok_or_else(|| invalid("CANNOT_EVALUATE_EXPRESSION_IN_INLINE_TABLE", message))
         };
         let values =
@@ -90,15 +95,20 @@ impl Analyzer<'_> {
         let mut numbers = vec![];
         for argument in &function.arguments {
             let value = self.standalone(argument)?;
-            numbers.push(self.folded(self.binder.cast(value, &DataType::Long)?)?.and_then(|value| value.as_integer()));
+            let wrong = |condition| {
+                SparkError::analysis(condition, format!("`range` takes constant numbers, not \"{}\".", value.sql))
+            };
+            let number =
+                self.binder.cast(value.clone(), &DataType::Long).map_err(|_| wrong("UNEXPECTED_INPUT_TYPE"))?;
+            let number = self.folded(number)?.ok_or_else(|| wrong("NON_FOLDABLE_ARGUMENT"))?;
+            numbers.push(number.as_integer().ok_or_else(|| wrong("UNEXPECTED_INPUT_TYPE"))?);
         }
         match numbers[..] {
-            [Some(end)] => range(0, end, 1, None),
-            [Some(start), Some(end)] => range(start, end, 1, None),
-            [Some(start), Some(end), Some(step)] => range(start, end, step, None),
-            [Some(start), Some(end), Some(step), Some(partitions)] => {
-                range(start, end, step, Some(partitions.max(0) as usize))
-            }
+            [_, _, 0, ..] => Err(SparkError::analysis("FAILED_FUNCTION_CALL", "The step of `range` cannot be 0.")),
+            [end] => range(0, end, 1, None),
+            [start, end] => range(start, end, 1, None),
+            [start, end, step] => range(start, end, step, None),
+            [start, end, step, partitions] => range(start, end, step, Some(partitions.max(0) as usize)),
             _ => Err(SparkError::analysis(
                 "WRONG_NUM_ARGS.WITHOUT_SUGGESTION",
                 "`range` takes one to four constant numbers.",

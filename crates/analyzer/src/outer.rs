@@ -24,6 +24,7 @@ pub struct Outer {
     aggregated: Option<Vec<Item>>,
     /// Each with its value in the outer query.
     parameters: RefCell<Vec<(Arc<Attribute>, Value)>>,
+    mentions: RefCell<Vec<String>>,
 }
 
 /// The parameters that a subquery's plan uses, and their values.
@@ -31,6 +32,8 @@ pub struct Outer {
 pub struct Correlation {
     pub parameters: Attributes,
     pub arguments: Vec<Value>,
+    /// The name of an outer column for each use of one, which Spark prints.
+    pub mentions: Vec<String>,
 }
 
 impl Outer {
@@ -58,9 +61,16 @@ impl Outer {
 
 impl Analyzer<'_> {
     pub(crate) fn inner_query(&mut self, scope: Scope, query: &Relation) -> Result<(Resolved, Correlation)> {
-        let aggregated = (!matches!(scope.precedence, Precedence::Columns)).then(|| scope.aliases.to_vec());
+        let aggregated =
+            matches!(scope.precedence, Precedence::Aliases | Precedence::Keys(_)).then(|| scope.aliases.to_vec());
         let (input, sees_dropped) = (scope.input.clone(), scope.sees_dropped);
-        let own = Rc::new(Outer { input, sees_dropped, aggregated, parameters: RefCell::default() });
+        let own = Rc::new(Outer {
+            input,
+            sees_dropped,
+            aggregated,
+            parameters: RefCell::default(),
+            mentions: RefCell::default(),
+        });
         self.outer.push(own.clone());
         let inner = self.relation(query);
         self.outer.pop();
@@ -71,13 +81,16 @@ impl Analyzer<'_> {
             all.extend(further.parameters.borrow().iter().map(|(known, _)| (known.clone(), ident(&known.column))));
         }
         let (parameters, arguments) = all.into_iter().filter(|(known, _)| used.contains(&known.column)).unzip();
-        Ok((inner, Correlation { parameters, arguments }))
+        Ok((inner, Correlation { parameters, arguments, mentions: own.mentions.take() }))
     }
 
     /// As in Spark, a subquery sees only the query directly around it.
     pub(crate) fn lookup_outer(&self, name: &[String], plan_id: Option<i64>) -> Result<Option<Item>> {
         let Some(outer) = self.outer.last() else { return Ok(None) };
-        Ok(self.lookup_own(outer.scope(), name, plan_id)?.map(|item| outer.parameter(item)))
+        let Some(item) = self.lookup_own(outer.scope(), name, plan_id)? else { return Ok(None) };
+        let column = self.find(&outer.input.output, name, 0).ok().flatten();
+        outer.mentions.borrow_mut().push(column.map_or(&item.name, |(_, used)| &name[used - 1]).clone());
+        Ok(Some(outer.parameter(item)))
     }
 
     /// The columns of `table.*`, if that is a table of the outer query.

@@ -1,11 +1,14 @@
 //! Sends each kind of relation to its rule, and holds the rules that are short.
 
+use std::mem::replace;
+
 use firesteel_plan::{DataType, Expr, Function, Relation, RelationKind as Kind, Result, SparkError};
 
 use crate::aggregate::Clauses;
 use crate::resolved::Resolved;
 use crate::scope::Scope;
 use crate::select::Generator;
+use crate::set_operation::check_comparable;
 use crate::{Analyzer, columns, leaves, plans, with_stack};
 
 impl Analyzer<'_> {
@@ -18,10 +21,21 @@ impl Analyzer<'_> {
         if let Some((_, known)) = self.known.take_if(|(id, _)| relation.plan_id == Some(*id)) {
             return Ok(known);
         }
-        let resolved = with_stack(|| self.by_kind(relation))?;
+        let resolved = with_stack(|| self.as_built(relation))?;
         let mut resolved = self.with_cache(relation, resolved)?;
         resolved.lineage.extend(relation.plan_id.map(|id| (id, resolved.output.clone().into())));
         Ok(resolved)
+    }
+
+    fn as_built(&mut self, relation: &Relation) -> Result<Resolved> {
+        let Some(snapshot) = &relation.snapshot else { return self.by_kind(relation) };
+        let binder = self.binder.as_of(snapshot)?;
+        let around = (replace(&mut self.binder, binder), replace(&mut self.seed, snapshot.seed));
+        let memo = replace(&mut self.memo, snapshot.memo.clone());
+        let resolved = self.by_kind(relation);
+        self.memo = memo;
+        (self.binder, self.seed) = around;
+        resolved
     }
 
     fn by_kind(&mut self, relation: &Relation) -> Result<Resolved> {
@@ -91,15 +105,16 @@ impl Analyzer<'_> {
                 self.select(input, items)
             }
             Kind::Limit { limit, .. } => {
-                let count = self.row_count(limit, "LIMIT")?;
+                let count = self.row_count(&input, limit, "LIMIT")?;
                 input.map_plan(|plan| Ok(plans::limit(plan, None, Some(count))))
             }
             Kind::Offset { offset, .. } => {
-                let count = self.row_count(offset, "OFFSET")?;
+                let count = self.row_count(&input, offset, "OFFSET")?;
                 input.map_plan(|plan| Ok(plans::limit(plan, Some(count), None)))
             }
             Kind::Deduplicate { columns, .. } => {
                 let keys = columns.as_ref().map_or(Ok(input.output.clone()), |names| self.named(&input, names))?;
+                keys.iter().try_for_each(|key| check_comparable(key.name(), key.data_type()))?;
                 self.deduplicate(input, &keys)
             }
             Kind::Repartition { partitions, expressions, shuffle, .. } => {
@@ -113,7 +128,15 @@ impl Analyzer<'_> {
             Kind::LateralView { generator, outer, alias, columns, .. } => {
                 self.lateral_view(input, generator, *outer, alias, columns)
             }
-            Kind::ToDf { names, .. } => columns::to_df(input, names),
+            Kind::ToDf { input: renamed, names } => columns::to_df(input, names).map_err(|error| {
+                let condition = match renamed.kind {
+                    _ if renamed.plan_id.is_some() => return error,
+                    Kind::Values { .. } => "INVALID_INLINE_TABLE.NUM_COLUMNS_MISMATCH",
+                    Kind::TableFunction(_) => "NUM_TABLE_VALUE_ALIASES_MISMATCH",
+                    _ => return error,
+                };
+                SparkError::analysis(condition, error.message)
+            }),
             Kind::WithColumns { columns, .. } => self.with_columns(input, columns),
             Kind::WithColumnsRenamed { renames, .. } => Ok(self.rename(input, renames)),
             Kind::Drop { columns, names, .. } => self.drop_columns(input, columns, names),
@@ -131,8 +154,8 @@ impl Analyzer<'_> {
         }
     }
 
-    fn row_count(&mut self, expr: &Expr, clause: &str) -> Result<i64> {
-        let value = self.standalone(expr)?;
+    fn row_count(&mut self, input: &Resolved, expr: &Expr, clause: &str) -> Result<i64> {
+        let value = self.expression(Scope::of(input), expr)?;
         let kind = match self.folded(value)? {
             None => "IS_UNFOLDABLE",
             Some(value) if value.data_type != DataType::Integer => "DATA_TYPE",

@@ -22,12 +22,16 @@ pub struct Scope<'a> {
     pub precedence: Precedence<'a>,
     /// In a join's condition: the plan id and output of each side.
     pub sides: &'a [(Option<i64>, Attributes)],
+    /// If not, a DataFrame's column that is on both sides of a join is the left one.
+    pub refuses_self_join: bool,
 }
 
 /// Which wins when a name is both a column of the input and an alias in the select list.
 #[derive(Clone, Copy)]
 pub enum Precedence<'a> {
     Columns,
+    /// As in the select list itself: the column. Holds the kind of call around the name, if that allows no alias.
+    Lateral(Option<&'static str>),
     Aliases,
     /// As in `HAVING`: the column if it is one of these grouping keys.
     Keys(&'a [Typed]),
@@ -35,7 +39,14 @@ pub enum Precedence<'a> {
 
 impl<'a> Scope<'a> {
     pub fn of(input: &'a Resolved) -> Self {
-        Self { input, sees_dropped: false, aliases: &[], precedence: Precedence::Columns, sides: &[] }
+        Self {
+            input,
+            sees_dropped: false,
+            aliases: &[],
+            precedence: Precedence::Columns,
+            sides: &[],
+            refuses_self_join: true,
+        }
     }
 
     pub fn with_dropped(input: &'a Resolved) -> Self {
@@ -44,6 +55,15 @@ impl<'a> Scope<'a> {
 
     pub fn with_aliases(self, aliases: &'a [Item], precedence: Precedence<'a>) -> Self {
         Self { aliases, precedence, ..self }
+    }
+
+    /// For the arguments of a `WINDOW` or an `AGGREGATE_FUNC`.
+    pub fn within(self, call: &'static str) -> Self {
+        match self.precedence {
+            Precedence::Lateral(_) => Self { precedence: Precedence::Lateral(Some(call)), ..self },
+            _ if call == "WINDOW" => self,
+            _ => Self { precedence: Precedence::Columns, ..self },
+        }
     }
 
     fn dropped(&self) -> impl Iterator<Item = &'a Attributes> {
@@ -77,23 +97,20 @@ impl Analyzer<'_> {
             column = if column.is_some() { column } else { self.find(attributes, name, least_qualified)? };
         }
         let column_wins = column.as_ref().is_some_and(|(attribute, _)| match scope.precedence {
-            Precedence::Columns => true,
+            Precedence::Columns | Precedence::Lateral(_) => true,
             Precedence::Aliases => false,
             Precedence::Keys(keys) => keys.iter().any(|key| key.expr == attribute.typed().expr),
         });
-        if !column_wins && let Some(alias) = self.find_alias(scope.aliases, &name[0])? {
+        if !column_wins && let Some(alias) = self.find_alias(scope, &name[0])? {
             if alias.typed.expr.is_volatile() && as_placeholder(&alias.typed.expr).is_none() {
                 return Err(SparkError::unsupported(format!(
                     "using `{}`, which is random, beside a generator",
                     name[0]
                 )));
             }
-            let typed = Typed {
-                sql: format!("lateralAliasReference({})", name[0]),
-                name: Some(name[0].clone()),
-                ..alias.typed.clone()
-            };
-            return Ok(Some(Item::from(self.fields(Typed { is_literal: false, ..typed }, &name[1..])?)));
+            let (value, last) = (self.fields(alias.typed.clone(), &name[1..])?, &name[name.len() - 1]);
+            let sql = format!("lateralAliasReference({last})");
+            return Ok(Some(Item::from(Typed { sql, name: Some(last.clone()), is_literal: false, ..value })));
         }
         column.map(|found| self.reference(found, name)).transpose()
     }
@@ -140,15 +157,20 @@ impl Analyzer<'_> {
         Ok(None)
     }
 
-    fn find_alias<'a>(&self, aliases: &'a [Item], name: &str) -> Result<Option<&'a Item>> {
+    fn find_alias<'a>(&self, scope: Scope<'a>, name: &str) -> Result<Option<&'a Item>> {
         let mut matches =
-            aliases.iter().filter(|item| item.generator.is_none() && self.binder.same_name(&item.name, name));
-        let first = matches.next();
-        if matches.any(|other| first.is_some_and(|first| first.typed.expr != other.typed.expr)) {
+            scope.aliases.iter().filter(|item| item.generator.is_none() && self.binder.same_name(&item.name, name));
+        let Some(first) = matches.next() else { return Ok(None) };
+        let is_lateral = matches!(scope.precedence, Precedence::Lateral(_));
+        if matches.any(|other| is_lateral || first.typed.expr != other.typed.expr) {
             let message = format!("Several columns of the select list are named `{name}`. Rename one of them.");
-            return Err(SparkError::analysis("AMBIGUOUS_LATERAL_COLUMN_ALIAS", message));
+            let condition = if is_lateral { "AMBIGUOUS_LATERAL_COLUMN_ALIAS" } else { "AMBIGUOUS_REFERENCE" };
+            return Err(SparkError::analysis(condition, message));
+        } else if let Precedence::Lateral(Some(call)) = scope.precedence {
+            let message = format!("The alias `{name}` cannot be used in this call. Define it in a subquery.");
+            return Err(SparkError::analysis(format!("UNSUPPORTED_FEATURE.LATERAL_COLUMN_ALIAS_IN_{call}"), message));
         }
-        Ok(first)
+        Ok(Some(first))
     }
 
     /// `df.column` is the attribute that the name meant in `df`, if it has come this far.
@@ -167,7 +189,10 @@ impl Analyzer<'_> {
             let current = |(old, used): &Found| Some((layer.iter().find(|now| now.id == old.id)?.clone(), *used));
             let mut present = found.iter().filter_map(current);
             let Some(first) = present.next() else { continue };
-            if present.next().is_some() {
+            if present.next().is_some()
+                && scope.refuses_self_join
+                && self.conf.flag("spark.sql.analyzer.failAmbiguousSelfJoin")
+            {
                 let message = format!(
                     "{} is on both sides of a join of a DataFrame with itself. \
                      Name the sides with `alias`, and write col(\"side.name\").",
@@ -185,11 +210,16 @@ impl Analyzer<'_> {
         if name[0] == "_metadata" {
             return SparkError::unsupported("the `_metadata` column");
         }
-        if plan_id.is_some() && matches!(self.find(&scope.input.output, name, 0), Ok(Some(_)) | Err(_)) {
-            let message = format!(
-                "{wanted} is a column of another DataFrame, or was replaced since. Refer to it by name, with `col`."
-            );
-            return SparkError::analysis("MISSING_ATTRIBUTES.RESOLVED_ATTRIBUTE_APPEAR_IN_OPERATION", message);
+        let has = |columns: &Attributes| matches!(self.find(columns, name, 0), Ok(Some(_)) | Err(_));
+        let frame = scope.input.lineage.iter().find(|(id, _)| Some(*id) == plan_id);
+        if plan_id.is_some() && frame.is_none_or(|(_, output)| has(output)) {
+            let (kind, cure) = match has(&scope.input.output) {
+                true => ("APPEAR_IN_OPERATION", "Refer to it by name, with `col`"),
+                false => ("MISSING_FROM_INPUT", "Keep it, or join that DataFrame"),
+            };
+            let message =
+                format!("{wanted} is a column of another DataFrame, or was dropped or replaced since. {cure}.");
+            return SparkError::analysis(format!("MISSING_ATTRIBUTES.RESOLVED_ATTRIBUTE_{kind}"), message);
         }
         let mut known: Vec<_> = scope.input.output.iter().map(|attribute| quote_identifier(attribute.name())).collect();
         if known.is_empty() {

@@ -12,7 +12,7 @@ use firesteel_functions::{FunctionKind, Typed, function_kind};
 use firesteel_plan::{DataType, Expr, Function, Literal, Relation, Result, SortOrder, SparkError, StructField};
 
 use crate::Analyzer;
-use crate::aggregate::Clauses;
+use crate::aggregate::{Clauses, needs_groups};
 use crate::plans::{self, as_column, fresh, has_aggregate, has_window};
 use crate::resolved::{Attribute, Resolved};
 use crate::scope::{Precedence, Scope};
@@ -69,7 +69,7 @@ impl Analyzer<'_> {
     pub(crate) fn select_list(&mut self, input: &Resolved, exprs: &[Expr]) -> Result<Vec<Item>> {
         let mut items = vec![];
         for expr in exprs {
-            let scope = Scope::of(input).with_aliases(&items, Precedence::Columns);
+            let scope = Scope::of(input).with_aliases(&items, Precedence::Lateral(None));
             let more = match expr {
                 Expr::Star(star) => self.expand(scope, star)?,
                 Expr::Regex { pattern, .. } => self.matching(input, pattern)?.into_iter().map(Item::from).collect(),
@@ -119,7 +119,10 @@ impl Analyzer<'_> {
 
     pub(crate) fn generator(&mut self, scope: Scope, function: &Function) -> Result<Item> {
         let (name, arguments) = (function.name.to_lowercase(), self.arguments(scope, function)?);
-        if function_kind(&name) != Some(FunctionKind::Generator) {
+        if self.registered(&name).is_some_and(|udf| udf.kind() != Some(firesteel_plan::UdfKind::Table)) {
+            let message = format!("`{name}` gives a value for each row. To make rows, write a UDTF.");
+            return Err(SparkError::analysis("NOT_A_TABLE_FUNCTION", message));
+        } else if function_kind(&name) != Some(FunctionKind::Generator) {
             return Err(SparkError::unsupported(format!("`{name}` as a function that makes rows")));
         }
         let generator = Some(Generator { outer: name.ends_with("_outer"), names: vec![] });
@@ -209,14 +212,18 @@ impl Analyzer<'_> {
     pub(crate) fn where_clause(&mut self, relation: &Relation, condition: &Expr) -> Result<Resolved> {
         let input = self.relation(relation)?;
         let value = self.expression(Scope::with_dropped(&input), condition);
-        if value.as_ref().is_ok_and(|value| has_aggregate(&value.expr)) || value.is_err() {
+        if value.as_ref().is_ok_and(|value| needs_groups(&value.expr)) || value.is_err() {
             // A filter on an aggregated DataFrame may be a HAVING.
             if let Some(clauses) = Clauses::if_aggregated(relation, &input).filter(|clauses| clauses.having.is_none())
                 && let Ok(resolved) = self.aggregate(Clauses { having: Some(condition), ..clauses })
             {
                 return Ok(resolved);
             }
-            let message = format!("A filter cannot hold an aggregate, as \"{}\" does. Use HAVING.", value?.sql);
+        }
+        if let Ok(Typed { expr, sql, .. }) = &value
+            && has_aggregate(expr)
+        {
+            let message = format!("A filter cannot hold an aggregate, as \"{sql}\" does. Use HAVING.");
             return Err(SparkError::analysis("INVALID_WHERE_CONDITION", message));
         }
         self.filter(input, no_window(value?, "a filter")?)
@@ -234,7 +241,7 @@ impl Analyzer<'_> {
         let mut input = self.relation(relation)?;
         let keys = self.sort_keys(Scope::with_dropped(&input), &input.items(), order);
         let mut keys = match (keys, Clauses::if_aggregated(relation, &input)) {
-            (Ok(keys), _) if !keys.iter().any(|key| has_aggregate(&key.expr)) => keys,
+            (Ok(keys), _) if !keys.iter().any(|key| needs_groups(&key.expr)) => keys,
             // The keys need more of an aggregate than its select list has, so they are computed along with it.
             (_, Some(clauses)) => {
                 input = self.aggregate(Clauses { order, ..clauses })?;
@@ -279,7 +286,13 @@ impl Analyzer<'_> {
                 {
                     items.iter().map(|item| item.typed.clone()).collect()
                 }
-                expr => vec![self.expression(scope, expr)?],
+                expr => vec![self.expression(scope, expr).map_err(|error| match error.condition.as_str() {
+                    // Spark's ORDER BY takes an ambiguous name for an unknown one.
+                    "AMBIGUOUS_REFERENCE" if error.origin.line > 0 => {
+                        SparkError { condition: "UNRESOLVED_COLUMN.WITH_SUGGESTION".into(), ..error }
+                    }
+                    _ => error,
+                })?],
             };
             for value in values {
                 keys.push(self.binder.key(value)?.expr.sort(key.ascending, key.nulls_first));

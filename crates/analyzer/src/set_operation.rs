@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{Expr as Value, LogicalPlan, Union};
-use firesteel_functions::error::OrSpark;
+use datafusion::logical_expr::{Expr as Value, LogicalPlan, Union, ident};
 use firesteel_functions::types::TypeClass;
-use firesteel_functions::{Typed, null_safe_equal};
+use firesteel_functions::{Assignment, Typed, null_safe_equal};
 use firesteel_plan::{DataType, Result, SetOperation, SetOperator, SparkError, StructField};
 
-use crate::Analyzer;
 use crate::plans::{self, fresh};
 use crate::resolved::{Attribute, Attributes, Resolved};
+use crate::{Analyzer, leaves};
 
 impl Analyzer<'_> {
     pub(crate) fn set_operation(&mut self, operation: &SetOperation) -> Result<Resolved> {
@@ -20,26 +19,25 @@ impl Analyzer<'_> {
     }
 
     pub(crate) fn combine(&mut self, left: Resolved, right: Resolved, operation: &SetOperation) -> Result<Resolved> {
-        let [mut ours, mut theirs] =
-            [&left, &right].map(|side| side.output.iter().map(|attribute| attribute.typed()).collect::<Vec<_>>());
-        if operation.by_name {
-            (ours, theirs) = self.match_by_name(ours, theirs, operation.allow_missing_columns)?;
-        }
+        let [ours, theirs] = match operation.by_name {
+            true => self.match_by_name([&left.output, &right.output], operation.allow_missing_columns)?,
+            false => [&left, &right].map(|side| side.output.iter().map(|attribute| attribute.typed()).collect()),
+        };
         same_width(ours.len(), theirs.len())?;
         let (mut output, mut columns) = (vec![], [vec![], vec![]]);
         for (index, (own, other)) in ours.into_iter().zip(theirs).enumerate() {
             let name = own.name.clone().unwrap_or_default();
-            let common = self.union_type(&own.data_type, &other.data_type).ok_or_else(|| {
-                let (first, second) = (own.data_type.sql(), other.data_type.sql());
-                SparkError::analysis(
-                    "INCOMPATIBLE_COLUMN_TYPE",
-                    format!("Column {} (`{name}`) is {first} on one side and {second} on the other.", index + 1),
-                )
-            })?;
-            let compares = !operation.all || operation.operator != SetOperator::Union;
-            if compares && common.contains(|part| matches!(part, DataType::Map { .. })) {
-                let message = format!("Maps cannot be compared, and `{name}` holds one. Only UNION ALL takes it.");
-                return Err(SparkError::analysis("UNSUPPORTED_FEATURE.SET_OPERATION_ON_MAP_TYPE", message));
+            let common = self.binder.wider_type(&own.data_type, &other.data_type);
+            let common =
+                common.or_else(|| self.binder.same_shape(&own.data_type, &other.data_type)).ok_or_else(|| {
+                    let (first, second) = (own.data_type.sql(), other.data_type.sql());
+                    SparkError::analysis(
+                        "INCOMPATIBLE_COLUMN_TYPE",
+                        format!("Column {} (`{name}`) is {first} on one side and {second} on the other.", index + 1),
+                    )
+                })?;
+            if !operation.all || operation.operator != SetOperator::Union {
+                check_comparable(&name, &common)?;
             }
             let (own, other) = (self.binder.cast(own, &common)?, self.binder.cast(other, &common)?);
             let nullable = match operation.operator {
@@ -60,11 +58,21 @@ impl Analyzer<'_> {
         let named = |values: Vec<Typed>, output: &Attributes| {
             values.into_iter().zip(output).map(|(value, to)| (value.expr, to.column.clone())).collect()
         };
-        let first = plans::select(left.plan, named(ours, &output))?;
         let plan = if operation.operator == SetOperator::Union {
-            let second = plans::select(right.plan, named(theirs, &output))?;
-            LogicalPlan::Union(Union::try_new(vec![Arc::new(first), Arc::new(second)]).or_spark()?)
+            let mut inputs = match &left.plan {
+                // A chain of unions is one node, since optimising nested ones takes quadratic time.
+                LogicalPlan::Union(earlier) if is_unchanged(&ours, &left.plan) => {
+                    for (attribute, field) in output.iter_mut().zip(earlier.schema.fields()) {
+                        *attribute = attribute.with(|own| own.column = field.name().clone());
+                    }
+                    earlier.inputs.clone()
+                }
+                _ => vec![Arc::new(plans::select(left.plan, named(ours, &output))?)],
+            };
+            inputs.push(Arc::new(plans::select(right.plan, named(theirs, &output))?));
+            LogicalPlan::Union(Union { inputs, schema: leaves::schema(&output)? })
         } else {
+            let first = plans::select(left.plan, named(ours, &output))?;
             let others: Attributes = output.iter().map(|attribute| Attribute::fresh(attribute.field.clone())).collect();
             let second = plans::select(right.plan, named(theirs, &others))?;
             let ((first, ours), (second, theirs)) =
@@ -94,74 +102,67 @@ impl Analyzer<'_> {
         Ok((plan, keys))
     }
 
-    /// Structs whose fields differ only in name meet too, under the first one's names.
-    fn union_type(&self, first: &DataType, second: &DataType) -> Option<DataType> {
-        self.binder.wider_type(first, second).or_else(|| {
-            let (DataType::Struct(own), DataType::Struct(other)) = (first, second) else { return None };
-            let same = own.fields.len() == other.fields.len()
-                && own.fields.iter().zip(&other.fields).all(|(a, b)| a.data_type == b.data_type);
-            let fields = own
-                .fields
-                .iter()
-                .zip(&other.fields)
-                .map(|(a, b)| StructField { nullable: a.nullable || b.nullable, ..a.clone() });
-            same.then(|| DataType::Struct(fields.collect()))
-        })
-    }
-
-    /// Puts the second list in the order of the first, and likewise the fields of their structs.
-    fn match_by_name(
-        &self,
-        ours: Vec<Typed>,
-        mut theirs: Vec<Typed>,
-        allow_missing: bool,
-    ) -> Result<(Vec<Typed>, Vec<Typed>)> {
-        let name = |value: &Typed| value.name.clone().unwrap_or_default();
-        for side in [&ours, &theirs] {
-            self.no_duplicates(side.iter().map(name).collect())?;
-        }
-        let absent =
-            |value: &Typed| Ok::<_, SparkError>(Typed { name: value.name.clone(), ..Typed::null(&value.data_type)? });
-        let mut pairs = vec![];
-        for own in ours {
-            let other = match theirs.iter().position(|other| self.binder.same_name(&name(other), &name(&own))) {
-                Some(at) => theirs.remove(at),
-                None if allow_missing => absent(&own)?,
-                None => {
-                    let message = format!(
-                        "The second side has no column `{}`. Pass allowMissingColumns=True to fill it with nulls.",
-                        name(&own)
-                    );
-                    return Err(SparkError::analysis("UNRESOLVED_COLUMN_AMONG_FIELD_NAMES", message));
-                }
+    /// The columns of both sides in the order of the first, and likewise the fields of their structs.
+    fn match_by_name(&self, sides: [&Attributes; 2], allow_missing: bool) -> Result<[Vec<Typed>; 2]> {
+        let [ours, theirs] = sides.map(|side| side.iter().map(|attribute| attribute.field.clone()).collect::<Vec<_>>());
+        let [ours, theirs] = self.align_fields(&ours, &theirs, allow_missing, "UNRESOLVED_COLUMN_AMONG_FIELD_NAMES")?;
+        let values = |side: &Attributes, fields: Vec<StructField>| {
+            let value = |field: StructField| {
+                let value = match side.iter().find(|attribute| attribute.name() == field.name) {
+                    Some(attribute) => self.binder.assign(attribute.typed(), &field, Assignment::Reconcile)?,
+                    None => Typed::null(&field.data_type)?,
+                };
+                Ok(Typed { name: Some(field.name), ..value })
             };
-            pairs.push(self.match_fields(own, other, allow_missing)?);
-        }
-        let (mut ours, mut matched): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
-        if allow_missing {
-            ours.extend(theirs.iter().map(absent).collect::<Result<Vec<_>>>()?);
-        }
-        matched.extend(theirs);
-        Ok((ours, matched))
+            fields.into_iter().map(value).collect::<Result<_>>()
+        };
+        Ok([values(sides[0], ours)?, values(sides[1], theirs)?])
     }
 
-    fn match_fields(&self, own: Typed, other: Typed, allow_missing: bool) -> Result<(Typed, Typed)> {
-        let (DataType::Struct(first), DataType::Struct(second)) = (&own.data_type, &other.data_type) else {
-            return Ok((own, other));
-        };
-        let fields = |value: &Typed, count| {
-            (0..count).map(|index| self.binder.field(value.clone(), index)).collect::<Result<Vec<_>>>()
-        };
-        if first == second {
-            return Ok((own, other));
+    /// `condition` is that of the error for a name that the second side lacks.
+    fn align_fields(
+        &self,
+        ours: &[StructField],
+        theirs: &[StructField],
+        allow_missing: bool,
+        condition: &str,
+    ) -> Result<[Vec<StructField>; 2]> {
+        for side in [ours, theirs] {
+            self.no_duplicates(side.iter().map(|field| field.name.clone()).collect())?;
         }
-        let (ours, theirs) =
-            self.match_by_name(fields(&own, first.fields.len())?, fields(&other, second.fields.len())?, allow_missing)?;
-        let rebuild = |old: Typed, fields: Vec<Typed>| {
-            let new = self.binder.call("struct", fields)?.only_if(old.is_not_null());
-            Ok::<_, SparkError>(Typed { name: old.name, nullable: old.nullable, ..new })
-        };
-        Ok((rebuild(own, ours)?, rebuild(other, theirs)?))
+        let absent = |field: &StructField| StructField { nullable: true, ..field.clone() };
+        let (mut first, mut second, mut rest) = (ours.to_vec(), vec![], theirs.to_vec());
+        for own in &mut first {
+            let other =
+                second.push_mut(match rest.iter().position(|other| self.binder.same_name(&other.name, &own.name)) {
+                    Some(at) => rest.remove(at),
+                    None if allow_missing => absent(own),
+                    None => {
+                        let message = format!(
+                            "The second side has no `{}`. Pass allowMissingColumns=True to fill it with nulls.",
+                            own.name
+                        );
+                        return Err(SparkError::analysis(condition, message));
+                    }
+                });
+            self.align(&mut own.data_type, &mut other.data_type, allow_missing)?;
+        }
+        first.extend(rest.iter().filter(|_| allow_missing).map(absent));
+        Ok([first, [second, rest].concat()])
+    }
+
+    fn align(&self, own: &mut DataType, other: &mut DataType, allow_missing: bool) -> Result<()> {
+        use DataType::{Array, Map, Struct};
+        match (own, other) {
+            (Struct(own), Struct(other)) if own != other => {
+                [own.fields, other.fields] =
+                    self.align_fields(&own.fields, &other.fields, allow_missing, "FIELD_NOT_FOUND")?;
+                Ok(())
+            }
+            (Array { element: own, .. }, Array { element: other, .. })
+            | (Map { value: own, .. }, Map { value: other, .. }) => self.align(own, other, allow_missing),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn no_duplicates(&self, names: Vec<String>) -> Result<()> {
@@ -174,6 +175,24 @@ impl Analyzer<'_> {
             None => Ok(()),
         }
     }
+}
+
+/// Whether `values` are just the columns of `plan`.
+fn is_unchanged(values: &[Typed], plan: &LogicalPlan) -> bool {
+    values.iter().map(|value| value.expr.clone()).eq(plan.schema().fields().iter().map(|field| ident(field.name())))
+}
+
+/// Refuses a column by which rows cannot be told apart.
+pub fn check_comparable(name: &str, data_type: &DataType) -> Result<()> {
+    let kind = if data_type.contains(|part| matches!(part, DataType::Map { .. })) {
+        "MAP"
+    } else if data_type.contains(|part| *part == DataType::Variant) {
+        "VARIANT"
+    } else {
+        return Ok(());
+    };
+    let message = format!("Rows cannot be compared, since `{name}` holds a {kind}. Drop it, or convert it to JSON.");
+    Err(SparkError::analysis(format!("UNSUPPORTED_FEATURE.SET_OPERATION_ON_{kind}_TYPE"), message))
 }
 
 pub fn same_width(first: usize, second: usize) -> Result<()> {

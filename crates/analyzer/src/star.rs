@@ -76,6 +76,10 @@ impl Analyzer<'_> {
                     let message = format!("EXCEPT names `{}`, or a part of it, more than once.", item.name);
                     return Err(SparkError::analysis("EXCEPT_OVERLAPPING_COLUMNS", message));
                 }
+                _ if !matches!(item.typed.data_type, DataType::Struct(_)) => {
+                    let message = format!("`{}` is no struct, so EXCEPT cannot leave out a field of it.", item.name);
+                    return Err(SparkError::analysis("EXCEPT_NESTED_COLUMN_INVALID_TYPE", message));
+                }
                 _ => {
                     let rest = self.without_names(self.fields_of(&item.typed)?, &fields)?;
                     let rest = rest.into_iter().map(|field| Typed { name: Some(field.name), ..field.typed });

@@ -12,15 +12,15 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr as Value, LogicalPlan, ScalarUDF, ident, lit, scalar_subquery};
 use firesteel_functions::{Typed, case};
-use firesteel_plan::{DataType, Expr, Relation, Result, SparkError};
+use firesteel_plan::{DataType, Expr, Function, Relation, Result, SparkError};
 
-use crate::Analyzer;
 use crate::decorrelate::{Decorrelation, has_one_row, reference};
 use crate::outer::Correlation;
 use crate::plans::{self, fresh, has_column, replace};
 use crate::resolved::{Attributes, Resolved};
 use crate::scope::Scope;
 use crate::select::Item;
+use crate::{Analyzer, with_stack};
 
 /// What makes the column that a placeholder stands for.
 pub enum Subquery {
@@ -51,14 +51,25 @@ pub fn has_subquery(expr: &Value) -> bool {
     expr.exists(|expr| Ok(as_placeholder(expr).is_some())).unwrap_or(false)
 }
 
+/// The name and operands of `AND`, `OR` or `NOT`.
+fn as_logic(expr: &Expr) -> Option<(&str, &[Expr])> {
+    let Expr::Function(Function { name, arguments, .. }) = expr else { return None };
+    matches!((name.as_str(), arguments.len()), ("and" | "or", 2) | ("not" | "!", 1)).then_some((name, arguments))
+}
+
+/// Whether `expr` is an `IN` subquery, or logic over one.
+pub fn tests_membership(expr: &Expr) -> bool {
+    matches!(expr, Expr::InSubquery { .. })
+        || as_logic(expr).is_some_and(|(_, operands)| with_stack(|| operands.iter().any(tests_membership)))
+}
+
 pub fn not_allowed(condition: &str, message: impl Into<String>) -> SparkError {
     SparkError::analysis(format!("UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY.{condition}"), message)
 }
 
 impl Correlation {
     fn printed(&self, function: &str) -> String {
-        let names: Vec<_> = self.parameters.iter().map(|parameter| parameter.name()).collect();
-        format!("{function}({})", names.join(", "))
+        format!("{function}({})", self.mentions.join(", "))
     }
 }
 
@@ -85,7 +96,7 @@ impl Analyzer<'_> {
 
     /// The value in the one row that `inner` has for the outer row, or null if it has none.
     fn only_value(&mut self, mut inner: Resolved, correlation: Correlation) -> Result<Typed> {
-        let Correlation { parameters, arguments } = correlation;
+        let Correlation { parameters, arguments, .. } = correlation;
         let data_type = inner.output[0].data_type().clone();
         if !parameters.is_empty() && !has_one_row(&inner.plan) {
             let b = &self.binder;
@@ -122,8 +133,30 @@ impl Analyzer<'_> {
     }
 
     fn any_match(&mut self, plan: &LogicalPlan, correlation: &Correlation, conditions: Vec<Value>) -> Value {
-        let Correlation { parameters, arguments } = correlation.clone();
+        let Correlation { parameters, arguments, .. } = correlation.clone();
         self.placeholder(fresh("exists"), Subquery::Exists(plan.clone(), parameters), [arguments, conditions].concat())
+    }
+
+    /// `NOT expr`. As in Spark it moves down to each `IN` subquery, where a null then counts as no match either.
+    pub(crate) fn negation(&mut self, scope: Scope, expr: &Expr) -> Result<Typed> {
+        let positive = |negated: &Typed| {
+            negated.sql.strip_prefix("(NOT ").and_then(|sql| sql.strip_suffix(')')).unwrap_or_default().to_owned()
+        };
+        match (expr, as_logic(expr)) {
+            (Expr::InSubquery { values, query }, _) => self.in_subquery(scope, values, query, true),
+            (_, Some(("not" | "!", [inner]))) => {
+                let value = self.expression(scope, inner)?;
+                let sql = format!("(NOT (NOT {}))", value.sql);
+                Ok(self.binder.cast(value, &DataType::Boolean)?.printed(sql))
+            }
+            (_, Some((name, [first, second]))) => {
+                let [first, second] = [first, second].map(|side| with_stack(|| self.negation(scope, side)));
+                let (first, second) = (first?, second?);
+                let sql = format!("(NOT ({} {} {}))", positive(&first), name.to_uppercase(), positive(&second));
+                Ok(self.binder.call(if name == "and" { "or" } else { "and" }, [first, second])?.printed(sql))
+            }
+            _ => self.expression(scope, expr).and_then(|value| self.binder.call("not", [value])),
+        }
     }
 
     /// As in Spark, the result is false where SQL's three-valued logic has null.
@@ -159,7 +192,11 @@ impl Analyzer<'_> {
         });
         let equalities = pairs.collect::<Result<Vec<_>>>()?;
         let nullable = equalities.iter().any(|equality| equality.nullable);
-        if !negated {
+        if tested.as_constant().is_some_and(|value| value.is_null()) {
+            let is_empty = !self.any_match(&inner.plan, &correlation, vec![]);
+            let sql = if negated { format!("(NOT {sql})") } else { sql };
+            return Ok(Typed::boolean(case(vec![(is_empty, lit(negated))], None), true).printed(sql));
+        } else if !negated {
             let equalities = equalities.into_iter().map(|equality| equality.expr).collect();
             return Ok(Typed::boolean(self.any_match(&inner.plan, &correlation, equalities), nullable).printed(sql));
         }

@@ -249,6 +249,18 @@ impl Query<'_> {
         }
     }
 
+    /// The value of the argument of `IDENTIFIER`.
+    pub fn spelled_name(&self, expr: Expr) -> Result<String> {
+        let wrong = |kind: &str| {
+            SparkError::analysis(format!("NOT_A_CONSTANT_STRING.{kind}"), "IDENTIFIER needs a constant string.")
+        };
+        let is_column = |error: &SparkError| error.condition.starts_with("UNRESOLVED_COLUMN");
+        match self.evaluate(expr).map_err(|error| if is_column(&error) { wrong("NOT_CONSTANT") } else { error })? {
+            (_, data_type) if !data_type.is_text() => Err(wrong("WRONG_TYPE")),
+            (value, _) => value.try_as_str().flatten().map(str::to_owned).ok_or_else(|| wrong("NULL")),
+        }
+    }
+
     pub fn execute_immediate(&self, text: &Expr, into: &[Vec<String>], arguments: &[Expr]) -> Result<Option<Rows>> {
         let (value, data_type) = self.evaluate(text.clone())?;
         let Some(text) = value.try_as_str().flatten() else {
@@ -258,7 +270,8 @@ impl Query<'_> {
                 "The statement must be a string.",
             ));
         };
-        let mut parameters = Parameters::default();
+        let evaluate = |expr| self.spelled_name(expr);
+        let mut parameters = Parameters { evaluate: Some(&evaluate), ..Parameters::default() };
         for argument in arguments {
             let (name, mut value) = match argument {
                 Expr::Alias { expr, name, .. } => (name.last(), Expr::clone(expr)),

@@ -11,7 +11,7 @@ use firesteel_functions::Zone;
 use firesteel_functions::error::spark_error;
 use firesteel_physical::{Engine, Interrupt, RddTable};
 use firesteel_plan::{
-    ExplainMode, Expr, Literal, PythonUdf, Relation, RelationKind, Result, SparkError, SqlConf, StructType,
+    ExplainMode, Expr, Literal, PythonUdf, Relation, RelationKind, Result, Snapshot, SparkError, SqlConf, StructType,
 };
 use firesteel_runtime::{Driver, Encoded, RddHandle};
 use firesteel_sources::FileTable;
@@ -81,16 +81,27 @@ impl Session {
         self.state.read().conf.clone()
     }
 
+    /// For a DataFrame that is being built.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::take(&self.state.read().conf)
+    }
+
     /// Changes nothing if it fails.
     pub fn update_conf<T>(&self, update: impl FnOnce(&mut SqlConf) -> Result<T>) -> Result<T> {
         let mut state = self.state.write();
         let mut conf = state.conf.clone();
         let result = update(&mut conf)?;
         if conf.time_zone() != state.conf.time_zone() {
-            Zone::parse(conf.time_zone())?;
+            Zone::parse(conf.time_zone())
+                .map_err(|error| SparkError::illegal_argument("INVALID_CONF_VALUE.TIME_ZONE", error.message))?;
         }
         state.conf = conf;
         Ok(result)
+    }
+
+    /// The text of a name that `IDENTIFIER` computes, perhaps from variables.
+    pub fn spelled_name(&self, expr: Expr) -> Result<String> {
+        Query::new(self, &Interrupt::default()).spelled_name(expr)
     }
 
     /// Even this may run a job, to infer a file's schema or find a pivot's values.
@@ -183,7 +194,8 @@ impl Session {
 
     /// Checks `relation`, and returns the id of one that keeps its meaning when views are replaced or dropped.
     pub fn pin(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<String> {
-        Ok(self.register(Entry::View(Query::new(self, interrupt).bind(relation)?)))
+        let relation = Arc::new(Relation { snapshot: Some(self.snapshot()), ..Relation::clone(relation) });
+        Ok(self.register(Entry::View(Query::new(self, interrupt).bind(&relation)?)))
     }
 
     fn register(&self, entry: Entry) -> String {

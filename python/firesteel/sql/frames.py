@@ -78,7 +78,7 @@ def _item(frame: Any, item: Any) -> Any:
 def _attribute(frame: Any, name: str) -> Any:
     if "_plan" not in vars(frame) or (name != "_jdf" and _count_named(frame, name) == 0):
         raise PySparkAttributeError(errorClass="ATTRIBUTE_NOT_SUPPORTED", messageParameters={"attr_name": name})
-    return _get_attribute(frame, name)
+    return frame[name] if _count_named(frame, name) not in (1, None) else _get_attribute(frame, name)
 
 
 def install() -> None:

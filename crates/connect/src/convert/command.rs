@@ -38,7 +38,8 @@ impl Converter<'_> {
         let named = named_arguments.iter().map(|(name, value)| Ok((name.clone(), self.expression(value)?)));
         let named = named.collect::<Result<_>>()?;
         let query = self.client.session.conf().substitute(query);
-        parse_statement(&query, &Parameters { named, positional: self.expressions(pos_arguments)? })
+        let (positional, evaluate) = (self.expressions(pos_arguments)?, |expr| self.client.session.spelled_name(expr));
+        parse_statement(&query, &Parameters { named, positional, evaluate: Some(&evaluate) })
     }
 
     pub fn create_view(&mut self, view: &proto::CreateDataFrameViewCommand) -> Result<Command> {

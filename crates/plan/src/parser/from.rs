@@ -51,7 +51,7 @@ impl Parser<'_> {
         let mut left = self.nested(Self::table)?;
         loop {
             left = if self.eat(",") {
-                let (lateral, right) = (self.eat("LATERAL"), self.nested(Self::table)?);
+                let (lateral, right) = self.joined_table()?;
                 let join = Join { left, right, kind: JoinKind::Inner, criteria: JoinCriteria::None, lateral };
                 RelationKind::Join(join).build()
             } else if self.is("LATERAL VIEW") {
@@ -85,7 +85,7 @@ impl Parser<'_> {
     }
 
     fn join(&mut self, left: Arc<Relation>, kind: JoinKind, natural: bool) -> Result<Arc<Relation>> {
-        let (lateral, right) = (self.eat("LATERAL"), self.nested(Self::table)?);
+        let (lateral, right) = self.joined_table()?;
         let criteria = if natural {
             JoinCriteria::Natural
         } else if self.eat("ON") {
@@ -107,6 +107,29 @@ impl Parser<'_> {
     }
 
     fn table(&mut self) -> Result<Arc<Relation>> {
+        let input = self.unhinted_table()?;
+        let name = match &input.kind {
+            RelationKind::Alias { alias, .. } => Some(alias),
+            RelationKind::Table { name, .. } => name.last(),
+            _ => None,
+        };
+        Ok(match name.is_some_and(|name| self.broadcast.iter().any(|hinted| hinted.eq_ignore_ascii_case(name))) {
+            true => RelationKind::Hint { input, name: "broadcast".into(), parameters: Vec::new() }.build(),
+            false => input,
+        })
+    }
+
+    /// The right side of a join, and whether it is `LATERAL`.
+    fn joined_table(&mut self) -> Result<(bool, Arc<Relation>)> {
+        let lateral = self.eat("LATERAL");
+        if lateral && (self.is("VALUES") || !self.is("(") && !self.any_at(self.at + 1, &["(", "."])) {
+            let condition = "INVALID_SQL_SYNTAX.LATERAL_WITHOUT_SUBQUERY_OR_TABLE_VALUED_FUNC";
+            return Err(self.error(condition, "LATERAL needs a subquery or a table function."));
+        }
+        Ok((lateral, self.nested(Self::table)?))
+    }
+
+    fn unhinted_table(&mut self) -> Result<Arc<Relation>> {
         // With nothing to its left, there is nothing for LATERAL to see.
         self.eat("LATERAL");
         let origin = self.origin();

@@ -75,7 +75,13 @@ impl Parser<'_> {
         } else if self.any_at(self.at, &SET_OPERATORS) {
             self.set_operation(Some(input), self.is("INTERSECT"))?
         } else if self.any_at(self.at, &RESULT_CLAUSES) {
-            self.organization(input)?
+            let is_limit = self.any_at(self.at, &["LIMIT", "OFFSET"]);
+            let organized = self.organization(input)?;
+            if !is_limit && matches!(organized.kind, RelationKind::Limit { .. } | RelationKind::Offset { .. }) {
+                let message = "Each pipe operator is one clause. Put |> before LIMIT or OFFSET.";
+                return Err(self.error("MULTIPLE_QUERY_RESULT_CLAUSES_WITH_PIPE_OPERATORS", message));
+            }
+            organized
         } else {
             self.extension(&input)?.ok_or_else(|| self.expected("a pipe operator"))?
         })

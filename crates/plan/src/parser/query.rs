@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::expression::row_items;
 use super::function::ascending;
 use super::{Kind, Parser};
-use crate::{Expr, Grouping, Recursive, Relation, RelationKind, Result, SetOperation, SetOperator};
+use crate::{Expr, Grouping, Literal, Recursive, Relation, RelationKind, Result, SetOperation, SetOperator};
 
 /// What may follow a whole query block.
 const AFTER_BLOCK: [&str; 11] = [
@@ -51,7 +51,7 @@ impl Parser<'_> {
             if !self.is_at(index, "(") {
                 let is_operator = self.token(after).kind == Kind::Symbol && !self.any_at(after, &["-", "+"]);
                 return self.any_at(index, &["SELECT", "WITH", "FROM"]) && !self.ends_item(after)
-                    || self.any_at(index, &["VALUES", "TABLE"]) && !is_operator;
+                    || self.any_at(index, &["VALUES", "TABLE"]) && !is_operator && !self.starts_join(index);
             }
             if !self.is_at(after, ")") && !self.any_at(after, &AFTER_BLOCK) {
                 break;
@@ -60,8 +60,14 @@ impl Parser<'_> {
         false
     }
 
+    /// Whether `JOIN` comes before anything that only a query has.
+    fn starts_join(&self, index: usize) -> bool {
+        let first = self.level(index).find(|&index| self.is_at(index, "JOIN") || self.any_at(index, &AFTER_BLOCK));
+        first.is_some_and(|index| self.is_at(index, "JOIN"))
+    }
+
     pub(super) fn query(&mut self) -> Result<Arc<Relation>> {
-        let outer = self.select;
+        let outer = (self.select, std::mem::take(&mut self.broadcast));
         let recursive = self.is("WITH RECURSIVE") && !self.any_at(self.at + 2, &["AS", "("]);
         let definitions =
             self.after(if recursive { "WITH RECURSIVE" } else { "WITH" }, |p| p.definitions(recursive))?;
@@ -71,7 +77,7 @@ impl Parser<'_> {
             input = self.pipe_operator(input)?;
             self.sink()?;
         }
-        self.select = outer;
+        (self.select, self.broadcast) = outer;
         Ok(match definitions {
             Some(definitions) => RelationKind::With { input, definitions }.build(),
             None => input,
@@ -111,6 +117,12 @@ impl Parser<'_> {
         let mut left = first.map_or_else(|| operand(self), Ok)?;
         while let Some(operator) = self.choose(operators) {
             let all = self.choose(&[("ALL", true), ("DISTINCT", false)]).unwrap_or(false);
+            // Of a chain of unions, only the last needs to remove duplicates.
+            if let (Union, false, Some(Relation { kind: RelationKind::SetOperation(earlier), .. })) =
+                (operator, all, Arc::get_mut(&mut left))
+            {
+                earlier.all |= earlier.operator == Union;
+            }
             let right = operand(self)?;
             let operation = SetOperation { left, right, operator, all, by_name: false, allow_missing_columns: false };
             left = RelationKind::SetOperation(operation).build();
@@ -178,12 +190,23 @@ impl Parser<'_> {
         Ok(hints.into_iter().rev().fold(input, hint))
     }
 
+    /// Returns the hints on the whole query block. Those on joins name tables, and take effect where these are read.
     fn hints(&mut self) -> Result<Vec<(String, Vec<Expr>)>> {
         let mut hints = Vec::new();
+        self.broadcast.clear();
         while self.eat("/*+") {
             while !self.eat("*/") {
-                let name = self.identifier()?;
-                hints.push((name, if self.is("(") { self.tuple(Self::expression)? } else { Vec::new() }));
+                let name = self.identifier()?.to_lowercase();
+                let parameters = if self.is("(") { self.tuple(Self::expression)? } else { Vec::new() };
+                if ["broadcast", "broadcastjoin", "mapjoin"].contains(&name.as_str()) {
+                    self.broadcast.extend(parameters.into_iter().filter_map(|table| match table {
+                        Expr::Attribute { mut name, .. } => name.pop(),
+                        Expr::Literal(Literal::String(name)) => Some(name),
+                        _ => None,
+                    }));
+                } else if ["coalesce", "rebalance", "repartition", "repartition_by_range"].contains(&name.as_str()) {
+                    hints.push((name, parameters));
+                }
                 self.eat(",");
                 self.sink()?;
             }
