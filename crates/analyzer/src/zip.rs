@@ -7,6 +7,7 @@ use datafusion::logical_expr::LogicalPlan;
 use firesteel_plan::{Relation, RelationKind as Kind, Result, SparkError};
 
 use crate::Analyzer;
+use crate::catalog::HiddenColumns;
 use crate::resolved::Resolved;
 
 impl Analyzer<'_> {
@@ -23,6 +24,7 @@ impl Analyzer<'_> {
         // Each side starts from the base, and carries the other's columns along where no name reaches them.
         let mut result = self.relation(bases[0])?;
         let (columns, before, mut output) = (result.output.clone(), row_changes(&result.plan), vec![]);
+        let around = std::mem::replace(&mut self.hidden_columns, HiddenColumns::Needed);
         for (id, side) in [(left_id, left), (right_id, right)] {
             let merged = columns.iter().chain(&output).map(|column| column.renamed(column.name())).collect();
             result.lineage.push((id, columns.clone().into()));
@@ -33,6 +35,7 @@ impl Analyzer<'_> {
             }
             output.append(&mut result.output);
         }
+        self.hidden_columns = around;
         Ok(result.with_output(output).sealed())
     }
 }

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int32Array, Int64Array, StringViewArray};
 use arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 use firesteel_plan::{DataType, Result, SparkError};
@@ -11,10 +11,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::binder::Bind;
+use crate::call::any_signature;
 use crate::error::{external, mismatch};
 use crate::hash::State;
 use crate::registry::Registry;
 use crate::scalar::Twister;
+use crate::scalar::arrays::{as_array, gather, span};
 use crate::typed::Typed;
 use crate::types::{TypeClass, to_arrow};
 
@@ -25,10 +27,13 @@ const MAX_TEXT: i64 = 1 << 20;
 pub(crate) enum Source {
     PartitionId,
     RowId,
+    /// The optimiser replaces it wherever the rows do come from files.
+    FileName,
     /// Each holds its seed.
     Uniform(i64),
     Normal(i64),
     Uuid(i64),
+    Shuffle(i64),
     /// The seed and the length.
     Text(i64, usize),
 }
@@ -54,17 +59,19 @@ struct Progress {
 
 pub(crate) fn register(r: &mut Registry) {
     r.rule("spark_partition_id=SPARK_PARTITION_ID", |_, []| Ok(Source::PartitionId.call()));
+    r.rule("input_file_name", |_, []| Ok(Source::FileName.call()));
     r.rule("monotonically_increasing_id", |_, []| Ok(Source::RowId.call()));
     r.rule("rand random randn", |b, [seed]| {
         let unfoldable = |_| SparkError::analysis("SEED_EXPRESSION_IS_UNFOLDABLE", "A seed must be a constant.");
         let seed = seed_of(b, b.constant(seed).map_err(unfoldable)?)?;
         Ok(if b.name == "randn" { Source::Normal(seed) } else { Source::Uniform(seed) }.call())
     });
-    r.rule("uuid", |b, [seed]| {
-        let invalid = |_| SparkError::analysis("INVALID_PARAMETER_VALUE.LONG", "A seed must be a constant integer.");
-        Ok(Source::Uuid(seed_of(b, seed).map_err(invalid)?).call())
+    r.rule("uuid", |b, [seed]| Ok(Source::Uuid(long_seed(b, seed)?).call())).prints(|_, _| "uuid()".into());
+    r.rule("shuffle", |b, [array, seed]| {
+        let (function, array) = (Sequence::from(Source::Shuffle(long_seed(b, seed)?)), as_array(b, array)?);
+        Ok(Typed::new(ScalarUDF::from(function).call(vec![array.expr]), array.data_type, array.nullable))
     })
-    .prints(|_, _| "uuid()".into());
+    .prints(|_, arguments| format!("shuffle({})", arguments[0]));
     r.rule("randstr", |b, [length, seed]| {
         let length = b.constant(length)?.as_integer().unwrap_or(0);
         if !(0..=MAX_TEXT).contains(&length) {
@@ -79,6 +86,11 @@ pub(crate) fn register(r: &mut Registry) {
 fn seed_of(b: &Bind, seed: Typed) -> Result<i64> {
     b.expect(&seed, TypeClass::is_integral, "an integer")?;
     Ok(b.constant(seed)?.as_integer().unwrap_or(0))
+}
+
+fn long_seed(b: &Bind, seed: Typed) -> Result<i64> {
+    let invalid = |_| SparkError::analysis("INVALID_PARAMETER_VALUE.LONG", "A seed must be a constant integer.");
+    seed_of(b, seed).map_err(invalid)
 }
 
 fn uniform(b: &Bind, [low, high, seed]: [Typed; 3]) -> Result<Typed> {
@@ -108,9 +120,11 @@ pub fn for_partition(udf: &ScalarUDF, partition: usize) -> Option<ScalarUDF> {
         Source::Uniform(seed) | Source::Normal(seed) | Source::Uuid(seed) | Source::Text(seed, _) => {
             seed.wrapping_add(partition)
         }
+        Source::Shuffle(seed) => seed.wrapping_add(partition),
         _ => 0,
     };
-    let (bytes, twister) = (seed.to_be_bytes(), matches!(source, Source::Uuid(_)).then(|| Twister::new(seed)));
+    let (bytes, twister) =
+        (seed.to_be_bytes(), matches!(source, Source::Uuid(_) | Source::Shuffle(_)).then(|| Twister::new(seed)));
     let low = 0x3c07_4a61i32.mix(&bytes);
     let random = (low.mix(&bytes) as u64) << 32 | u64::from(low as u32);
     let progress = Some(Mutex::new(Progress { partition, rows: 0, random, spare: None, twister }));
@@ -118,12 +132,14 @@ pub fn for_partition(udf: &ScalarUDF, partition: usize) -> Option<ScalarUDF> {
 }
 
 impl Source {
+    /// A shuffle has the type of its argument instead.
     fn data_type(self) -> DataType {
         match self {
             Self::PartitionId => DataType::Integer,
             Self::RowId => DataType::Long,
             Self::Uniform(_) | Self::Normal(_) => DataType::Double,
-            Self::Uuid(_) | Self::Text(..) => DataType::String,
+            Self::FileName | Self::Uuid(_) | Self::Text(..) => DataType::String,
+            Self::Shuffle(_) => DataType::Null,
         }
     }
 
@@ -134,7 +150,7 @@ impl Source {
 
 impl From<Source> for Sequence {
     fn from(source: Source) -> Self {
-        Self { source, progress: None, signature: Signature::nullary(Volatility::Volatile) }
+        Self { source, progress: None, signature: any_signature(Volatility::Volatile) }
     }
 }
 
@@ -159,6 +175,19 @@ impl Progress {
         let twister = self.twister.as_mut()?;
         let bits = (0..4).fold(0, |bits, _| bits << 32 | u128::from(twister.word()));
         Some(uuid::Builder::from_random_bytes(bits.to_be_bytes()).as_uuid().to_string())
+    }
+
+    /// The inside-out form of Fisher and Yates's method.
+    fn shuffle(&mut self, arrays: &ArrayRef) -> Result<ArrayRef> {
+        let arrays = arrays.as_list::<i32>();
+        gather(arrays.values(), arrays.len(), arrays.nulls().cloned(), |row, picks| {
+            let start = picks.len();
+            for (count, at) in span(arrays, row).enumerate() {
+                picks.push(at);
+                picks.swap(start + count, start + self.twister.as_mut().map_or(0, |own| own.below(count + 1)));
+            }
+            Ok(())
+        })
     }
 
     /// The polar method, as in Java.
@@ -197,9 +226,11 @@ impl ScalarUDFImpl for Sequence {
         match self.source {
             Source::PartitionId => "spark_partition_id",
             Source::RowId => "monotonically_increasing_id",
+            Source::FileName => "input_file_name",
             Source::Uniform(_) => "rand",
             Source::Normal(_) => "randn",
             Source::Uuid(_) => "uuid",
+            Source::Shuffle(_) => "shuffle",
             Source::Text(..) => "randstr",
         }
     }
@@ -208,8 +239,8 @@ impl ScalarUDFImpl for Sequence {
         &self.signature
     }
 
-    fn return_type(&self, _: &[Arrow]) -> datafusion::error::Result<Arrow> {
-        Ok(to_arrow(&self.source.data_type()))
+    fn return_type(&self, arguments: &[Arrow]) -> datafusion::error::Result<Arrow> {
+        Ok(arguments.first().cloned().unwrap_or_else(|| to_arrow(&self.source.data_type())))
     }
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
@@ -220,9 +251,13 @@ impl ScalarUDFImpl for Sequence {
         let values: ArrayRef = match self.source {
             Source::PartitionId => Arc::new(Int32Array::from_value(partition as i32, arguments.number_rows)),
             Source::RowId => Arc::new(Int64Array::from_iter_values(rows.map(|row| (partition << 33) + row))),
+            Source::FileName => Arc::new(StringViewArray::from_iter_values(rows.map(|_| ""))),
             Source::Uniform(_) => Arc::new(rows.map(|_| progress.uniform()).collect::<Float64Array>()),
             Source::Normal(_) => Arc::new(rows.map(|_| progress.normal()).collect::<Float64Array>()),
             Source::Uuid(_) => Arc::new(rows.map(|_| progress.uuid()).collect::<StringViewArray>()),
+            Source::Shuffle(_) => {
+                progress.shuffle(&arguments.args[0].to_array(arguments.number_rows)?).map_err(external)?
+            }
             Source::Text(_, length) => Arc::new(StringViewArray::from_iter_values(rows.map(|_| progress.text(length)))),
         };
         Ok(ColumnarValue::Array(values))

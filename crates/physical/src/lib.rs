@@ -15,6 +15,7 @@ mod task;
 pub use batch::{ArrowBatch, SerdeSchema};
 pub use error::{from_runtime, to_runtime};
 pub use interrupt::Interrupt;
+pub use optimizer::FILE_NAME;
 pub use planner::{Engine, driver};
 pub use table::{CachedTable, RddTable};
 pub use task::RddScanExec;

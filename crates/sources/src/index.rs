@@ -6,9 +6,12 @@ use firesteel_physical::{ArrowBatch, from_runtime};
 use firesteel_plan::{Result, SparkError};
 use firesteel_runtime::RddHandle;
 use firesteel_runtime::storage::{self, FileStatus};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::options::Options;
 use crate::partition;
+
+const NOT_IN_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'[').add(b']').add(b'{').add(b'}');
 
 /// Where to look for files.
 #[derive(Debug)]
@@ -105,6 +108,10 @@ impl Location {
 }
 
 impl FileIndex {
+    pub fn uris(&self) -> impl Iterator<Item = String> {
+        self.files.iter().map(|file| format!("file://{}", utf8_percent_encode(&file.path, NOT_IN_URI)))
+    }
+
     /// Fails if there is no file to take a schema from.
     pub fn require_files(&self, format: &str) -> Result<()> {
         (!self.files.is_empty() || self.strings.is_some()).then_some(()).ok_or_else(|| {

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -14,17 +14,14 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use firesteel_functions::Zone;
 use firesteel_functions::types::to_arrow_schema;
-use firesteel_physical::ArrowBatch;
+use firesteel_physical::{ArrowBatch, FILE_NAME};
 use firesteel_plan::{DataSource, DataType, Result, SparkError, SqlConf, StructField, StructType};
 use firesteel_runtime::RddHandle;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::index::{FileIndex, Location};
 use crate::options::Options;
 use crate::tasks::Sizing;
 use crate::{Context, Format, check_unique_names, partition, same_name};
-
-const NOT_IN_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'[').add(b']').add(b'{').add(b'}');
 
 /// A format's side of a table.
 pub trait Reader: Debug + Send + Sync {
@@ -101,6 +98,10 @@ impl FileTable {
             arrays.push(partition::column(values, &field.data_type, Zone::parse(context.conf.time_zone())?)?);
             partition_fields.push(field);
         }
+        if index.strings.is_none() {
+            arrays.push(Arc::new(StringViewArray::from_iter_values(index.uris())));
+            partition_fields.push(StructField::new(FILE_NAME, DataType::String, false));
+        }
         let rows = RecordBatchOptions::new().with_row_count(Some(index.files.len()));
         let partitions = RecordBatch::try_new_with_options(to_arrow_schema(&partition_fields).into(), arrays, &rows);
 
@@ -117,11 +118,12 @@ impl FileTable {
                 }
             }
         }
-        let spark_schema = StructType::new(fields);
+        let schema = to_arrow_schema(&fields).into();
+        let spark_schema = fields.into_iter().filter(|field| field.name != FILE_NAME).collect();
         check_unique_names(&spark_schema, context.conf)?;
         Ok(Self {
             description: format!("{} [{}]", format.name, location.paths.join(", ")),
-            schema: to_arrow_schema(&spark_schema.fields).into(),
+            schema,
             partitions: partitions.map_err(SparkError::internal)?,
             sizing: Sizing::new(context),
             settings: settings(context.conf),
@@ -142,7 +144,7 @@ impl FileTable {
     }
 
     pub fn uris(&self) -> impl Iterator<Item = String> {
-        self.index.files.iter().map(|file| format!("file://{}", utf8_percent_encode(&file.path, NOT_IN_URI)))
+        self.index.uris()
     }
 
     /// Whether opening the source again would give the same table.

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use firesteel_analyzer::Table;
 use firesteel_functions::error::OrSpark;
 use firesteel_functions::types::{from_arrow_schema, to_arrow};
-use firesteel_physical::{ArrowBatch, Interrupt, RddTable, from_runtime};
+use firesteel_physical::{ArrowBatch, FILE_NAME, Interrupt, RddTable, from_runtime};
 use firesteel_plan::{
     DataSource, DataType, Expr, Grouping, Relation, RelationKind, Result, SparkError, SqlConf, StructField, StructType,
 };
@@ -120,6 +120,11 @@ impl<'a> Query<'a> {
         find(&self.reads.borrow()).or_else(|| cache.iter().find_map(|cached| find(&cached.reads)))
     }
 
+    pub fn holds(&self, source: &DataSource) -> bool {
+        let read = Read { plan_id: None, source: source.clone() };
+        self.held(|reads| reads.files.get(&read).map(drop)).is_some()
+    }
+
     pub fn read(&self, plan_id: Option<i64>, source: &DataSource) -> Result<Table> {
         let read = Read { plan_id, source: source.clone() };
         // A cached DataFrame outlives its files.
@@ -194,7 +199,8 @@ pub(crate) fn select(expressions: Vec<Expr>) -> Arc<Relation> {
 }
 
 pub(crate) fn scan(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
-    let scan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None);
+    let shown = table.schema().index_of(FILE_NAME).ok().map(|hidden| (0..hidden).collect());
+    let scan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), shown);
     scan.and_then(LogicalPlanBuilder::build).or_spark()
 }
 

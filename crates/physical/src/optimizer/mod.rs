@@ -6,6 +6,7 @@
 mod distinct;
 mod estimate;
 mod fence;
+mod file_name;
 mod join_order;
 mod key_filter;
 
@@ -31,6 +32,7 @@ use firesteel_functions::{PythonUdf, can_fail};
 
 pub use estimate::Estimate;
 pub use fence::Fence;
+pub use file_name::FILE_NAME;
 pub use key_filter::KeyFilter;
 
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -57,7 +59,7 @@ pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
     static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
     let context = OptimizerContext::new_with_config_options(OPTIONS.clone());
-    let plan = SIMPLIFY.optimize(fence::insert_fences(plan)?, &context, |_, _| {})?;
+    let plan = SIMPLIFY.optimize(fence::insert_fences(file_name::read_file_names(plan)?)?, &context, |_, _| {})?;
     PRUNE.optimize(join_order::reorder(plan)?, &context, |_, _| {})
 }
 
