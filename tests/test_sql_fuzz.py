@@ -33,7 +33,7 @@ def faults(spark, queries):
     found = {}
     for query in queries:
         try:
-            spark.sql(query).limit(5).toArrow()
+            spark.sql(query).show(5)
         except PySparkException as error:
             if "INTERNAL_ERROR" in str(error):
                 found[query] = str(error)[:300]
