@@ -9,7 +9,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Aggregate, Expr as Value, LogicalPlan, ident, lit};
 use firesteel_functions::error::OrSpark;
-use firesteel_functions::{Typed, case};
+use firesteel_functions::{Typed, canonical, case};
 use firesteel_plan::{DataType, Expr, Grouping, Literal, Relation, RelationKind, Result, SortOrder, SparkError};
 
 use crate::Analyzer;
@@ -75,6 +75,23 @@ pub fn has_grouping(expr: &Value) -> bool {
     expr.exists(|expr| Ok(as_grouping(expr).is_some())).unwrap_or(false)
 }
 
+/// Whether only an aggregate can compute it.
+pub fn needs_groups(expr: &Value) -> bool {
+    has_aggregate(expr) || has_grouping(expr)
+}
+
+/// The keys of `GROUP BY ALL`.
+fn inferred_keys(items: &[Item]) -> Result<Vec<Typed>> {
+    let keys: Vec<_> = items.iter().map(|item| &item.typed).filter(|own| !has_aggregate(&own.expr)).cloned().collect();
+    match items.iter().find(|item| keys.is_empty() && plans::has_loose_column(&item.typed.expr)) {
+        Some(item) => {
+            let message = format!("GROUP BY ALL finds no key, but \"{}\" needs one. List the keys.", item.name);
+            Err(SparkError::analysis("UNRESOLVED_ALL_IN_GROUP_BY", message))
+        }
+        None => Ok(keys),
+    }
+}
+
 impl Analyzer<'_> {
     pub(crate) fn aggregate(&mut self, clauses: Clauses) -> Result<Resolved> {
         let input = self.relation(clauses.input)?;
@@ -82,15 +99,13 @@ impl Analyzer<'_> {
         let mut items = self.select_list(&input, clauses.output)?;
         let scope = Scope::of(&input).with_aliases(&items, Precedence::Columns);
         let (keys, sets) = match clauses.grouping {
-            Grouping::By(keys) => (self.grouping_keys(scope, keys)?, None),
-            Grouping::Sets { keys, sets } => (self.grouping_keys(scope, keys)?, Some(&sets[..])),
-            Grouping::All => (
-                items.iter().filter(|item| !has_aggregate(&item.typed.expr)).map(|item| item.typed.clone()).collect(),
-                None,
-            ),
+            Grouping::By(keys) => (self.grouping_keys(scope, keys, clauses.output)?, None),
+            Grouping::Sets { keys, sets } => (self.grouping_keys(scope, keys, clauses.output)?, Some(&sets[..])),
+            Grouping::All => (inferred_keys(&items)?, None),
         };
         let having = clauses.having.map(|having| {
-            no_window(self.expression(scope.with_aliases(&items, Precedence::Keys(&keys)), having)?, "HAVING")
+            let value = self.expression(scope.with_aliases(&items, Precedence::Keys(&keys)), having)?;
+            no_window(self.binder.cast(value, &DataType::Boolean)?, "HAVING")
         });
         let having = having.transpose()?;
         let mut sort_keys = vec![];
@@ -105,18 +120,30 @@ impl Analyzer<'_> {
         self.group(input, keys, sets, items, having)
     }
 
-    fn grouping_keys(&mut self, scope: Scope, exprs: &[Expr]) -> Result<Vec<Typed>> {
+    fn grouping_keys(&mut self, scope: Scope, exprs: &[Expr], output: &[Expr]) -> Result<Vec<Typed>> {
         let mut keys = vec![];
         for expr in exprs {
+            let is_same = |own: &Expr| own == expr || matches!(own, Expr::Alias { expr: own, .. } if **own == *expr);
+            let selected = output.iter().position(is_same).filter(|_| output.len() == scope.aliases.len());
             let (found, condition) = match *expr {
                 Expr::Literal(Literal::Integer(position)) => {
                     (vec![by_position(scope.aliases, position, "GROUP")?.typed.clone()], "GROUP_BY_POS_AGGREGATE")
+                }
+                // A subquery that was analysed again would have other columns, and so be another value.
+                Expr::Function(_)
+                | Expr::Alias { .. }
+                | Expr::ScalarSubquery(_)
+                | Expr::Exists(_)
+                | Expr::InSubquery { .. }
+                    if let Some(at) = selected =>
+                {
+                    (vec![scope.aliases[at].typed.clone()], "GROUP_BY_AGGREGATE")
                 }
                 _ => (self.expressions(scope, std::slice::from_ref(expr))?, "GROUP_BY_AGGREGATE"),
             };
             if let Some(key) = found.iter().find(|key| has_aggregate(&key.expr) || has_window(&key.expr)) {
                 return Err(SparkError::analysis(
-                    condition,
+                    if has_window(&key.expr) { "UNSUPPORTED_EXPR_FOR_OPERATOR" } else { condition },
                     format!("Rows cannot be grouped by \"{}\", which is computed from groups.", key.sql),
                 ));
             }
@@ -139,13 +166,13 @@ impl Analyzer<'_> {
             sets.is_some(),
             items.iter_mut().map(|item| &mut item.typed).chain(&mut having),
         )?;
-        let mut values = keys.iter().map(|key| self.binder.key(key.clone())).collect::<Result<Vec<_>>>()?;
+        let mut values = keys.iter().map(|key| self.binder.grouping_key(key.clone())).collect::<Result<Vec<_>>>()?;
         input = self.add_time_window(input, values.iter().map(|value| &value.expr), true)?;
         input = self.prepare(input, values.iter_mut().map(|value| &mut value.expr).collect())?;
         let mut set_index = None;
         if let Some(sets) = sets {
             let index;
-            (input, index) = self.repeat_for_sets(input, sets.len())?;
+            (input, index) = if sets.len() == 1 { (input, lit(0)) } else { self.repeat_for_sets(input, sets.len())? };
             for (at, value) in values.iter_mut().enumerate() {
                 let holding = (0..sets.len()).filter(|&set| sets[set].contains(&at)).map(|set| lit(set as i32));
                 *value = value.clone().only_if(index.clone().in_list(holding.chain([lit(-1)]).collect(), false));
@@ -157,21 +184,25 @@ impl Analyzer<'_> {
         columns.extend(set_index.iter().flat_map(column_names));
 
         let mut groups = Groups { keys: &keys, columns: &columns, sets: sets.zip(set_index), calls: vec![] };
-        for typed in items.iter_mut().map(|item| &mut item.typed).chain(&mut having) {
-            let own = groups.rewrite(typed, &input)?;
-            typed.nullable |= sets.is_some() && own;
+        for item in &mut items {
+            groups.rewrite(&mut item.typed, &input)?;
+        }
+        if let Some(having) = &mut having {
+            groups.rewrite(having, &input).map_err(|error| match error.condition.as_str() {
+                "MISSING_AGGREGATION" | "MISSING_GROUP_BY" => {
+                    SparkError::analysis("UNRESOLVED_COLUMN.WITH_SUGGESTION", error.message)
+                }
+                _ => error,
+            })?;
         }
         let mut calls = groups.calls;
         if calls.is_empty() && columns.is_empty() {
             as_column(self.binder.call("count", [Typed::int(1)])?.expr, "count", &mut calls);
         }
         let input = self.prepare(input, calls.iter_mut().map(|(call, _)| call).collect())?;
-        // Only a projection knows which row of its partition it is at.
-        for (call, _) in &mut calls {
-            let Value::AggregateFunction(call) = call else { continue };
-            for random in call.params.args.iter_mut().filter(|argument| argument.is_volatile()) {
-                *random = ident(as_column(std::mem::take(random), "argument", &mut computed));
-            }
+        if calls.iter().any(|(call, _)| call.is_volatile()) {
+            let message = "The arguments of an aggregate must be deterministic. Select them as columns first.";
+            return Err(SparkError::analysis("AGGREGATE_FUNCTION_WITH_NONDETERMINISTIC_EXPRESSION", message));
         }
         let mut grouped = input.sealed().map_plan(|plan| {
             let mut seen = std::collections::HashSet::new();
@@ -226,16 +257,32 @@ struct Groups<'a> {
 }
 
 impl Groups<'_> {
-    /// Tells whether the expression uses a key.
-    fn rewrite(&mut self, typed: &mut Typed, input: &Resolved) -> Result<bool> {
-        let (mut uses_key, whole) = (false, typed.expr.as_literal().is_some() && self.sets.is_some());
-        typed.expr = replace(std::mem::take(&mut typed.expr), &mut |expr| {
-            let key = self.keys.iter().position(|key| key.expr == *expr && (whole || expr.as_literal().is_none()));
-            uses_key |= key.is_some();
+    /// A key may be written with its operands in another order.
+    fn rewrite(&mut self, typed: &mut Typed, input: &Resolved) -> Result<()> {
+        let keys: Vec<_> = self.keys.iter().map(|key| key.expr.clone()).collect();
+        let (expr, may_lack_key) = self.replace_keys(typed.expr.clone(), &keys, input).or_else(|_| {
+            let keys = keys.into_iter().map(canonical).collect::<Result<Vec<_>>>()?;
+            self.replace_keys(canonical(typed.expr.clone())?, &keys, input)
+        })?;
+        (typed.expr, typed.nullable) = (expr, typed.nullable || may_lack_key);
+        Ok(())
+    }
+
+    /// Also tells whether it uses a key that only the grouping sets make null.
+    fn replace_keys(&mut self, expr: Value, keys: &[Value], input: &Resolved) -> Result<(Value, bool)> {
+        let (mut may_lack_key, whole) = (false, expr.as_literal().is_some() && self.sets.is_some());
+        let expr = replace(expr, &mut |expr| {
+            let key = keys.iter().position(|key| key == expr && (whole || expr.as_literal().is_none()));
+            may_lack_key |= self.sets.is_some() && key.is_some_and(|at| !self.keys[at].nullable);
             Ok(Some(match expr {
                 _ if let Some(index) = key => ident(&self.columns[index]),
                 _ if let Some(arguments) = as_grouping(expr) => return self.grouping(arguments),
-                Value::AggregateFunction(call) => ident(as_column(expr.clone(), call.func.name(), &mut self.calls)),
+                Value::AggregateFunction(call) => {
+                    let whole = replace(expr.clone(), &mut |inner| {
+                        as_grouping(inner).map_or(Ok(None), |own| self.grouping(own))
+                    })?;
+                    ident(as_column(whole, call.func.name(), &mut self.calls))
+                }
                 Value::Column(column)
                     if let Some(loose) =
                         input.output.iter().chain(&input.merged).find(|own| own.column == column.name) =>
@@ -250,7 +297,7 @@ impl Groups<'_> {
                 _ => return Ok(None),
             }))
         })?;
-        Ok(uses_key)
+        Ok((expr, may_lack_key))
     }
 
     /// A bit for each of the keys named, set where the row's grouping set lacks it.

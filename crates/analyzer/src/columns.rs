@@ -20,7 +20,7 @@ pub fn to_df(input: Resolved, names: &[String]) -> Result<Resolved> {
 
 /// Whether a value given to `fillna`, `replace` or `sampleBy` is meant for a column of this type.
 pub fn suits(value: &DataType, column: &DataType) -> bool {
-    value == column || value.is_text() && column.is_text() || value.is_numeric() && column.is_numeric()
+    value == column || value.is_numeric() && column.is_numeric()
 }
 
 impl Analyzer<'_> {

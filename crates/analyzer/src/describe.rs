@@ -2,7 +2,7 @@
 
 use firesteel_functions::cast::Mode;
 use firesteel_functions::types::TypeClass;
-use firesteel_functions::{Modifiers, Typed};
+use firesteel_functions::{Binder, Modifiers, Typed};
 use firesteel_plan::{DataType, Relation, Result, SparkError};
 
 use crate::Analyzer;
@@ -24,7 +24,7 @@ impl Analyzer<'_> {
 
     /// One aggregate computes every statistic, as an array of the result's rows.
     fn summarize(&mut self, input: Resolved, mut columns: Vec<Item>, statistics: &[&str]) -> Result<Resolved> {
-        columns.retain(|column| column.typed.data_type.is_numeric() || column.typed.data_type == DataType::String);
+        columns.retain(|column| column.typed.data_type.is_numeric() || column.typed.data_type.is_text());
         let (b, mut rows) = (&self.binder, vec![]);
         let fraction = |statistic: &str| Some(statistic.strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0);
         let fractions: Vec<_> = statistics.iter().filter_map(|statistic| fraction(statistic)).collect();
@@ -37,12 +37,13 @@ impl Analyzer<'_> {
             let percentile = fraction(statistic).and_then(|_| percentiles.next());
             for Item { typed: value, .. } in &columns {
                 let number = || match value.data_type {
-                    DataType::String => b.with_mode(Mode::Try).cast(value.clone(), &DataType::Double),
+                    ref own if own.is_text() => b.with_mode(Mode::Try).cast(value.clone(), &DataType::Double),
                     _ => Ok(value.clone()),
                 };
                 let cell = match (name.as_str(), percentile) {
                     (_, Some(at)) => {
-                        b.call("get", [b.call("approx_percentile", [number()?, fractions.clone()])?, Typed::int(at)])
+                        let all = b.call("approx_percentile", [number()?, fractions.clone()])?;
+                        percentile_text(b, b.call("get", [all, Typed::int(at)])?)
                     }
                     ("count" | "approx_count_distinct" | "min" | "max", _) => b.call(&name, [value.clone()]),
                     ("mean" | "stddev", _) => b.call(&name, [number()?]),
@@ -64,5 +65,17 @@ impl Analyzer<'_> {
         let names = ["summary".to_owned()].into_iter().chain(columns.into_iter().map(|column| column.name)).collect();
         let rows = Item { generator: Some(Generator { outer: false, names }), ..b.call("array", rows)?.into() };
         Ok(self.group(input, vec![], None, vec![rows], None)?.sealed())
+    }
+}
+
+/// A percentile of decimals has only the digits of the double that it was computed as.
+fn percentile_text(b: &Binder, value: Typed) -> Result<Typed> {
+    let text = b.cast(value.clone(), &DataType::String)?;
+    match value.data_type {
+        DataType::Decimal { scale: 0, .. } => b.call("concat", [text, Typed::string(".0")]),
+        DataType::Decimal { .. } => {
+            b.call("regexp_replace", [text, Typed::string(r"(\.\d+?)0*$"), Typed::string("$1")])
+        }
+        _ => Ok(text),
     }
 }

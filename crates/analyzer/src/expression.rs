@@ -6,7 +6,7 @@
 use firesteel_functions::cast::Mode;
 use firesteel_functions::types::TypeClass;
 use firesteel_functions::{FunctionKind, Typed, function_kind, values_before_lambdas};
-use firesteel_plan::{CastMode, DataType, Expr, Function, Literal, Result, SortOrder, SparkError};
+use firesteel_plan::{CastMode, Expr, Function, Literal, Result, SortOrder, SparkError};
 
 use crate::aggregate_call::check_clauses;
 use crate::plans::has_more_nodes;
@@ -23,7 +23,7 @@ const NOT_IN_SQL: [&str; 2] = ["product", "collect_top_k"];
 
 /// Random functions, each with the number of arguments that come before its seed.
 const SEEDED: &[(&str, usize)] =
-    &[("rand", 0), ("randn", 0), ("random", 0), ("uuid", 0), ("randstr", 1), ("uniform", 2)];
+    &[("rand", 0), ("randn", 0), ("random", 0), ("uuid", 0), ("randstr", 1), ("uniform", 2), ("shuffle", 1)];
 
 /// What Spark's `SHOW FUNCTIONS` lists, to tell a function that we lack from a misspelt one.
 const SPARK_FUNCTIONS: &str = include_str!("spark_functions.txt");
@@ -49,7 +49,7 @@ impl Analyzer<'_> {
         match expr {
             Expr::Literal(literal) => Typed::literal(literal, self.binder.zone),
             Expr::TypedLiteral { data_type, text, origin } => {
-                self.typed_literal(data_type, text).map_err(|error| error.at(*origin))
+                self.binder.typed_literal(data_type.as_ref(), text).map_err(|error| error.at(*origin))
             }
             Expr::Attribute { name, plan_id, origin } => {
                 Ok(self.attribute(scope, name, *plan_id).map_err(|error| error.at(*origin))?.typed)
@@ -66,7 +66,10 @@ impl Analyzer<'_> {
                     CastMode::Ansi => ("CAST", Mode::Ansi),
                     CastMode::Try => ("TRY_CAST", Mode::Try),
                 };
-                let sql = format!("{keyword}({} AS {})", value.sql, data_type.without_lengths().sql());
+                let sql = match data_type.is_nested() {
+                    true => value.sql.clone(),
+                    false => format!("{keyword}({} AS {})", value.sql, data_type.without_lengths().sql()),
+                };
                 let cast = self.binder.at(*origin).with_mode(mode).cast(value, data_type);
                 Ok(cast.map_err(|error| error.at(*origin))?.printed(sql))
             }
@@ -126,16 +129,6 @@ impl Analyzer<'_> {
             _ if let (None, Some(value)) = (plan_id, self.parameter_or_variable(name)?) => Ok(value.into()),
             _ => Err(self.unresolved(scope, name, plan_id)),
         }
-    }
-
-    fn typed_literal(&self, data_type: &DataType, text: &str) -> Result<Typed> {
-        let invalid = || SparkError::parse("INVALID_TYPED_LITERAL", format!("'{text}' is not a {}.", data_type.sql()));
-        if data_type.is_time() {
-            return self.binder.time_literal(text)?.ok_or_else(invalid);
-        }
-        let value = self.binder.with_mode(Mode::Try).cast(Typed::string(text), data_type)?;
-        let value = value.as_constant().filter(|value| !value.is_null()).ok_or_else(invalid)?;
-        Typed::constant(value.clone(), data_type.clone(), self.binder.zone)
     }
 
     /// Resolves a list in which `*` stands for the columns.
@@ -225,11 +218,7 @@ impl Analyzer<'_> {
                 Err(SparkError::analysis("UNRESOLVED_ROUTINE", message))
             }
             _ if let Some(count) = values_before_lambdas(&name) => self.higher_order(scope, &name, count, function),
-            (Some(FunctionKind::Generator), ..) => {
-                let message =
-                    format!("`{name}` makes rows, so it must be a whole item of a select list. Select it first.");
-                Err(SparkError::analysis("UNSUPPORTED_GENERATOR.NESTED_IN_EXPRESSIONS", message))
-            }
+            (Some(FunctionKind::Generator), ..) => Err(crate::generator::misplaced_generator(&name)),
             (Some(FunctionKind::Aggregate), ..) => {
                 let call = self.aggregate_function(scope, function)?;
                 self.place_aggregate(call)

@@ -17,6 +17,7 @@ mod cte;
 mod decorrelate;
 mod describe;
 mod expression;
+mod generator;
 mod join;
 mod lambda;
 mod layout;
@@ -43,14 +44,14 @@ mod with_columns;
 mod zip;
 
 use std::collections::HashMap;
-use std::hash::RandomState;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::rc::Rc;
 
 use datafusion::logical_expr::LogicalPlan;
 use firesteel_functions::Binder;
-use firesteel_plan::{Relation, Result, SqlConf, StructField};
+use firesteel_plan::{Memo, Relation, Result, Snapshot, SqlConf, StructField};
 
-pub use crate::catalog::{Candidate, Catalog, Qualifiers};
+pub use crate::catalog::{Candidate, Catalog, Names};
 pub use crate::check::{Checked, check};
 use crate::cte::Definition;
 use crate::outer::Outer;
@@ -77,8 +78,10 @@ struct Analyzer<'a> {
     subqueries: HashMap<String, Rc<Subquery>>,
     /// Calls of `window` and `session_window` whose columns are yet to be made.
     time_windows: Vec<TimeWindow>,
-    /// Gives each `rand()` a seed of its own.
-    seeds: RandomState,
+    /// Each `rand()` derives its own from this.
+    seed: u64,
+    /// That of the DataFrame that is being analysed.
+    memo: Memo,
     /// The variables of the lambdas around the expression that is being analysed, innermost last.
     variables: Vec<firesteel_functions::Typed>,
     /// The SQL functions whose bodies are being analysed, innermost last.
@@ -88,7 +91,7 @@ struct Analyzer<'a> {
     known: Option<(i64, Resolved)>,
 }
 
-pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<(Table, Qualifiers)> {
+pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<(Table, Names)> {
     let mut analyzer = Analyzer::new(catalog, conf)?;
     let resolved = match analyzer.relation(relation) {
         Err(error) if analyzer.may_have_lost_column(&error) => {
@@ -97,8 +100,7 @@ pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Re
         }
         resolved => resolved,
     }?;
-    let qualifiers = resolved.output.iter().map(|attribute| attribute.qualifier.clone()).collect();
-    Ok((resolved.into_table()?, qualifiers))
+    Ok((resolved.clone().into_table()?, Names(Some(resolved))))
 }
 
 impl<'a> Analyzer<'a> {
@@ -111,12 +113,17 @@ impl<'a> Analyzer<'a> {
             outer: vec![],
             subqueries: HashMap::new(),
             time_windows: vec![],
-            seeds: RandomState::new(),
+            memo: Memo::default(),
+            seed: Snapshot::take(conf).seed,
             variables: vec![],
             calls: vec![],
             hidden_columns: catalog::HiddenColumns::Kept,
             known: None,
         })
+    }
+
+    fn seed_for(&self, user: impl Hash) -> i64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((self.seed, user)) as i64
     }
 }
 

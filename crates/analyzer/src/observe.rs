@@ -20,7 +20,13 @@ impl Analyzer<'_> {
             return Err(SparkError::analysis("DUPLICATED_METRICS_NAME", message));
         }
         let (mut keys, mut values) = (vec![], vec![]);
-        for item in self.select_list(&input, metrics)? {
+        let items = self.select_list(&input, metrics).map_err(|error| match error.condition.as_str() {
+            "NESTED_AGGREGATE_FUNCTION" => {
+                SparkError::analysis("INVALID_OBSERVED_METRICS.NESTED_AGGREGATES_UNSUPPORTED", error.message)
+            }
+            _ => error,
+        });
+        for item in items? {
             values.push(replace(item.typed.expr, &mut |expr| {
                 let kind = match expr {
                     Value::AggregateFunction(call) if call.params.distinct => {

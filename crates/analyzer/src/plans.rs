@@ -171,6 +171,18 @@ pub fn has_aggregate(expr: &Expr) -> bool {
     contains(expr, |expr| matches!(expr, Expr::AggregateFunction(_)))
 }
 
+/// Whether it uses a column outside any aggregate.
+pub fn has_loose_column(expr: &Expr) -> bool {
+    let walk = expr.apply(|expr| {
+        Ok(match expr {
+            Expr::Column(_) => TreeNodeRecursion::Stop,
+            Expr::AggregateFunction(_) => TreeNodeRecursion::Jump,
+            _ => TreeNodeRecursion::Continue,
+        })
+    });
+    matches!(walk, Ok(TreeNodeRecursion::Stop))
+}
+
 pub fn has_window(expr: &Expr) -> bool {
     contains(expr, |expr| matches!(expr, Expr::WindowFunction(_)))
 }

@@ -2,12 +2,12 @@
 
 use std::mem::replace;
 
-use firesteel_plan::{DataType, Expr, Function, Relation, RelationKind as Kind, Result, SparkError};
+use firesteel_plan::{DataType, Expr, Relation, RelationKind as Kind, Result, SparkError};
 
 use crate::aggregate::Clauses;
+use crate::generator::is_generator;
 use crate::resolved::Resolved;
 use crate::scope::Scope;
-use crate::select::Generator;
 use crate::set_operation::check_comparable;
 use crate::{Analyzer, columns, leaves, plans, with_stack};
 
@@ -100,10 +100,12 @@ impl Analyzer<'_> {
 
     fn unary(&mut self, kind: &Kind, input: Resolved) -> Result<Resolved> {
         match kind {
-            Kind::Project { expressions, .. } => {
-                let items = self.select_list(&input, expressions)?;
-                self.select(input, items)
-            }
+            Kind::Project { expressions, .. } => match self.select_list(&input, expressions) {
+                Err(error) if error.condition.starts_with("UNRESOLVED") && expressions.iter().any(is_generator) => {
+                    self.select_generated(input, expressions).or(Err(error))
+                }
+                items => self.select(input, items?),
+            },
             Kind::Limit { limit, .. } => {
                 let count = self.row_count(&input, limit, "LIMIT")?;
                 input.map_plan(|plan| Ok(plans::limit(plan, None, Some(count))))
@@ -169,24 +171,5 @@ impl Analyzer<'_> {
             format!("INVALID_LIMIT_LIKE_EXPRESSION.{kind}"),
             format!("{clause} needs a constant INT, 0 or more."),
         ))
-    }
-
-    fn lateral_view(
-        &mut self,
-        input: Resolved,
-        function: &Function,
-        outer: bool,
-        alias: &Option<String>,
-        names: &[String],
-    ) -> Result<Resolved> {
-        let (mut items, width) = (input.items(), input.output.len());
-        let item = items.push_mut(self.generator(Scope::of(&input), function)?);
-        item.generator =
-            item.generator.take().map(|own| Generator { outer: outer || own.outer, names: names.to_vec() });
-        let mut resolved = self.project(input, items)?;
-        for attribute in &mut resolved.output[width..] {
-            *attribute = attribute.with(|own| own.qualifier = alias.iter().cloned().collect());
-        }
-        Ok(resolved)
     }
 }

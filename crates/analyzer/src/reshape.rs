@@ -1,14 +1,13 @@
 //! `PIVOT` and `UNPIVOT`.
 
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr as Value;
-use firesteel_functions::error::OrSpark;
+use datafusion::logical_expr::expr::NullTreatment;
 use firesteel_functions::types::TypeClass;
 use firesteel_functions::{Modifiers, Typed};
-use firesteel_plan::{DataType, Pivot, Result, SparkError, Unpivot};
+use firesteel_plan::{DataType, Expr, Pivot, Result, SparkError, Unpivot};
 
 use crate::Analyzer;
-use crate::plans::{self, column_names, has_aggregate, replace};
+use crate::plans::{self, column_names, replace};
 use crate::resolved::Resolved;
 use crate::scope::Scope;
 use crate::select::{Generator, Item};
@@ -19,17 +18,33 @@ fn unused<'a>(input: &Resolved, used: impl Iterator<Item = &'a Typed>) -> Vec<It
     input.output.iter().filter(|attribute| !used.contains(&attribute.column)).cloned().map(Item::from).collect()
 }
 
+/// The columns of `input` that are not among those that an unpivot was given.
+fn others<'a>(input: &Resolved, given: impl Iterator<Item = &'a Item>) -> Result<Vec<Item>> {
+    let mut rest = input.output.clone();
+    for item in given {
+        let Some(attribute) = &item.attribute else {
+            let message =
+                format!("\"{}\" is no plain column, so the unpivot must list both its ids and values.", item.name);
+            return Err(SparkError::analysis("UNPIVOT_REQUIRES_ATTRIBUTES", message));
+        };
+        rest.retain(|own| own.id != attribute.id);
+    }
+    Ok(rest.into_iter().map(Item::from).collect())
+}
+
 impl Analyzer<'_> {
     /// Each aggregate is computed once for each value, over the rows that have it.
     pub(crate) fn pivot(&mut self, pivot: &Pivot) -> Result<Resolved> {
         let input = self.relation(&pivot.input)?;
         let (column, aggregates) =
             (self.expression(Scope::of(&input), &pivot.column)?, self.select_list(&input, &pivot.aggregates)?);
-        if let Some(item) = aggregates.iter().find(|item| !has_aggregate(&item.typed.expr)) {
-            return Err(SparkError::analysis(
-                "AGGREGATE_EXPRESSION_REQUIRED_FOR_PIVOT",
-                format!("\"{}\" is not an aggregate.", item.name),
-            ));
+        if !column.data_type.is_orderable() {
+            let message = format!("\"{}\" is {}, which cannot be compared.", column.sql, column.data_type.sql());
+            return Err(SparkError::analysis("INCOMPARABLE_PIVOT_COLUMN", message));
+        }
+        if let Some(item) = aggregates.iter().find(|item| plans::has_loose_column(&item.typed.expr)) {
+            let message = format!("In a pivot, \"{}\" may use columns only inside aggregates.", item.name);
+            return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1006", message));
         }
         let mut items = match &pivot.group_by {
             Some(keys) => self.select_list(&input, keys)?,
@@ -42,15 +57,21 @@ impl Analyzer<'_> {
             .all(|item| item.typed.data_type.is_numeric() || item.typed.data_type == DataType::Boolean);
         for (value, label) in self.pivot_values(pivot, &input, &column)? {
             let b = &self.binder;
-            let matches = b.call("<=>", [column.clone(), b.cast(value, &column.data_type)?])?.expr;
+            let value = b.cast(value, &column.data_type).map_err(|error| match error.condition.as_str() {
+                own if own.starts_with("DATATYPE_MISMATCH") => {
+                    SparkError::analysis("PIVOT_VALUE_DATA_TYPE_MISMATCH", error.message)
+                }
+                _ => error,
+            });
+            let matches = b.call("<=>", [column.clone(), value?])?.expr;
             let count = b.call_with(
                 "count",
                 vec![Typed::int(1)],
                 Modifiers { filter: Some(&matches), ..Modifiers::default() },
             )?;
             for aggregate in &aggregates {
-                let mut cell =
-                    Typed { expr: restrict(aggregate.typed.expr.clone(), &matches)?, ..aggregate.typed.clone() };
+                let expr = restrict(aggregate.typed.expr.clone(), &matches, !null_if_absent)?;
+                let mut cell = Typed { expr, ..aggregate.typed.clone() };
                 if null_if_absent {
                     cell = cell.only_if(b.call(">", [count.clone(), Typed::long(0)])?.expr);
                 }
@@ -67,7 +88,7 @@ impl Analyzer<'_> {
     fn pivot_values(&mut self, pivot: &Pivot, input: &Resolved, column: &Typed) -> Result<Vec<(Typed, String)>> {
         let mut values = vec![];
         for expr in &pivot.values {
-            let value = self.standalone(expr)?;
+            let value = self.expression(Scope::of(input), expr)?;
             let message = format!("The pivot value \"{}\" is not a constant.", value.sql);
             values.push(self.folded(value)?.ok_or_else(|| SparkError::analysis("NON_LITERAL_PIVOT_VALUES", message))?);
         }
@@ -75,23 +96,16 @@ impl Analyzer<'_> {
             let most = self.conf.count("spark.sql.pivotMaxValues").unwrap_or(0);
             let rows = Resolved::new(input.plan.clone(), input.output.clone());
             let distinct = self.group(rows, vec![column.clone()], None, vec![column.clone().into()], None)?;
-            let order = vec![distinct.output[0].typed().expr.sort(true, true)];
+            let order = vec![self.binder.key(distinct.output[0].typed())?.expr.sort(true, true)];
             let sorted =
                 distinct.map_plan(|plan| Ok(plans::limit(plans::sort(plan, order), None, Some(most as i64 + 1))))?;
-            for batch in self.catalog.collect(sorted.into_table()?.plan)? {
-                for row in 0..batch.num_rows() {
-                    values.push(Typed::value(
-                        ScalarValue::try_from_array(batch.column(0), row).or_spark()?,
-                        column.data_type.clone(),
-                    ));
-                }
-            }
+            values = self.constants(sorted)?.concat();
             if values.len() > most {
                 let message = format!(
                     "\"{}\" has more than {most} values. List those to pivot on, or raise spark.sql.pivotMaxValues.",
                     column.sql
                 );
-                return Err(SparkError::analysis("PIVOT_VALUES_EXCEED_LIMIT", message));
+                return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1324", message));
             }
         }
         let labelled = values.into_iter().map(|value| {
@@ -105,16 +119,18 @@ impl Analyzer<'_> {
     pub(crate) fn unpivot(&mut self, unpivot: &Unpivot) -> Result<Resolved> {
         let input = self.relation(&unpivot.input)?;
         let ids = unpivot.ids.as_ref().map(|ids| self.select_list(&input, ids)).transpose()?;
-        let rows: Vec<(Vec<Item>, Option<String>)> = match &unpivot.values {
-            Some(rows) => rows
-                .iter()
-                .map(|(columns, label)| Ok((self.select_list(&input, columns)?, label.clone())))
-                .collect::<Result<_>>()?,
-            None => unused(&input, ids.iter().flatten().map(|id| &id.typed))
-                .into_iter()
-                .map(|item| (vec![item], None))
-                .collect(),
-        };
+        let mut rows: Vec<(Vec<Item>, Option<String>)> = vec![];
+        for (columns, label) in unpivot.values.iter().flatten() {
+            match &columns[..] {
+                [Expr::Star(_)] => {
+                    rows.extend(self.select_list(&input, columns)?.into_iter().map(|item| (vec![item], None)))
+                }
+                _ => rows.push((self.select_list(&input, columns)?, label.clone())),
+            }
+        }
+        if unpivot.values.is_none() {
+            rows.extend(others(&input, ids.iter().flatten())?.into_iter().map(|item| (vec![item], None)));
+        }
         if rows.is_empty() || rows.iter().any(|(columns, _)| columns.len() != unpivot.value_names.len()) {
             let condition =
                 if rows.is_empty() { "UNPIVOT_REQUIRES_VALUE_COLUMNS" } else { "UNPIVOT_VALUE_SIZE_MISMATCH" };
@@ -123,8 +139,7 @@ impl Analyzer<'_> {
                 "Each row of an unpivot needs one column for each of its value columns.",
             ));
         }
-        let mut items =
-            ids.unwrap_or_else(|| unused(&input, rows.iter().flat_map(|(columns, _)| columns).map(|item| &item.typed)));
+        let mut items = ids.map_or_else(|| others(&input, rows.iter().flat_map(|(columns, _)| columns)), Ok)?;
         let (b, mut structs, mut common) = (&self.binder, vec![], DataType::Null);
         for (columns, label) in rows {
             let label =
@@ -152,11 +167,19 @@ impl Analyzer<'_> {
     }
 }
 
-/// Makes each aggregate in `expr` see only the rows for which `condition` holds.
-fn restrict(expr: Value, condition: &Value) -> Result<Value> {
+/// Makes each aggregate in `expr` see only the rows for which `condition` holds, and `first` and `last` skip nulls
+/// if `skips_nulls`.
+fn restrict(expr: Value, condition: &Value, skips_nulls: bool) -> Result<Value> {
     replace(expr, &mut |expr| {
         let Value::AggregateFunction(call) = expr else { return Ok(None) };
+        if firesteel_functions::PythonUdf::called_by(expr).is_some() {
+            let message = "A pivot cannot use a Python aggregate. Group by the pivot column, and pivot the result.";
+            return Err(SparkError::analysis("UNSUPPORTED_FEATURE.PANDAS_UDAF_IN_PIVOT", message));
+        }
         let mut call = call.clone();
+        if skips_nulls && matches!(call.func.name(), "first_value" | "last_value") {
+            call.params.null_treatment = Some(NullTreatment::IgnoreNulls);
+        }
         call.params.filter =
             Some(Box::new(call.params.filter.into_iter().fold(condition.clone(), |all, own| all.and(*own))));
         Ok(Some(Value::AggregateFunction(call)))

@@ -1,12 +1,11 @@
 //! Random samples. Given the same seed and partitions, they have Spark's rows.
 
-use std::hash::BuildHasher;
-
 use datafusion::logical_expr::{Expr as Value, ident, lit};
 use firesteel_functions::Typed;
 use firesteel_functions::node::{NodeKind, SparkNode};
 use firesteel_plan::{DataType, Expr, Literal, Result, SparkError};
 
+use crate::columns::suits;
 use crate::resolved::Resolved;
 use crate::scope::Scope;
 use crate::{Analyzer, plans};
@@ -18,7 +17,7 @@ const MOST_COPIES: f64 = 1e9;
 
 impl Analyzer<'_> {
     fn seed(&self, given: Option<i64>) -> i64 {
-        given.unwrap_or_else(|| self.seeds.hash_one(plans::next_id()) as i64)
+        given.unwrap_or_else(|| self.seed_for(plans::next_id()))
     }
 
     pub(crate) fn sample(
@@ -56,6 +55,9 @@ impl Analyzer<'_> {
                     "",
                     format!("A fraction must be from 0 to 1, not {fraction}."),
                 ));
+            }
+            if !matches!(stratum, Literal::Null(_)) && !suits(&stratum.data_type(), &column.data_type) {
+                continue;
             }
             branches.push(b.call("<=>", [column.clone(), Typed::literal(stratum, b.zone)?])?);
             branches.push(Typed::value(*fraction, DataType::Double));

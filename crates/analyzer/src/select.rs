@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, NullHandling, UnnestOptions};
-use datafusion::logical_expr::builder::unnest_with_options;
-
 use datafusion::logical_expr::{Expr as Value, SortExpr, ident};
-use firesteel_functions::error::OrSpark;
 use firesteel_functions::node::{NodeKind, SparkNode};
 use firesteel_functions::{FunctionKind, Typed, function_kind};
-use firesteel_plan::{DataType, Expr, Function, Literal, Relation, Result, SortOrder, SparkError, StructField};
+use firesteel_plan::{DataType, Expr, Literal, Relation, Result, SortOrder, SparkError, StructField};
 
 use crate::Analyzer;
 use crate::aggregate::{Clauses, needs_groups};
+use crate::generator::{is_generator, within_item};
 use crate::plans::{self, as_column, fresh, has_aggregate, has_window};
 use crate::resolved::{Attribute, Resolved};
 use crate::scope::{Precedence, Scope};
@@ -110,23 +107,11 @@ impl Analyzer<'_> {
                 Item { attribute: None, metadata: metadata.clone().or(item.metadata), ..item }
             }
             _ => {
-                let mut item = Item::from(self.expression(scope, expr)?);
+                let mut item = Item::from(self.expression(scope, expr).map_err(within_item)?);
                 item.name = name_of_cast(expr).unwrap_or_else(|| item.typed.sql.clone());
                 item
             }
         })
-    }
-
-    pub(crate) fn generator(&mut self, scope: Scope, function: &Function) -> Result<Item> {
-        let (name, arguments) = (function.name.to_lowercase(), self.arguments(scope, function)?);
-        if self.registered(&name).is_some_and(|udf| udf.kind() != Some(firesteel_plan::UdfKind::Table)) {
-            let message = format!("`{name}` gives a value for each row. To make rows, write a UDTF.");
-            return Err(SparkError::analysis("NOT_A_TABLE_FUNCTION", message));
-        } else if function_kind(&name) != Some(FunctionKind::Generator) {
-            return Err(SparkError::unsupported(format!("`{name}` as a function that makes rows")));
-        }
-        let generator = Some(Generator { outer: name.ends_with("_outer"), names: vec![] });
-        Ok(Item { generator, ..self.binder.call(&name, arguments)?.into() })
     }
 
     /// A select list with an aggregate in it makes one group of all rows.
@@ -137,54 +122,25 @@ impl Analyzer<'_> {
         self.project(input, items)
     }
 
-    pub(crate) fn project(&mut self, input: Resolved, mut items: Vec<Item>) -> Result<Resolved> {
-        let mut input = self.prepare(input, items.iter_mut().map(|item| &mut item.typed.expr).collect())?;
-        let (mut output, mut computed) = (vec![], vec![]);
-        for item in items {
+    /// Generators come first, so that window functions see the rows that they make.
+    pub(crate) fn project(&mut self, mut input: Resolved, items: Vec<Item>) -> Result<Resolved> {
+        let mut plain = Vec::with_capacity(items.len());
+        for mut item in items {
             if item.generator.is_some() {
                 let columns;
-                (input, columns) = self.generate(input, item)?;
-                for column in columns {
-                    output.push(attribute_for(column, &mut computed));
-                }
+                let prepared = self.prepare(input, vec![&mut item.typed.expr])?;
+                (input, columns) = self.generate(prepared, item)?;
+                plain.extend(columns);
             } else {
-                output.push(attribute_for(item, &mut computed));
+                plain.push(item);
             }
         }
+        let input = self.prepare(input, plain.iter_mut().map(|item| &mut item.typed.expr).collect())?;
+        let mut computed = vec![];
+        let output = plain.into_iter().map(|item| attribute_for(item, &mut computed)).collect();
         let input = input.with_output(output);
         let live = if computed.is_empty() { Default::default() } else { input.live_columns() };
         input.map_plan(|plan| plans::extend_keeping(plan, &|name| live.contains(name), computed))
-    }
-
-    /// Gives the input a row for each struct of a generator's array. The items are the struct's fields.
-    fn generate(&self, input: Resolved, item: Item) -> Result<(Resolved, Vec<Item>)> {
-        let (Some(Generator { outer, names }), DataType::Array { element, contains_null }) =
-            (item.generator, item.typed.data_type)
-        else {
-            return Err(SparkError::internal("a generator gives no array"));
-        };
-        let (column, width) =
-            (fresh("row"), if let DataType::Struct(fields) = element.as_ref() { fields.fields.len() } else { 0 });
-        if !names.is_empty() && names.len() != width {
-            let message = format!("\"{}\" gives {width} columns, but has {} names.", item.name, names.len());
-            return Err(SparkError::analysis("UDTF_ALIAS_NUMBER_MISMATCH", message));
-        }
-        let null_handling = if outer { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
-        let input = input.map_plan(|plan| {
-            let plan = plans::extend(plan, vec![(item.typed.expr, column.clone())])?;
-            unnest_with_options(
-                plan,
-                vec![Column::from_name(&column)],
-                UnnestOptions { null_handling, recursions: vec![] },
-            )
-            .or_spark()
-        })?;
-        let row = Typed::new(ident(column), *element, contains_null || outer);
-        let fields = (0..width).map(|index| {
-            let field = Item::from(self.binder.field(row.clone(), index)?);
-            Ok(Item { name: names.get(index).cloned().unwrap_or(field.name), ..field })
-        });
-        Ok((input, fields.collect::<Result<_>>()?))
     }
 
     /// Joins in the subqueries that `exprs` use, and computes their window functions, which leaves them plain.
@@ -226,6 +182,10 @@ impl Analyzer<'_> {
             let message = format!("A filter cannot hold an aggregate, as \"{sql}\" does. Use HAVING.");
             return Err(SparkError::analysis("INVALID_WHERE_CONDITION", message));
         }
+        if value.as_ref().is_ok_and(|value| value.data_type == DataType::Null) {
+            let message = "A NULL of no type is not a condition. Cast it to BOOLEAN.";
+            return Err(SparkError::analysis("DATATYPE_MISMATCH.FILTER_NOT_BOOLEAN", message));
+        }
         self.filter(input, no_window(value?, "a filter")?)
     }
 
@@ -249,8 +209,8 @@ impl Analyzer<'_> {
                 extra
                     .iter()
                     .zip(order)
-                    .map(|(key, order)| ident(&key.column).sort(order.ascending, order.nulls_first))
-                    .collect()
+                    .map(|(key, order)| self.binder.sort_key(key.typed(), order.ascending, order.nulls_first))
+                    .collect::<Result<_>>()?
             }
             (keys, None) => {
                 return Err(keys.err().unwrap_or_else(|| {
@@ -295,7 +255,7 @@ impl Analyzer<'_> {
                 })?],
             };
             for value in values {
-                keys.push(self.binder.key(value)?.expr.sort(key.ascending, key.nulls_first));
+                keys.push(self.binder.sort_key(value, key.ascending, key.nulls_first)?);
             }
         }
         Ok(keys)
@@ -310,14 +270,6 @@ pub fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Arc<Att
         Some(same) if same.column == column && same.field == field => same,
         Some(changed) => changed.with(|own| (own.column, own.field) = (column, field)),
         None => Attribute::new(column, field),
-    }
-}
-
-fn is_generator(expr: &Expr) -> bool {
-    match expr {
-        Expr::Alias { expr, .. } => is_generator(expr),
-        Expr::Function(function) => function_kind(&function.name) == Some(FunctionKind::Generator),
-        _ => false,
     }
 }
 

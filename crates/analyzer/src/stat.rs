@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Expr as Value;
 use firesteel_functions::Typed;
 use firesteel_functions::error::OrSpark;
 use firesteel_functions::types::TypeClass;
 use firesteel_plan::parser::parse_attribute_name;
-use firesteel_plan::{DataType, Expr, Literal, Origin, Pivot, Relation, Result, SparkError, Stat};
+use firesteel_plan::{DataType, Expr, Origin, Pivot, Relation, Result, SparkError, Stat};
 
 use crate::resolved::Resolved;
 use crate::scope::Scope;
@@ -104,21 +103,27 @@ impl Analyzer<'_> {
             values: vec![],
             aggregates: vec![Expr::call("count", vec![Expr::star()])],
         })?;
-        self.fill_na(counts, &[], &[Literal::Long(0)])
+        let mut items = counts.items();
+        items[0].typed.nullable = true;
+        for item in &mut items[1..] {
+            *item = Item::named(self.binder.call("coalesce", [item.typed.clone(), Typed::long(0)])?, &item.name);
+        }
+        self.project(counts, items)
     }
 
     /// The rows are fetched, since they name the columns, and come back as constants.
     fn transpose(&mut self, input: Resolved, index: Option<&Expr>) -> Result<Resolved> {
         let (b, mut columns) = (self.binder.clone(), input.items());
         let index = match index {
-            Some(index) => self.expression(Scope::of(&input), index)?,
-            None => columns.first().map_or(Typed::null(&DataType::Null), |first| Ok(first.typed.clone()))?,
+            Some(index) => self.item(Scope::of(&input), index)?.attribute,
+            None => input.output.first().cloned(),
         };
-        if index.data_type.is_nested() || !matches!(index.expr, Value::Column(_)) {
+        let Some(index) = index.filter(|index| !index.field.data_type.is_nested()) else {
             let message = "The index of `transpose` must be a plain column that is no array, map or struct.";
             return Err(SparkError::analysis("TRANSPOSE_INVALID_INDEX_COLUMN", message));
-        }
-        columns.retain(|column| column.typed.expr != index.expr);
+        };
+        columns.retain(|column| column.attribute.as_ref().is_none_or(|own| own.id != index.id));
+        let index = index.typed();
         let common = columns.iter().try_fold(DataType::Null, |common, column| {
             b.wider_type_without_strings(&common, &column.typed.data_type).ok_or_else(|| {
                 let message = format!("`{}` has no type in common with the columns before it. Cast them.", column.name);
@@ -154,8 +159,11 @@ impl Analyzer<'_> {
         Ok(self.project(crate::leaves::one_row(), vec![all])?.sealed())
     }
 
-    /// Runs a relation whose rows decide the columns of another.
+    /// Runs a relation whose rows decide the columns of the one that is being analysed, once for each DataFrame.
     pub(crate) fn constants(&self, relation: Resolved) -> Result<Vec<Vec<Typed>>> {
+        if let Some(rows) = self.memo.get::<Vec<Vec<Typed>>>() {
+            return Ok(rows.clone());
+        }
         let (table, mut rows) = (relation.into_table()?, vec![]);
         for batch in self.catalog.collect(table.plan)? {
             for row in 0..batch.num_rows() {
@@ -165,6 +173,7 @@ impl Analyzer<'_> {
                 rows.push(cells.collect::<Result<_>>()?);
             }
         }
+        self.memo.set::<Vec<Vec<Typed>>>(rows.clone());
         Ok(rows)
     }
 }

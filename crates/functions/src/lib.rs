@@ -10,6 +10,7 @@ mod assignment;
 mod binder;
 mod calendar;
 mod call;
+mod canonical;
 pub mod cast;
 pub mod chain;
 pub mod codec;
@@ -44,6 +45,7 @@ mod zone;
 
 pub use assignment::{Assignment, check_nullability};
 pub use binder::{Binder, Modifiers};
+pub use canonical::canonical;
 pub use guard::{can_fail, guard};
 pub use lambda::{lambda, values_before_lambdas};
 pub use partition::for_partition;

@@ -93,7 +93,7 @@ impl Binder {
             let unordered = |error: SparkError| SparkError::analysis("EXPRESSION_TYPE_IS_NOT_ORDERABLE", error.message);
             self.key(key).map(|key| key.expr).map_err(unordered)
         });
-        let order_by = order_by.into_iter().map(|(key, up, nulls_first)| Ok(self.key(key)?.expr.sort(up, nulls_first)));
+        let order_by = order_by.into_iter().map(|(key, up, nulls_first)| self.sort_key(key, up, nulls_first));
         Ok(Over {
             sql,
             partition_by: partition_by.collect::<Result<_>>()?,
@@ -340,7 +340,8 @@ fn lag(b: &Bind, [value, offset, default]: [Typed; 3]) -> Result<Typed> {
     let offset = offset.ok_or_else(|| SparkError::analysis("_LEGACY_ERROR_TEMP_1035", "The offset cannot be null."))?;
     let (offset, over, skips_nulls) =
         (if b.name == "lag" { -offset } else { offset }, over(b)?, b.modifiers.ignore_nulls);
-    let default = b.coerce(default, &value.data_type)?;
+    let both_nested = default.data_type.is_nested() && value.data_type.is_nested();
+    let default = if both_nested { b.cast(default, &value.data_type) } else { b.coerce(default, &value.data_type) }?;
     let (own, nullable) = (value.data_type.clone(), value.nullable || default.nullable);
     if offset == 0 {
         return Ok(value.with_nullable(nullable));

@@ -3,12 +3,14 @@
 //! A SQL query block becomes, from the inside out: its `FROM` (or `OneRow`), `LateralView`, `Filter`, `Project` or
 //! `Aggregate`, `Having`, `Qualify`, `Deduplicate`, `Sort` or `Repartition`, `Offset`, `Limit`, `With`.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use crate::{Expr, Function, Literal, Origin, SortOrder, Stat, StructType};
+use crate::{Expr, Function, Literal, Origin, SortOrder, SqlConf, Stat, StructType};
 
 /// A reader's or writer's options. Keys are in lower case.
 pub type Options = BTreeMap<String, String>;
@@ -18,6 +20,44 @@ pub struct Relation {
     /// The DataFrame that this is, for `df.column` to refer to. A DataFrame used twice has the same id twice.
     pub plan_id: Option<i64>,
     pub kind: RelationKind,
+    pub snapshot: Option<Snapshot>,
+}
+
+/// Spark analyses a DataFrame once, as it is built. With this, each action's analysis finds the same meaning.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Snapshot {
+    /// The values of [`SqlConf::KEPT`].
+    pub settings: [String; SqlConf::KEPT.len()],
+    /// For the random functions that were given none.
+    pub seed: u64,
+    pub memo: Memo,
+}
+
+/// What the first analysis of a DataFrame found by running a job, such as a pivot's values. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Memo(Arc<OnceLock<Box<dyn Any + Send + Sync>>>);
+
+impl Memo {
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.get()?.downcast_ref()
+    }
+
+    pub fn set<T: Any + Send + Sync>(&self, value: T) {
+        self.0.get_or_init(|| Box::new(value));
+    }
+}
+
+impl PartialEq for Memo {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Snapshot {
+    pub fn take(conf: &SqlConf) -> Self {
+        let settings = SqlConf::KEPT.map(|key| conf.get(key).unwrap_or_default().to_owned());
+        Self { settings, seed: RandomState::new().hash_one(()), memo: Memo::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -365,7 +405,7 @@ pub fn partition_count(count: i64) -> crate::Result<usize> {
 impl RelationKind {
     /// This as a relation that is no DataFrame's.
     pub fn build(self) -> Arc<Relation> {
-        Arc::new(Relation { plan_id: None, kind: self })
+        Arc::new(Relation { plan_id: None, kind: self, snapshot: None })
     }
 }
 

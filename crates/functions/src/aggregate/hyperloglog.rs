@@ -32,6 +32,10 @@ pub(super) fn register(r: &mut Registry) {
             let message = "The relative deviation of `approx_count_distinct` must be from 0.0003 to 0.39.";
             return Err(SparkError::analysis("FAILED_FUNCTION_CALL", message));
         }
+        let value = match value.data_type {
+            DataType::Map { .. } => b.call("map_entries", [value])?,
+            _ => b.collation_key(value)?,
+        };
         if value.data_type.contains(|inner| matches!(inner, DataType::Map { .. })) {
             return Err(b.unsupported_for(&value.data_type));
         }

@@ -33,6 +33,7 @@ use self::primitive::Kind;
 use self::ranked::extreme;
 use crate::binder::{Bind, Modifiers};
 use crate::cast::Mode;
+use crate::collation::is_collated;
 use crate::decimal::bounded;
 use crate::error::mismatch;
 use crate::frames::Reduction;
@@ -45,13 +46,15 @@ pub(crate) fn register(r: &mut Registry) {
     r.variadic("count", 0, count);
     r.rule("count_if", |b, [condition]| again(b, "count", [Typed::long(1).only_if(condition.expr)]))
         .takes(&[DataType::Boolean]);
-    r.rule("sum try_sum", |b, [value]| sum(b, numeric(b, value)?));
-    r.rule("avg mean try_avg", |b, [value]| average(b, numeric(b, value)?));
+    r.rule("sum try_sum", |b, [value]| sum(b, summable(b, value)?));
+    r.rule("avg mean try_avg", |b, [value]| average(b, summable(b, value)?));
     r.rule("min max", |b, [value]| match value.data_type.clone() {
         own if own.is_floating() && b.modifiers.over.is_none() => {
             b.cast(b.call("$from_ordered_bits", [again(b, b.name, [b.call("$ordered_bits", [value])?])?])?, &own)
         }
-        own if b.modifiers.over.is_some() || own.is_nested() || !own.is_orderable() => extreme(b, value.clone(), value),
+        own if b.modifiers.over.is_some() || own.is_nested() || is_collated(&own) || !own.is_orderable() => {
+            extreme(b, value.clone(), value)
+        }
         own => Ok(builtin(
             b.modifiers,
             if b.name == "min" { min_max::min_udaf() } else { min_max::max_udaf() },
@@ -125,8 +128,9 @@ fn count(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
         DataType::Map { .. } if b.modifiers.distinct => {
             b.key(b.call("sort_array", [b.call("map_entries", [value])?])?)?
         }
+        DataType::CalendarInterval => value,
         _ if b.modifiers.distinct => b.key(value)?,
-        _ if value.nullable => value,
+        _ if value.nullable || !can_fail(&value.expr) && value.as_constant().is_none() => value,
         _ => Typed::long(1),
     };
     let count = match b.modifiers.over {
@@ -247,6 +251,11 @@ fn numeric(b: &Bind, value: Typed) -> Result<Typed> {
         own if own.is_numeric() || own.is_interval() && *own != DataType::CalendarInterval => Ok(value),
         _ => b.coerce(value, &DataType::Double),
     }
+}
+
+/// A timestamp adds up as its seconds.
+fn summable(b: &Bind, value: Typed) -> Result<Typed> {
+    if value.data_type == DataType::Timestamp { b.cast(value, &DataType::Double) } else { numeric(b, value) }
 }
 
 /// An interval's type with all its fields.

@@ -50,7 +50,8 @@ fn top(b: &Bind, value: Typed, key: Typed, count: Typed, greatest: bool) -> Resu
 
 fn listagg(b: &Bind, [value, delimiter]: [Typed; 2]) -> Result<Typed> {
     let (order, distinct) = (b.modifiers.order, b.modifiers.distinct);
-    let mut sql = format!("{}({}{}, {})", b.name, if distinct { "DISTINCT " } else { "" }, value.sql, delimiter.sql);
+    let name = if order.is_empty() { b.name } else { "listagg" };
+    let mut sql = format!("{name}({}{}, {})", if distinct { "DISTINCT " } else { "" }, value.sql, delimiter.sql);
     let text = |value: Typed| match value.data_type {
         DataType::Binary => Ok(value),
         _ => b.coerce(value, &DataType::String),

@@ -56,6 +56,7 @@ pub(super) fn register(r: &mut Registry) {
         }
         let condition = match b.evaluate(&deterministic)? {
             Some(ScalarValue::Boolean(Some(least))) => return mode(b, value, least.then_some(true)),
+            Some(given) if given.is_null() => "DATATYPE_MISMATCH.UNEXPECTED_NULL",
             Some(_) => "UNEXPECTED_INPUT_TYPE",
             None => "NON_FOLDABLE_ARGUMENT",
         };

@@ -18,7 +18,7 @@ pub(crate) use order::keys;
 use crate::Binder;
 use crate::binder::{Bind, Modifiers};
 use crate::error::{OrSpark, mismatch};
-use crate::registry::Registry;
+use crate::registry::{REGISTRY, Registry};
 use crate::typed::{Strength, Typed};
 use crate::types::{TypeClass, item, nested_fields};
 
@@ -35,7 +35,9 @@ enum Treatment {
     Plain,
     /// Reads just the characters, and gives strings of its arguments' collation.
     Keeping,
-    /// Likewise, but changes case, which some languages do in their own way.
+    /// Likewise, but only its first argument counts.
+    Following,
+    /// Like `Keeping`, but changes case.
     Casing,
     /// Likewise, but is computed by `$collated_` and its name.
     Searching,
@@ -43,14 +45,14 @@ enum Treatment {
     Matching,
 }
 
-const TREATMENTS: [(Treatment, &str); 7] = [
+const TREATMENTS: [(Treatment, &str); 8] = [
     (
         Treatment::Generic,
         "collate collation typeof isnull isnotnull struct named_struct size cardinality array_size get element_at \
          try_element_at slice flatten shuffle array_compact array_repeat arrays_zip map map_from_arrays \
          map_from_entries map_keys map_values map_entries map_concat explode explode_outer posexplode posexplode_outer \
-         inline inline_outer stack count first first_value last last_value any_value nth_value min max min_by max_by \
-         collect_list array_agg between equal_null transform filter exists forall aggregate reduce zip_with \
+         inline inline_outer stack count first first_value last last_value any_value nth_value min max min_by max_by decode \
+         collect_list array_agg approx_count_distinct between equal_null transform filter exists forall aggregate reduce zip_with \
          transform_values map_filter array_sort sort_array array_distinct array_min array_max",
     ),
     (
@@ -61,20 +63,22 @@ const TREATMENTS: [(Treatment, &str); 7] = [
     ),
     (
         Treatment::Plain,
-        "+ - * / % div abs sum avg mean year month day from_json from_csv \
+        "not and or isnan assert_true json_object_keys parse_url try_parse_url format_number to_char to_varchar \
+         bin chr char space sum avg mean try_sum try_avg stddev stddev_samp stddev_pop std variance var_samp var_pop \
+         skewness kurtosis corr covar_pop covar_samp median percentile approx_percentile percentile_approx from_json from_csv \
          length len char_length character_length octet_length bit_length ascii md5 sha sha1 sha2 crc32 hash xxhash64 \
          base64 unbase64 unhex encode soundex quote url_encode url_decode is_valid_utf8 luhn_check raise_error \
          string boolean tinyint smallint int bigint float double decimal date timestamp binary to_binary \
-         to_date to_timestamp to_timestamp_ntz try_to_date try_to_timestamp unix_timestamp date_format to_number \
-         try_to_number to_json to_csv get_json_object json_array_length parse_json try_parse_json to_variant_object \
+         to_number try_to_number to_json to_csv get_json_object json_array_length parse_json try_parse_json to_variant_object \
          variant_get try_variant_get variant_set try_variant_set variant_insert try_variant_insert variant_delete \
          variant_array_append try_variant_array_append",
     ),
     (
         Treatment::Keeping,
         "concat concat_ws reverse substring substr left right lpad rpad repeat overlay elt hex mask levenshtein \
-         array_join",
+         array_join conv make_valid_utf8 validate_utf8 try_validate_utf8 listagg string_agg",
     ),
+    (Treatment::Following, "format_string printf sentences"),
     (Treatment::Casing, "upper ucase lower lcase initcap"),
     (
         Treatment::Searching,
@@ -88,12 +92,14 @@ const TREATMENTS: [(Treatment, &str); 7] = [
     ),
 ];
 
+/// Spark rewrites these as other functions, and names them from their arguments as they were.
+const PRINTED_AS_WRITTEN: [&str; 5] = ["nullif", "nvl", "ifnull", "nvl2", "btrim"];
+
 pub(crate) fn register(r: &mut Registry) {
     r.rule("collate", |b, [value, name]| {
-        let name = b.constant(name)?;
-        let Some(name) = name.as_str() else {
-            return Err(mismatch("UNEXPECTED_NULL", "`collate` needs the name of a collation."));
-        };
+        let needs = |condition| SparkError::analysis(condition, "`collate` needs a constant name of a collation.");
+        let name = b.constant(name).map_err(|_| needs("NON_FOLDABLE_ARGUMENT"))?;
+        let name = name.as_str().ok_or_else(|| needs("UNEXPECTED_INPUT_TYPE"))?;
         b.cast(text(b, value)?, &DataType::string(Collation::parse(name)?))
     });
     r.rule("collation", |b, [value]| {
@@ -218,7 +224,7 @@ fn meet(name: &str, values: &mut [Typed]) -> Result<Collation> {
         return Err(SparkError::analysis(condition, message));
     }
     for value in values.iter_mut().filter(|value| collation_of(&value.data_type).is_some_and(|own| own != collation)) {
-        if value.is_literal && collation != Collation::UTF8_BINARY {
+        if value.is_literal && collation != Collation::UTF8_BINARY && !PRINTED_AS_WRITTEN.contains(&name) {
             value.sql = format!("'{}' collate {collation}", value.sql);
         }
         *value = with_collation(value.clone(), collation);
@@ -244,6 +250,13 @@ impl Binder {
             ("$map_value" | "$map_element", _, [_, key]) if key.data_type.contains(is_collated) => {
                 return keys_refused();
             }
+            ("collect_list" | "array_agg" | "listagg" | "string_agg", ..) if modifiers.distinct => {
+                return Err(SparkError::unsupported(format!("`{name}` of distinct strings with a collation")));
+            }
+            ("approx_count_distinct", _, [value, ..]) => {
+                arguments[0] = self.collation_key(value.clone())?;
+                return self.call_with(name, arguments, modifiers);
+            }
             ("collect_set", ..) => {
                 return Err(mismatch("UNSUPPORTED_INPUT_TYPE", "`collect_set` takes no collated strings."));
             }
@@ -251,15 +264,27 @@ impl Binder {
             _ if name.starts_with('$') => Treatment::Generic,
             ("concat" | "reverse", _, [first, ..]) if first.data_type.is_nested() => Treatment::Meeting,
             ("trim" | "ltrim" | "rtrim" | "btrim", _, [_]) => Treatment::Keeping,
+            ("listagg" | "string_agg", ..) if !modifiers.distinct => Treatment::Keeping,
             (_, Some((treatment, _)), _) => *treatment,
+            _ if REGISTRY.ignores_collations(name) => Treatment::Plain,
             _ => {
                 let what = format!("`{name}` of a string with a collation (`COLLATE UTF8_BINARY` removes it)");
                 return Err(SparkError::unsupported(what));
             }
         };
+        if matches!(treatment, Treatment::Keeping | Treatment::Searching) {
+            self.add_defaults(name, &mut arguments)?;
+        }
         let collation = match treatment {
+            _ if name == "map" => {
+                let mut values: Vec<_> = arguments.iter().skip(1).step_by(2).cloned().collect();
+                let collation = meet(name, &mut values)?;
+                arguments.iter_mut().skip(1).step_by(2).zip(values).for_each(|(slot, value)| *slot = value);
+                collation
+            }
             Treatment::Generic | Treatment::Plain => Collation::UTF8_BINARY,
-            Treatment::Matching => meet(name, &mut arguments[..1])?,
+            Treatment::Meeting if name == "nvl2" => meet(name, &mut arguments[1..])?,
+            Treatment::Matching | Treatment::Following if name != "regexp_replace" => meet(name, &mut arguments[..1])?,
             _ => meet(name, &mut arguments)?,
         };
         if matches!(treatment, Treatment::Generic | Treatment::Meeting) {
@@ -284,15 +309,7 @@ impl Binder {
         if is_comparison && arguments.iter().any(|value| is_other(&value.data_type)) {
             arguments = arguments.into_iter().map(|value| with_collation(value, Collation::UTF8_BINARY)).collect();
         }
-        let plain = self.call_as_declared(name, arguments.clone(), modifiers)?;
-        let collated = match (name, &arguments[..]) {
-            ("min" | "max", [value]) => {
-                let modifiers = Modifiers { distinct: false, ..modifiers };
-                self.call_with(&format!("{name}_by"), vec![value.clone(), value.clone()], modifiers)?
-            }
-            _ => return Ok(plain),
-        };
-        Ok(Typed { expr: collated.expr, ..plain })
+        self.call_as_declared(name, arguments, modifiers)
     }
 
     /// The call under a collation, if that makes a difference. The arguments are plain strings.
@@ -308,13 +325,7 @@ impl Binder {
         let lacking = || SparkError::unsupported(format!("this call of `{name}` under the collation {collation}"));
         let follows_case = collation.is_icu() || collation.ignores_case();
         match treatment {
-            Treatment::Casing if ["tr", "az", "lt", "el", "hy", "nl"].contains(&collation.family()) => {
-                return Err(lacking());
-            }
             Treatment::Casing if name == "initcap" && follows_case => {}
-            Treatment::Searching if name.ends_with("trim") && collation.ignores_trailing_spaces() => {
-                return Err(lacking());
-            }
             Treatment::Searching if name == "instr" && arguments.len() > 2 => return Err(lacking()),
             Treatment::Searching
                 if collation.ignores_accents() && !collation.ignores_case() && name != "find_in_set" =>

@@ -13,6 +13,9 @@ use crate::batch::assemble;
 use crate::error::{to_runtime, unwrap};
 use crate::{ArrowBatch, SerdeSchema};
 
+/// Rows may share a large result, such as a partition's `collect_set`, of which each gets a copy.
+const MOST_COPIED_BYTES: usize = 32 << 20;
+
 /// Columns are given by position.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Window {
@@ -61,7 +64,14 @@ impl Progress {
             let whole = self.whole_partitions()?;
             self.evaluate(whole)?;
         }
-        let Some((batch, first)) = self.done.pop_front() else { return Ok(None) };
+        let Some((mut batch, first)) = self.done.pop_front() else { return Ok(None) };
+        let nested = self.results.iter().map(|(values, _)| values).filter(|values| values.data_type().is_nested());
+        let row_bytes: usize = nested.map(|values| values.get_buffer_memory_size() / values.len()).sum();
+        let most = MOST_COPIED_BYTES / (row_bytes + 1) + 1;
+        if batch.num_rows() > most {
+            self.done.push_front((batch.slice(most, batch.num_rows() - most), first + most));
+            batch = batch.slice(0, most);
+        }
         let results = self
             .results
             .iter()

@@ -1,22 +1,32 @@
-"""Which Python values can be literals, and the names of the columns that operators make."""
+"""Which Python values can be literals, the names of the columns that operators make, and how they print."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from pyspark.errors import IllegalArgumentException
 from pyspark.sql.connect import column, functions
 from pyspark.sql.connect.column import Column
-from pyspark.sql.connect.expressions import CaseWhen, LiteralExpression
+from pyspark.sql.connect.expressions import (
+    CaseWhen,
+    LiteralExpression,
+    UnresolvedExtractValue,
+    UnresolvedFunction,
+    UnresolvedStar,
+)
 from pyspark.sql.types import _from_numpy_type
+from pyspark.sql.utils import get_lit_sql_str
 
 from firesteel.sql.classic import overrides
 from firesteel.sql.client import exception
+
+_SYMBOLS = {"==": "=", "not": "!"}
 
 
 def _refuse_collection(value: object) -> None:
     if isinstance(value, list | tuple | set | dict):
         message = f"A {type(value).__name__} cannot be a literal here. Use array, create_map or struct, or isin."
-        raise exception("org.apache.spark.SparkRuntimeException", "UNSUPPORTED_FEATURE.LITERAL_TYPE", message)
+        raise exception("org.apache.spark.SparkRuntimeException", "UNSUPPORTED_FEATURE.LITERAL_TYPE", "0A000", message)
 
 
 @overrides(LiteralExpression)
@@ -46,6 +56,22 @@ def _bin_op(old: Any, name: str, own: Column, other: Any, reverse: bool = False)
 @overrides(Column)
 def __eq__(_: Any, own: Column, other: Any) -> Any:
     return column._bin_op("==", own, other)
+
+
+@overrides(LiteralExpression)
+def __repr__(old: Any, literal: Any) -> Any:
+    if isinstance(literal._value, str):
+        return get_lit_sql_str(literal._value)
+    return old(literal).lower() if isinstance(literal._value, bool) else old(literal)
+
+
+_reprs: dict[type, Callable[[Any], str]] = {
+    UnresolvedExtractValue: lambda own: f"{own._child}[{own._extraction}]",
+    UnresolvedFunction: lambda own: f"{_SYMBOLS.get(own._name, own._name)}({', '.join(map(str, own._args))})",
+    UnresolvedStar: lambda own: own._unparsed_target or "*",
+}
+for _class, _repr in _reprs.items():
+    setattr(_class, "__repr__", _repr)  # noqa: B010
 
 
 def _continued(own: Column) -> Column:

@@ -8,6 +8,7 @@ from pyspark.errors import PySparkTypeError
 from pyspark.sql import Column, SQLContext
 from pyspark.sql.connect import functions
 from pyspark.sql.connect.dataframe import DataFrame
+from pyspark.sql.connect.plan import NAFill
 
 from firesteel.sql import bridge
 from firesteel.sql.classic import overrides
@@ -39,9 +40,13 @@ def _is_empty(subset: object) -> bool:
 
 @overrides(DataFrame)
 def fillna(old: Any, frame: DataFrame, value: Any, subset: Any = None) -> Any:
-    if isinstance(value, dict):
-        return old(frame, {name: _plain(each) for name, each in value.items()}) if value else frame
-    return frame if _is_empty(subset) else old(frame, value, subset)
+    if not isinstance(value, dict):
+        return frame if _is_empty(subset) else old(frame, value, subset)
+    values = {name: _plain(each) for name, each in value.items()}
+    if len(values) == 1 and all(isinstance(each, int | float | str) for each in values.values()):
+        # The protocol takes a lone value to be for columns of its own type only, where that of a dict is cast.
+        return DataFrame(NAFill(frame._plan, [*values] * 2, [*values.values()] * 2), frame._session)
+    return old(frame, values) if values else frame
 
 
 @overrides(DataFrame)
@@ -80,6 +85,20 @@ def withColumns(old: Any, frame: DataFrame, colsMap: Any) -> Any:
     if isinstance(colsMap, dict):
         colsMap = {name: functions.builtin._to_col(value) for name, value in colsMap.items()}
     return frame if colsMap == {} else old(frame, colsMap)
+
+
+@overrides(DataFrame)
+def printSchema(_: Any, frame: DataFrame, level: int | None = None) -> None:
+    client = frame.sparkSession.client
+    print(client._analyze("tree_string", plan=frame._plan.to_proto(client), level=level).tree_string)
+
+
+@overrides(DataFrame)
+def to(old: Any, frame: DataFrame, schema: Any) -> Any:
+    """A column that cannot be null stays so, whatever `schema` says."""
+    result = old(frame, schema)
+    result._cached_schema = None
+    return result
 
 
 @overrides(DataFrame)

@@ -64,15 +64,16 @@ def _numeric_agg(old: Any, grouped: GroupedData, function: str, cols: list[str])
     for field in grouped._df.select(cols).schema:
         if not isinstance(field.dataType, NumericType):
             message = f"`{field.name}` is not numeric. Use agg for other types."
-            raise exception(_ANALYSIS, "_LEGACY_ERROR_TEMP_1323", message)
+            raise exception(_ANALYSIS, "_LEGACY_ERROR_TEMP_1323", None, message)
     return grouped.agg(*(functions.call_function(function, name) for name in cols))
 
 
 @overrides(GroupedData)
 def pivot(_: Any, grouped: GroupedData, pivot_col: Any, values: Any = None) -> GroupedData:
     if grouped._group_type == "pivot":
-        raise exception(_UNSUPPORTED, "REPEATED_CLAUSE", "A grouping can have only one pivot.")
+        raise exception(_UNSUPPORTED, "REPEATED_CLAUSE", "42614", "A grouping can have only one pivot.")
     if grouped._group_type != "groupby":
-        raise exception(_UNSUPPORTED, "UNSUPPORTED_FEATURE.PIVOT_AFTER_GROUP_BY", "Only groupBy can have a pivot.")
+        message = "Only groupBy can have a pivot."
+        raise exception(_UNSUPPORTED, "UNSUPPORTED_FEATURE.PIVOT_AFTER_GROUP_BY", "0A000", message)
     column = grouped._df[pivot_col] if isinstance(pivot_col, str) else functions.builtin._to_col(pivot_col)
     return type(grouped)(grouped._df, "pivot", grouped._grouping_cols, column, values and list(values))
