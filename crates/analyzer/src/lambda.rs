@@ -68,6 +68,7 @@ impl Analyzer<'_> {
     pub(crate) fn variable(&self, name: &[String]) -> Option<Result<Typed>> {
         let is_named =
             |variable: &&Typed| variable.name.as_ref().is_some_and(|own| self.binder.same_name(own, &name[0]));
-        self.variables.iter().rev().find(is_named).map(|variable| self.fields(variable.clone(), &name[1..]))
+        let variable = self.variables.iter().rev().find(is_named)?;
+        Some(self.fields(Typed { name: Some(name[0].clone()), ..variable.clone() }, &name[1..]))
     }
 }

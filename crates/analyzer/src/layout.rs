@@ -30,7 +30,10 @@ impl Analyzer<'_> {
                 Expr::SortOrder(key) => self.sort_key(scope, key)?,
                 _ => (self.expression(scope, expr)?, true, true),
             };
-            keys.push(self.binder.key(key)?.expr.sort(ascending, nulls_first));
+            keys.push(match exprs[0] {
+                Expr::SortOrder(_) => self.binder.sort_key(key, ascending, nulls_first)?,
+                _ => self.binder.grouping_key(key)?.expr.sort(ascending, nulls_first),
+            });
         }
         let input = self.prepare_keys(input, &mut keys)?;
         let kind = match partitions {

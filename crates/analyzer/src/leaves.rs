@@ -89,8 +89,7 @@ impl Analyzer<'_> {
 
     pub(crate) fn table_function(&mut self, function: &Function) -> Result<Resolved> {
         if !function.name.eq_ignore_ascii_case("range") {
-            let item = self.generator(Scope::of(&one_row()), function)?;
-            return self.project(one_row(), vec![item]);
+            return self.generator_table(function);
         }
         let mut numbers = vec![];
         for argument in &function.arguments {

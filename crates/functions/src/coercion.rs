@@ -22,6 +22,20 @@ pub(crate) fn casts_implicitly(from: &DataType, to: &DataType) -> bool {
     }
 }
 
+/// Whether two types differ in nothing but nullability and the names of fields.
+pub(crate) fn same_structure(a: &DataType, b: &DataType) -> bool {
+    use DataType::{Array, Map, Struct};
+    match (a, b) {
+        (Array { element: a, .. }, Array { element: b, .. }) => same_structure(a, b),
+        (Map { key, value, .. }, Map { key: k, value: v, .. }) => same_structure(key, k) && same_structure(value, v),
+        (Struct(a), Struct(b)) => {
+            a.fields.len() == b.fields.len()
+                && a.fields.iter().zip(&b.fields).all(|(a, b)| same_structure(&a.data_type, &b.data_type))
+        }
+        _ => a == b,
+    }
+}
+
 fn rank(data_type: &DataType) -> Option<usize> {
     use DataType::{Byte, Date, Double, Float, Integer, Long, Short, Timestamp, TimestampNtz};
     [Byte, Short, Integer, Long, Float, Double, Date, TimestampNtz, Timestamp]
@@ -55,7 +69,8 @@ impl Bind<'_> {
         let [left, right] = sides.map(promoted);
         let meet = [&left, &right].contains(&&DataType::String) && self.wider_type(&left, &right).is_some();
         let [first, second] = sides.map(|side| format!("\"{}\" is {}", side.sql, side.data_type.sql()));
-        let same = left == right || left.is_decimal() && right.is_decimal();
+        let is_fractional = |own: &DataType| own.is_decimal() || own.is_floating();
+        let same = left == right || is_fractional(&left) && is_fractional(&right);
         let kind = if same || meet { "BINARY_OP_WRONG_TYPE" } else { "BINARY_OP_DIFF_TYPES" };
         mismatch(kind, format!("The operator needs {wanted}, but {first} and {second}."))
     }
@@ -67,6 +82,11 @@ impl Binder {
         match (a, b) {
             (DataType::String, other) | (other, DataType::String) if a != b && *other != DataType::Null => {
                 self.with_string(other)
+            }
+            (text @ DataType::Collated(_), other) | (other, text @ DataType::Collated(_))
+                if !other.is_text() && *other != DataType::Null =>
+            {
+                self.with_string(other).map(|common| if common.is_text() { text.clone() } else { common })
             }
             _ => self.combine(a, b, &|a, b| self.wider_type(a, b)),
         }
@@ -88,7 +108,8 @@ impl Binder {
 
     fn with_string(&self, other: &DataType) -> Option<DataType> {
         match other {
-            _ if other.is_nested() || other.is_interval() => None,
+            _ if other.is_nested() || other.is_interval() && self.ansi() => None,
+            DataType::CalendarInterval => None,
             DataType::Collated(_) | DataType::Udt(_) => None,
             DataType::Boolean | DataType::Binary if !self.ansi() => None,
             _ if !self.ansi() => Some(DataType::String),
@@ -101,9 +122,18 @@ impl Binder {
     /// The type in which two values are compared.
     pub(crate) fn comparison_type(&self, a: &DataType, b: &DataType) -> Option<DataType> {
         match (a, b) {
-            (DataType::String, other) | (other, DataType::String) if !self.ansi() && *other != DataType::Null => {
-                (!other.is_nested()).then(|| if other.is_decimal() { DataType::Double } else { other.clone() })
+            (DataType::String, other) | (other, DataType::String)
+                if other.is_datetime()
+                    && !self.ansi()
+                    && self.conf.flag("spark.sql.legacy.typeCoercion.datetimeToString.enabled") =>
+            {
+                Some(DataType::String)
             }
+            (DataType::String, other) | (other, DataType::String) if !self.ansi() && *other != DataType::Null => {
+                (!other.is_nested() && (!other.is_interval() || *other == DataType::CalendarInterval))
+                    .then(|| if other.is_decimal() { DataType::Double } else { other.clone() })
+            }
+
             _ if a.is_nested() => self.wider_type_without_strings(a, b).or_else(|| self.same_shape(a, b)),
             _ => self.wider_type(a, b),
         }

@@ -20,7 +20,9 @@ const SEED: u8 = 42;
 pub(crate) fn register(registry: &mut Registry) {
     registry
         .variadic("hash xxhash64", 1, |b, values| {
-            if values.iter().any(|value| value.data_type.contains(|inner| matches!(inner, DataType::Map { .. }))) {
+            let has_map =
+                values.iter().any(|value| value.data_type.contains(|inner| matches!(inner, DataType::Map { .. })));
+            if has_map && !b.conf.flag("spark.sql.legacy.allowHashOnMapType") {
                 return Err(mismatch("HASH_MAP_TYPE", "A map cannot be hashed, since its order is not fixed."));
             }
             if values.iter().any(|value| value.data_type.contains(|inner| *inner == DataType::Variant)) {

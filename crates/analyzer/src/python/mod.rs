@@ -125,7 +125,7 @@ impl Analyzer<'_> {
             call.params.partition_by.push(self.binder.key(key)?.expr);
         }
         for (key, ascending, nulls_first) in order {
-            call.params.order_by.push(self.binder.key(key)?.expr.sort(ascending, nulls_first));
+            call.params.order_by.push(self.binder.sort_key(key, ascending, nulls_first)?);
         }
         Ok(Typed::new(call.into(), udf.return_type.without_lengths(), true).printed(sql))
     }

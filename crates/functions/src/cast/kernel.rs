@@ -127,6 +127,14 @@ impl Cast<'_> {
             DataType::Decimal { .. } if *self.from != DataType::String || is_number => {
                 (ErrorClass::Arithmetic, "NUMERIC_VALUE_OUT_OF_RANGE.WITH_SUGGESTION")
             }
+            DataType::Decimal { .. }
+                if text::parse_double(value).is_some() && value.ends_with(|c: char| c.is_ascii_digit()) =>
+            {
+                (ErrorClass::Arithmetic, "NUMERIC_OUT_OF_SUPPORTED_RANGE")
+            }
+            DataType::Timestamp if self.from.is_floating() && text::parse_double(value).is_some_and(f64::is_finite) => {
+                (ErrorClass::Arithmetic, "CAST_OVERFLOW")
+            }
             to if to.is_datetime() || to.is_time() => (ErrorClass::DateTime, "CAST_INVALID_INPUT"),
             _ if *self.from != DataType::String => (ErrorClass::Arithmetic, "CAST_OVERFLOW"),
             DataType::Boolean => (ErrorClass::Runtime, "CAST_INVALID_INPUT"),
@@ -229,7 +237,7 @@ impl Cast<'_> {
             DataType::Double => Ok(doubles),
             // Spark rounds the digits that it would print, not the binary value.
             DataType::Decimal { precision, scale } => self.try_each::<_, Decimal128Type>(values.iter(), |value| {
-                text::parse_decimal(&format!("{value:e}"), precision, scale)
+                text::parse_decimal(&text::scientific(value), precision, scale)
             }),
             DataType::Timestamp => self.try_each::<_, TimestampMicrosecondType>(values.iter(), |value| {
                 let micros = value * SECOND as f64;
@@ -295,6 +303,12 @@ impl Cast<'_> {
         };
         let seconds = |micros| micros as f64 / SECOND as f64;
         match *self.to {
+            // Even with ANSI mode off.
+            DataType::Timestamp | DataType::TimestampNtz
+                if self.mode != Mode::Try && values.iter().flatten().any(|value| local(value).is_none()) =>
+            {
+                Err(SparkError::arithmetic("", "The date is outside the range of timestamps."))
+            }
             DataType::Date => {
                 self.try_each::<_, Date32Type>(values.iter(), |value| Some(local(value)?.div_euclid(DAY) as i32))
             }

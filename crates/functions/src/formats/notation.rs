@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 use arrow::array::{ArrayRef, AsArray, StringViewArray, StringViewBuilder};
-use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
+use arrow::datatypes::{Date32Type, Time64NanosecondType, TimestampMicrosecondType};
 use firesteel_plan::{DataType, Result};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ pub struct Notation {
     pub date: Option<Pattern>,
     pub timestamp: Option<Pattern>,
     pub timestamp_ntz: Option<Pattern>,
+    pub time: Option<Pattern>,
     /// NaN, infinity and negative infinity.
     pub special_numbers: [String; 3],
     /// `1,5` is one and a half.
@@ -82,6 +83,7 @@ impl Default for Notation {
             date: None,
             timestamp: None,
             timestamp_ntz: None,
+            time: None,
             special_numbers: ["NaN", "Inf", "-Inf"].map(String::from),
             decimal_comma: false,
             prefer_date: true,
@@ -98,9 +100,10 @@ impl Notation {
         let mut pattern = |name, policy| options.text(name).map(|text| Pattern::for_files(&text, policy)).transpose();
         let (date, timestamp) = (pattern("dateFormat", policy)?, pattern("timestampFormat", policy)?);
         let timestamp_ntz = pattern("timestampNTZFormat", Policy::Corrected)?;
+        let time = pattern("timeFormat", Policy::Corrected)?;
         options.only("locale", &["en", "en-US"])?;
         let zone = options.text("timeZone").map_or(Ok(session_zone), |name| Zone::parse(&name))?;
-        Ok(Self { zone, date, timestamp, timestamp_ntz, spark_defaults, ..Self::default() })
+        Ok(Self { zone, date, timestamp, timestamp_ntz, time, spark_defaults, ..Self::default() })
     }
 
     /// The narrowest type for `text` and for what `guess` holds already.
@@ -176,6 +179,7 @@ impl Notation {
 
     /// With `drop_commas`, Spark's way: every comma is taken to group digits, which turns 1,5 into 15.
     pub fn decimal(&self, text: &str, precision: u8, scale: i8, drop_commas: bool) -> Option<i128> {
+        let text = Some(text).filter(|text| !self.loose || text.trim_ascii() == *text)?;
         let parse = |text: &str| text::parse_decimal(&self.with_point(text)?, precision, scale);
         parse(text).or_else(|| drop_commas.then(|| parse(&text.replace(',', "")))?)
     }
@@ -206,15 +210,22 @@ impl Notation {
         }
         // A column of timestamps may have been widened from dates.
         .or_else(|| {
-            Some(self.zone.to_utc(i64::from(self.date.as_ref()?.parse_date(text)?).checked_mul(86_400_000_000)?))
+            let days = self.date.as_ref().filter(|_| !self.loose)?.parse_date(text)?;
+            Some(self.zone.to_utc(i64::from(days).checked_mul(86_400_000_000)?))
         })
     }
 
     pub fn timestamp_ntz(&self, text: &str) -> Option<i64> {
         match &self.timestamp_ntz {
             Some(pattern) => pattern.parse_timestamp_ntz(text),
+            None if self.spark_defaults && text::names_zone(text) => None,
             None => text::parse_timestamp_ntz(self.iso(text)?),
         }
+    }
+
+    pub fn time(&self, text: &str, precision: u8) -> Option<i64> {
+        let nanos = self.time.as_ref().map_or_else(|| text::parse_time(text), |pattern| pattern.parse_time(text))?;
+        Some(crate::calendar::truncate_time(nanos, precision))
     }
 
     /// Passes text that begins with a year, month and day. A cast would also take `45293` for a year.
@@ -233,6 +244,18 @@ impl Notation {
                 let days = values.as_primitive::<Date32Type>().iter();
                 let micros = days.map(|days| days.map(|days| i64::from(days).saturating_mul(86_400_000_000)));
                 return Ok(formatted(micros, Zone::UTC, |_| pattern));
+            }
+            (DataType::Time(_), _) if let Some(pattern) = &self.time => {
+                let spelled = |nanos| {
+                    let mut text = String::new();
+                    pattern.write_time(&mut text, nanos);
+                    text
+                };
+                return Ok(values
+                    .as_primitive::<Time64NanosecondType>()
+                    .iter()
+                    .map(|nanos| nanos.map(spelled))
+                    .collect());
             }
             (DataType::Timestamp, _) => (timestamp, *zone, "XXX"),
             (DataType::TimestampNtz, _) => (timestamp_ntz, Zone::UTC, ""),

@@ -17,6 +17,7 @@ pub(crate) use kernel::HigherOrder;
 use kernel::Loop;
 
 use crate::binder::Bind;
+use crate::coercion::same_structure;
 use crate::error::{OrSpark, mismatch};
 use crate::registry::Registry;
 use crate::types::to_arrow;
@@ -61,7 +62,7 @@ pub(crate) fn register(r: &mut Registry) {
     .prints_itself();
     r.rule("aggregate reduce", |b, [array, start, merge, finish]| {
         let state = start.data_type.as_nullable();
-        if !same_structure(&state, &merge.data_type) {
+        if !same_structure(&state, &merge.data_type) && merge.data_type != DataType::Null {
             return Err(b.wrong_type(&merge, &format!("a lambda that gives {}, as the start is", state.sql())));
         }
         let (nullable, result) = (array.nullable || finish.nullable, finish.data_type.clone());
@@ -230,18 +231,4 @@ fn map_entries(b: &Bind, maps: &[Typed], lambda: Typed) -> Result<Typed> {
         b.call("struct", entry)
     })?;
     b.call(if kept == 1 { "map_from_entries" } else { "$as_map" }, [transform(b, b.name, maps, lambda)?])
-}
-
-/// Whether two types differ in nothing but nullability and the names of fields.
-fn same_structure(a: &DataType, b: &DataType) -> bool {
-    use DataType::{Array, Map, Struct};
-    match (a, b) {
-        (Array { element: a, .. }, Array { element: b, .. }) => same_structure(a, b),
-        (Map { key, value, .. }, Map { key: k, value: v, .. }) => same_structure(key, k) && same_structure(value, v),
-        (Struct(a), Struct(b)) => {
-            a.fields.len() == b.fields.len()
-                && a.fields.iter().zip(&b.fields).all(|(a, b)| same_structure(&a.data_type, &b.data_type))
-        }
-        _ => a == b,
-    }
 }

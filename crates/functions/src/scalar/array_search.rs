@@ -4,32 +4,39 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int64Array, ListArray, UInt32Array, make_comparator,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, DynComparator, Int64Array, ListArray, UInt32Array,
+    make_comparator,
 };
 use arrow::compute::{SortOptions, take};
+use datafusion::logical_expr::SortExpr;
 use firesteel_plan::{DataType, Literal, Result};
 use foldhash::fast::RandomState;
 
-use super::arrays::{as_array, comparable, element_type, gather, same_type, span, trimmed, with_element};
+use super::arrays::{as_array, comparable, element_type, gather, same_type, shared_type, span, trimmed, with_element};
 use super::normalize;
+use crate::Binder;
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::collation::keys;
 use crate::error::{OrSpark, mismatch};
 use crate::registry::Registry;
 use crate::typed::{Typed, any_nullable};
+use crate::types::TypeClass;
 
 pub(super) fn register(r: &mut Registry) {
-    r.rule("array_position", |b, [array, element]| b.kernel(searched(b, array, element)?, DataType::Long)).kernel(
-        |call, arguments| {
-            let (list, compare) = comparator(call, arguments)?;
-            let find = |row| span(&list, arguments.at(0, row)).position(|at| compare(at, arguments.at(1, row)).is_eq());
-            let positions = (0..arguments.rows).map(|row| find(row).map_or(0, |at| at as i64 + 1));
-            Ok(Arc::new(Int64Array::new(positions.collect(), arguments.nulls())))
-        },
-    );
+    r.rule("array_position", |b, [array, element]| {
+        no_void(b, &array)?;
+        element_type(b, &array)?;
+        b.kernel(searched(b, array, element)?, DataType::Long)
+    })
+    .kernel(|call, arguments| {
+        let (list, compare) = comparator(call, arguments)?;
+        let find = |row| span(&list, arguments.at(0, row)).position(|at| compare(at, arguments.at(1, row)).is_eq());
+        let positions = (0..arguments.rows).map(|row| find(row).map_or(0, |at| at as i64 + 1));
+        Ok(Arc::new(Int64Array::new(positions.collect(), arguments.nulls())))
+    });
     r.rule("array_contains", |b, [array, element]| {
-        no_void(b, [&array, &element])?;
+        no_void(b, &array).and(no_void(b, &element))?;
         let (holes, arguments) = (element_type(b, &array)?.1, searched(b, array, element)?);
         let nullable = holes || any_nullable(&arguments);
         Ok(b.kernel(arguments, DataType::Boolean)?.with_nullable(nullable))
@@ -60,7 +67,8 @@ pub(super) fn register(r: &mut Registry) {
     .nullable();
 
     r.rule("sort_array", |b, [array, ascending]| {
-        same_type(b, [ordered(b, array)?, b.coerce(ascending, &DataType::Boolean)?])
+        b.expect(&ascending, |own| *own == DataType::Boolean, "BOOLEAN")?;
+        same_type(b, [ordered(b, array)?, b.constant(b.cast(ascending, &DataType::Boolean)?)?])
     })
     .kernel(sort)
     .defaults(&[Literal::Boolean(true)]);
@@ -90,10 +98,25 @@ pub(super) fn register(r: &mut Registry) {
         Ok(b.kernel(arrays, DataType::Boolean)?.with_nullable(nullable))
     })
     .kernel(overlap);
+    r.rule("$order_bytes", |b, [value]| b.kernel([value], DataType::Binary)).kernel(|_, arguments| {
+        let (offsets, bytes, _) = comparable(&arguments.arrays[0])?.try_into_binary().or_spark()?.into_parts();
+        Ok(Arc::new(BinaryArray::try_new(offsets, bytes, arguments.nulls()).or_spark()?))
+    });
 }
 
-pub(super) fn no_void(b: &Bind, arguments: [&Typed; 2]) -> Result<()> {
-    if arguments.iter().any(|argument| argument.data_type == DataType::Null) {
+impl Binder {
+    /// `nulls_first` is about whole values. A null within one is always the least, but Arrow would move those too.
+    pub fn sort_key(&self, value: Typed, ascending: bool, nulls_first: bool) -> Result<SortExpr> {
+        let mut key = self.key(value)?;
+        if key.data_type.is_nested() && ascending != nulls_first {
+            key = self.call("$order_bytes", [key])?;
+        }
+        Ok(key.expr.sort(ascending, nulls_first))
+    }
+}
+
+pub(super) fn no_void(b: &Bind, argument: &Typed) -> Result<()> {
+    if argument.data_type == DataType::Null {
         return Err(mismatch("NULL_TYPE", format!("`{}` cannot take a NULL that has no type. Cast it.", b.name)));
     }
     Ok(())
@@ -114,7 +137,7 @@ fn searched(b: &Bind, array: Typed, element: Typed) -> Result<[Typed; 2]> {
 /// Two arrays with one type of element, and whether each can hold nulls.
 fn alike(b: &Bind, [left, right]: [Typed; 2]) -> Result<([Typed; 2], [bool; 2])> {
     if let (Ok((own, holes)), Ok((other, other_holes))) = (element_type(b, &left), element_type(b, &right))
-        && let Some(common) = b.wider_type_without_strings(&own, &other)
+        && let Some(common) = shared_type(b, &own, &other)
     {
         let cast = |array, holes| ordered(b, b.cast(array, &DataType::array(common.clone(), holes))?);
         return Ok(([cast(left, holes)?, cast(right, other_holes)?], [holes, other_holes]));

@@ -10,8 +10,11 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{concat, interleave, take};
 use arrow::datatypes::{DataType as Arrow, Int32Type};
 use arrow::row::{RowConverter, Rows, SortField};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError};
 
+use super::documents::text;
 use super::normalize;
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
@@ -46,20 +49,13 @@ pub(super) fn register(r: &mut Registry) {
         if b.ansi() { Ok(size) } else { b.call("coalesce", [size, Typed::int(-1)]) }
     });
 
-    r.rule("$subscript $element_at", |b, [array, index]| {
-        let element = element_type(b, &array)?.0;
-        if !index.data_type.is_integral() && !matches!(index.data_type, DataType::Null | DataType::String) {
-            return Err(b.wrong_type(&index, "an integer"));
-        }
-        b.kernel([array, b.cast(index, &DataType::Integer)?], element)
-    })
-    .kernel(element_at)
-    .fallible()
-    .nullable();
-    r.rule("get", |b, arguments: [Typed; 2]| b.with_mode(Mode::Try).call("$subscript", arguments));
+    r.rule("$subscript $element_at", bind_element_at).kernel(element_at).fallible();
+    r.rule("get", |b, [array, index]| {
+        b.with_mode(Mode::Try).call("$subscript", [array, b.coerce(index, &DataType::Integer)?])
+    });
     r.rule("element_at try_element_at", |b, [value, key]| match value.data_type {
         DataType::Map { .. } => b.call("$map_element", [value, key]),
-        _ if key.data_type == DataType::Long => Err(b.wrong_type(&key, "INT")),
+        _ if matches!(key.data_type, DataType::Long | DataType::Null) => Err(b.wrong_type(&key, "INT")),
         _ => b.with_mode(if b.name == "element_at" { b.mode } else { Mode::Try }).call("$element_at", [value, key]),
     });
     r.rule("slice", |b, [array, start, length]| {
@@ -90,13 +86,14 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(flatten);
     r.rule("array_append array_prepend", |b, [array, element]| {
+        element_type(b, &array)?;
         b.call("array_insert", [array, Typed::int(if b.name == "array_append" { -1 } else { 1 }), element])
     });
     r.rule("array_insert", |b, [array, position, element]| {
-        if !matches!(position.data_type, DataType::Byte | DataType::Short | DataType::Integer | DataType::Null) {
+        if position.data_type != DataType::Integer {
             return Err(b.wrong_type(&position, "INT"));
         }
-        let ((array, element), position) = (with_element(b, array, element)?, b.cast(position, &DataType::Integer)?);
+        let (array, element) = with_element(b, array, element)?;
         let (result, nullable) =
             (DataType::array(element.data_type.clone(), true), array.nullable || position.nullable);
         let safe = matches!(position.as_integer(), Some(-1 | 1));
@@ -110,7 +107,8 @@ pub(super) fn register(r: &mut Registry) {
     r.rule("$array_join", |b, arguments: [Typed; 2]| b.kernel(arguments, DataType::String)).kernel(joined);
     r.rule("$fill", |b, [array, value]| same_type(b, [array, value])).kernel(fill);
     r.rule("array_repeat", |b, [element, count]| {
-        let count = b.coerce(count, &DataType::Integer)?;
+        b.expect(&count, |own| matches!(own, DataType::Byte | DataType::Short | DataType::Integer), "INT")?;
+        let count = b.cast(count, &DataType::Integer)?;
         let (result, nullable) = (DataType::array(element.data_type.clone(), element.nullable), count.nullable);
         Ok(b.kernel([element, count], result)?.with_nullable(nullable))
     })
@@ -127,7 +125,7 @@ pub(crate) fn element_type(b: &Bind, array: &Typed) -> Result<(DataType, bool)> 
 }
 
 /// An array, for which a plain `NULL` will do.
-pub(super) fn as_array(b: &Bind, value: Typed) -> Result<Typed> {
+pub(crate) fn as_array(b: &Bind, value: Typed) -> Result<Typed> {
     match value.data_type {
         DataType::Null => b.cast(value, &DataType::array(DataType::Null, true)),
         _ => element_type(b, &value).map(|_| value),
@@ -141,24 +139,63 @@ pub(super) fn same_type<const N: usize>(b: &Bind, arguments: [Typed; N]) -> Resu
     b.kernel(arguments, result)
 }
 
+fn bind_element_at(b: &Bind, [array, index]: [Typed; 2]) -> Result<Typed> {
+    let (element, holes) = element_type(b, &array)?;
+    b.expect(&index, TypeClass::is_integral, "an integer")?;
+    let index = b.with_mode(Mode::Legacy).cast(index, &DataType::Integer)?;
+    // At a constant index, Spark rules out nulls only for an array whose elements are written out.
+    let is_present = match (index.as_integer(), array.literal_length()) {
+        (Some(at), Some(length)) if b.name == "$subscript" => (0..length).contains(&at),
+        (Some(at), Some(length)) => (1..=length).contains(&at.abs()),
+        (Some(_), None) => false,
+        (None, _) => b.mode == Mode::Ansi,
+    };
+    let found = b.kernel([array, index], element)?;
+    Ok(Typed { nullable: found.nullable || holes || !is_present, ..found })
+}
+
+impl Typed {
+    /// The number of elements, if this is a call of `array`.
+    fn literal_length(&self) -> Option<i64> {
+        match &self.expr {
+            Expr::Literal(ScalarValue::List(one), _) if self.sql.starts_with("array(") => {
+                Some(one.value_length(0).into())
+            }
+            Expr::ScalarFunction(call) if call.name() == "array" => Some(call.args.len() as i64),
+            _ => None,
+        }
+    }
+}
+
+/// The type in which the elements of arrays or the keys of maps meet other values. Few functions widen a decimal.
+pub(super) fn shared_type(b: &Bind, own: &DataType, other: &DataType) -> Option<DataType> {
+    let widens_decimals = matches!(b.name, "array_contains" | "map_contains_key" | "$zip_maps");
+    let keeps = |common: &DataType| [own, other].iter().all(|side| !side.is_decimal() || *side == common);
+    b.wider_type_without_strings(own, other).filter(|common| widens_decimals || keeps(common))
+}
+
 pub(super) fn with_element(b: &Bind, array: Typed, element: Typed) -> Result<(Typed, Typed)> {
-    let (own, holes) = element_type(b, &array)?;
-    let common = b.wider_type_without_strings(&own, &element.data_type).ok_or_else(|| {
+    let own = element_type(b, &array).ok();
+    let Some((common, holes)) = own.and_then(|(own, holes)| Some((shared_type(b, &own, &element.data_type)?, holes)))
+    else {
         let (array, element) = (array.data_type.sql(), element.data_type.sql());
-        mismatch(
-            "ARRAY_FUNCTION_DIFF_TYPES",
-            format!("`{}` cannot match {element} with the elements of {array}.", b.name),
-        )
-    })?;
+        let message =
+            format!("`{}` needs an array and a value of its elements' type, not {array} and {element}.", b.name);
+        return Err(mismatch("ARRAY_FUNCTION_DIFF_TYPES", message));
+    };
     Ok((b.cast(array, &DataType::array(common.clone(), holes))?, b.cast(element, &common)?))
 }
 
 fn join(b: &Bind, array: Typed, separator: Typed, for_null: Option<Typed>) -> Result<Typed> {
-    let mut array = b.cast(as_array(b, array)?, &DataType::array(DataType::String, true))?;
-    if let Some(for_null) = for_null {
-        array = b.call("$fill", [array, b.coerce(for_null, &DataType::String)?])?;
+    let array = as_array(b, array)?;
+    if element_type(b, &array)?.0.is_nested() {
+        return Err(b.wrong_type(&array, "an array of strings"));
     }
-    b.call("$array_join", [array, b.coerce(separator, &DataType::String)?])
+    let mut array = b.cast(array, &DataType::array(DataType::String, true))?;
+    if let Some(for_null) = for_null {
+        array = b.call("$fill", [array, text(b, for_null)?])?;
+    }
+    b.call("$array_join", [array, text(b, separator)?])
 }
 
 pub(crate) fn span(list: &ListArray, row: usize) -> Range<usize> {

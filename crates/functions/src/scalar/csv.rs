@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder, new_null_array};
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructField, StructType};
 use serde::{Deserialize, Serialize};
 
-use super::documents::{Malformed, options, print_first, sample, schema, settings, settings_of};
+use super::documents::{Malformed, finish, options, print_first, sample, schema, settings, settings_of};
 use super::structs::{fields_of, make_struct};
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
@@ -41,7 +41,7 @@ impl Reader {
         let separator = separator(&mut options)?;
         let dialect = dialect(separator.as_deref().unwrap_or(","), true, 0, &mut options)?;
         let [null_value, empty_value] = ["nullValue", "emptyValue"].map(|name| options.text(name).unwrap_or_default());
-        options.finish()?;
+        finish(options)?;
         Ok(Self { notation, dialect, null_value, empty_value })
     }
 
@@ -108,9 +108,11 @@ fn from_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 fn bind_to_csv(b: &Bind, mut arguments: Vec<Typed>) -> Result<Typed> {
     let (notation, mut options) = options(b, arguments.get(1))?;
     let (writer, row) = (Writer::new(notation, &mut options)?, arguments.swap_remove(0));
-    options.finish()?;
-    if !matches!(row.data_type, DataType::Struct(_) | DataType::Null) {
-        let message = format!("`to_csv` needs a struct, but \"{}\" is {}.", row.sql, row.data_type.sql());
+    finish(options)?;
+    let has_variant = row.data_type.contains(|inner| *inner == DataType::Variant);
+    if has_variant || !matches!(row.data_type, DataType::Struct(_) | DataType::Null) {
+        let message =
+            format!("`to_csv` needs a struct without variants, but \"{}\" is {}.", row.sql, row.data_type.sql());
         return Err(mismatch("UNSUPPORTED_INPUT_TYPE", message));
     }
     b.kernel([row, settings(&writer)?], DataType::String)
@@ -132,8 +134,7 @@ fn to_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn schema_of_csv(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
-    let (sample, (notation, mut options)) = (sample(b, &arguments[0])?, options(b, arguments.get(1))?);
-    Malformed::new(b, &DataType::Null, &mut options)?;
+    let (sample, (notation, options)) = (sample(b, &arguments[0])?, options(b, arguments.get(1))?);
     let (reader, mut fields) = (Reader::new(notation, options)?, vec![]);
     reader.split(&sample, &mut vec![], &mut fields);
     let fields = fields.into_iter().enumerate().map(|(at, field)| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StructArray};
 use arrow::buffer::NullBuffer;
 use datafusion::common::ScalarValue;
-use firesteel_plan::parser::parse_data_type;
+use firesteel_plan::parser::Parameters;
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::binder::Bind;
 use crate::call::Arguments;
 use crate::error::{OrSpark, mismatch};
+use crate::formats::json::Syntax;
 use crate::formats::notation::Notation;
 use crate::formats::options::{Options, invalid};
 use crate::typed::Typed;
-use crate::types::TypeClass;
+use crate::types::{TypeClass, is_variant};
 
 /// Spark prints neither the schema nor the options.
 pub(super) fn print_first(name: &str, arguments: &[String]) -> String {
@@ -24,7 +25,7 @@ pub(super) fn print_first(name: &str, arguments: &[String]) -> String {
 }
 
 /// An argument that must be a string already.
-pub(super) fn text(b: &Bind, value: Typed) -> Result<Typed> {
+pub(crate) fn text(b: &Bind, value: Typed) -> Result<Typed> {
     match value.data_type {
         DataType::String | DataType::Null => b.cast(value, &DataType::String),
         _ => Err(b.wrong_type(&value, "STRING")),
@@ -39,12 +40,20 @@ pub(super) fn sample(b: &Bind, value: &Typed) -> Result<String> {
 
 pub(super) fn schema(b: &Bind, value: &Typed) -> Result<DataType> {
     match b.constant(value.clone()).ok().as_ref().and_then(Typed::as_str) {
-        Some(text) => Ok(parse_data_type(text)?.without_lengths().as_nullable()),
+        Some(text) => Ok(without_chars(b, Parameters::under(&b.conf).data_type(text)?)?.as_nullable()),
         None => {
             let message = format!("A schema must be a constant string, such as 'a INT', and not \"{}\".", value.sql);
             Err(SparkError::analysis("INVALID_SCHEMA.NON_STRING_LITERAL", message))
         }
     }
+}
+
+pub(crate) fn without_chars(b: &Bind, schema: DataType) -> Result<DataType> {
+    if schema != schema.without_lengths() {
+        let message = format!("`{}` cannot check the length of a CHAR or VARCHAR. Use STRING.", b.name);
+        return Err(SparkError::analysis("UNSUPPORTED_CHAR_OR_VARCHAR_AS_STRING", message));
+    }
+    Ok(schema)
 }
 
 /// The options that are left once the notation has taken its own.
@@ -63,11 +72,21 @@ pub(super) fn options(b: &Bind, map: Option<&Typed>) -> Result<(Notation, Option
         }
     }
     let mut options = Options::new(format!("function `{}`", b.name), &given);
-    // These are about files, and are often passed along with a reader's other options.
-    for name in ["multiLine", "samplingRatio", "encoding", "charset"] {
+    Ok((Notation { loose: true, ..Notation::new(&mut options, b.zone, b.policy, true)? }, options))
+}
+
+/// Refuses the options that a function has not taken, but for those of Spark's that are about files, inference or the
+/// opposite direction. Scripts pass one set of options to all of a format's functions.
+pub(super) fn finish(mut options: Options) -> Result<()> {
+    const ELSEWHERE: &str = "multiLine samplingRatio encoding charset compression extension lineSep enforceSchema \
+        inputBufferSize useUnsafeRow mode columnNameOfCorruptRecord primitivesAsString prefersDecimal preferDate \
+        dropFieldIfAllNull inferTimestamp ignoreNullFields pretty sortKeys writeNonAsciiCharacterAsCodePoint quoteAll \
+        escapeQuotes nanValue positiveInf negativeInf unescapedQuoteHandling maxCharsPerColumn maxColumns";
+    for name in ELSEWHERE.split(' ') {
         options.text(name);
     }
-    Ok((Notation { loose: true, ..Notation::new(&mut options, b.zone, b.policy, true)? }, options))
+    Syntax::new(&mut options)?;
+    options.finish()
 }
 
 /// Hands a kernel what its rule has worked out, as a constant argument.
@@ -131,7 +150,7 @@ impl Malformed {
                 format!("{text:?} is malformed, or does not fit the schema. To get nulls, use the mode PERMISSIVE.");
             return Err(SparkError::new(ErrorClass::Spark, "MALFORMED_RECORD_IN_PARSING.WITHOUT_SUGGESTION", message));
         }
-        let Some(rows) = parsed.as_struct_opt() else { return Ok(parsed) };
+        let Some(rows) = parsed.as_struct_opt().filter(|rows| !is_variant(rows.fields())) else { return Ok(parsed) };
         let mut columns = rows.columns().to_vec();
         if let Some(field) = self.field {
             let marked = texts.iter().zip(sound).map(|(text, sound)| text.filter(|_| !sound));

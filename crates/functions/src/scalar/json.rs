@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int32Array, ListBuilder, StringViewArray, StringViewBuilder};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int32Array, ListBuilder, StringViewArray, StringViewBuilder, new_null_array,
+};
 use arrow::buffer::OffsetBuffer;
 use firesteel_plan::{DataType, Result, SparkError, StructField};
+use serde::{Deserialize, Serialize};
 
 use super::arrays::list;
-use super::documents::{Malformed, options, print_first, sample, schema, settings, settings_of, text};
-use super::structs::make_struct;
+use super::documents::{Malformed, finish, options, print_first, sample, schema, settings, settings_of, text};
+use super::structs::{fields_of, make_struct};
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::error::mismatch;
 use crate::formats::json::{Builder, Inference, Kind, Layout, Path, Shape, Syntax, Tape, Writer};
 use crate::formats::notation::Notation;
 use crate::registry::Registry;
+use crate::text::put;
 use crate::typed::Typed;
 use crate::types::TypeClass;
 
@@ -116,6 +120,14 @@ fn check_root(b: &Bind, data_type: &DataType) -> Result<()> {
     ))
 }
 
+#[derive(Serialize, Deserialize)]
+struct Reader {
+    notation: Notation,
+    syntax: Syntax,
+    /// The field that takes each whole document, as a variant.
+    whole: Option<usize>,
+}
+
 fn bind_from_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
     let (schema, (notation, mut options)) = (schema(b, &arguments[1])?, options(b, arguments.get(2))?);
     check_root(b, &schema)?;
@@ -124,17 +136,28 @@ fn bind_from_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
         return Err(mismatch("INVALID_JSON_MAP_KEY_TYPE", message));
     }
     let (malformed, syntax) = (Malformed::new(b, &schema, &mut options)?, Syntax::new(&mut options)?);
-    // The schema is given, so these have nothing to decide.
-    for name in ["primitivesAsString", "prefersDecimal", "dropFieldIfAllNull", "inferTimestamp"] {
-        options.flag(name)?;
-    }
-    options.finish()?;
-    malformed.call(b, &arguments[0], (notation, syntax), schema)
+    let whole = options.text("singleVariantColumn");
+    let fields = fields_of(&schema).unwrap_or_default().iter().enumerate();
+    let fields: Vec<_> = fields.filter(|(at, _)| Some(*at) != malformed.field).collect();
+    let whole = match (whole, &fields[..], &schema) {
+        (None, ..) => None,
+        (Some(name), &[(at, field)], DataType::Struct(_))
+            if field.name == name && field.data_type == DataType::Variant =>
+        {
+            Some(at)
+        }
+        (Some(name), ..) => {
+            let message = format!("With singleVariantColumn, the schema must be '{name} VARIANT'.");
+            return Err(SparkError::analysis("INVALID_SINGLE_VARIANT_COLUMN", message));
+        }
+    };
+    finish(options)?;
+    malformed.call(b, &arguments[0], Reader { notation, syntax, whole }, schema)
 }
 
 /// All of a batch's texts go on one tape, from which each column is then built at once.
 fn from_json(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let (malformed, (notation, syntax)): (Malformed, (Notation, Syntax)) = settings_of(arguments)?;
+    let (malformed, Reader { notation, syntax, whole }): (Malformed, _) = settings_of(arguments)?;
     let (texts, mut all) = (arguments.arrays[0].as_string_view(), String::new());
     let ends: Vec<_> = texts
         .iter()
@@ -149,7 +172,15 @@ fn from_json(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let (mut tape, starts) = (Tape::new(&all, syntax), [0].into_iter().chain(ends.iter().copied()));
     let outcomes: Vec<_> = starts.zip(&ends).map(|(start, &end)| tape.parse_first(start..end).ok()).collect();
     let mut builder = Builder::new(&tape, &notation, false);
-    let parsed = builder.documents(&call.result, &outcomes.iter().map(|root| root.flatten()).collect::<Vec<_>>())?;
+    let roots: Vec<_> = outcomes.iter().map(|root| root.flatten()).collect();
+    let parsed = match whole {
+        Some(whole) => {
+            let mut columns = new_null_array(&call.arrow_type(), roots.len()).as_struct().columns().to_vec();
+            columns[whole] = builder.column(&DataType::Variant, &roots)?;
+            make_struct(call, columns, None, roots.len())?
+        }
+        None => builder.documents(&call.result, &roots)?,
+    };
     let mut sound: Vec<_> = outcomes.iter().map(Option::is_some).collect();
     for fault in builder.faults {
         sound[ends.partition_point(|&end| end <= tape.span(fault.node).start)] = false;
@@ -164,15 +195,22 @@ fn bind_to_json(b: &Bind, mut arguments: Vec<Typed>) -> Result<Typed> {
     }
     let mut flag = |name, default| options.flag(name).map(|flag| flag.unwrap_or(default));
     let skip_nulls = flag("ignoreNullFields", b.conf.flag("spark.sql.jsonGenerator.ignoreNullFields"))?;
-    let layout = Layout { pretty: flag("pretty", false)?, sort_keys: flag("sortKeys", false)?, keep_numbers: true };
-    options.finish()?;
-    b.kernel([arguments.swap_remove(0), settings(&(Writer { notation, skip_nulls }, layout))?], DataType::String)
+    let mut layout = Layout { pretty: flag("pretty", false)?, sort_keys: flag("sortKeys", false)?, keep_numbers: true };
+    let (mut ascii, value) = (flag("writeNonAsciiCharacterAsCodePoint", false)?, arguments.swap_remove(0));
+    finish(options)?;
+    // Spark writes a variant in one way, whatever the options.
+    if value.data_type == DataType::Variant {
+        (layout.pretty, ascii) = (false, false);
+    } else if (layout.pretty || ascii) && value.data_type.contains(|inner| *inner == DataType::Variant) {
+        return Err(SparkError::unsupported("`pretty` or ASCII output of a value with a VARIANT in it"));
+    }
+    b.kernel([value, settings(&(Writer { notation, skip_nulls }, layout, ascii))?], DataType::String)
 }
 
 fn to_json(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let (writer, layout): (Writer, Layout) = settings_of(arguments)?;
+    let (writer, layout, ascii): (Writer, Layout, bool) = settings_of(arguments)?;
     let texts = writer.texts(&arguments.arrays[0], &call.arguments[0])?;
-    if !layout.pretty && !layout.sort_keys {
+    if !layout.pretty && !layout.sort_keys && !ascii {
         return Ok(Arc::new(texts));
     }
     let mut tape = Tape::new("", Syntax::STRICT);
@@ -180,9 +218,17 @@ fn to_json(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
         let root = text.map_or(Ok(None), |text| tape.read(text));
         let root =
             root.map_err(|error| SparkError::unsupported(format!("arranging JSON that needs {}", error.expected)))?;
-        Ok(root.map(|root| layout.text(&tape, root)))
+        Ok(root.map(|root| layout.text(&tape, root)).map(|text| if ascii { escape_to_ascii(&text) } else { text }))
     };
     Ok(Arc::new(texts.iter().map(arrange).collect::<Result<StringViewArray>>()?))
+}
+
+fn escape_to_ascii(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for unit in text.encode_utf16() {
+        if unit < 128 { out.push(char::from(unit as u8)) } else { put(&mut out, format_args!("\\u{unit:04X}")) }
+    }
+    out
 }
 
 fn schema_of_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
@@ -195,8 +241,7 @@ fn schema_of_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
         timestamps: flag("inferTimestamp")?.then_some(notation),
     };
     let (mut tape, mut shape) = (Tape::new("", Syntax::new(&mut options)?), Shape::default());
-    Malformed::new(b, &DataType::Null, &mut options)?;
-    options.finish()?;
+    finish(options)?;
     let root = tape.read(&sample).map_err(|error| {
         let message = format!("The JSON needs {} after {} bytes.", error.expected, error.offset);
         SparkError::new(firesteel_plan::ErrorClass::Spark, "", message)

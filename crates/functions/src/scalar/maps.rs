@@ -4,16 +4,19 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, make_comparator};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, make_array, make_comparator,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, concat, take};
 use firesteel_plan::{DataType, Literal, Result, SparkError, StructField, StructType};
 use foldhash::fast::RandomState;
 
 use super::array_search::no_void;
-use super::arrays::{as_array, comparable, element_type, list, span, trimmed};
+use super::arrays::{as_array, comparable, element_type, gather, list, shared_type, span, trimmed};
 use super::normalize;
 use super::structs::{make_struct, pairs};
+use crate::Binder;
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::error::{OrSpark, mismatch};
@@ -62,11 +65,7 @@ pub(super) fn register(r: &mut Registry) {
         let result = type_of_entries(b, &entries)?.0;
         b.kernel([entries], result)
     })
-    .kernel(|_, arguments| {
-        let list = trimmed(&arguments.arrays[0])?;
-        let pairs = list.values().as_struct();
-        map(list.offsets().clone(), pairs.column(0).clone(), pairs.column(1).clone(), list.nulls().cloned())
-    });
+    .kernel(|_, arguments| as_map(&arguments.arrays[0]));
     r.variadic("map_concat", 0, |b, maps| {
         if let Some(other) = maps.iter().find(|map| !matches!(map.data_type, DataType::Map { .. })) {
             let message = format!("`map_concat` needs maps, but \"{}\" is {}.", other.sql, other.data_type.sql());
@@ -75,10 +74,17 @@ pub(super) fn register(r: &mut Registry) {
         if maps.is_empty() {
             return b.cast(b.call("map", [])?, &DataType::map(DataType::String, DataType::String, true));
         }
-        let entries = maps.into_iter().map(|map| b.call("map_entries", [map])).collect::<Result<Vec<_>>>()?;
+        let entries = b
+            .unify(maps, "map_concat")?
+            .0
+            .into_iter()
+            .map(|map| b.call("map_entries", [map]))
+            .collect::<Result<Vec<_>>>()?;
         b.call("map_from_entries", [b.call("concat", entries)?])
     });
-    r.rule("str_to_map", |b, [text, between, within]| {
+    r.rule("str_to_map", |b, arguments: [Typed; 3]| {
+        let [text, between, within] = arguments.map(|argument| super::documents::text(b, argument));
+        let (text, between, within) = (text?, between?, within?);
         let pieces =
             b.each(b.call("split", [text, between])?, |pair| b.call("split", [pair, within.clone(), Typed::int(2)]))?;
         let entries = b.each(pieces, |pair| {
@@ -88,7 +94,6 @@ pub(super) fn register(r: &mut Registry) {
         let map = b.call("map_from_entries", [entries])?;
         Ok(if within.nullable { map.only_if(within.is_not_null()) } else { map }.with_nullable(nullable))
     })
-    .takes(&[DataType::String, DataType::String, DataType::String])
     .defaults(&[Literal::String(",".into()), Literal::String(":".into())]);
 
     r.rule("map_entries", |b, [map]| {
@@ -107,15 +112,15 @@ pub(super) fn register(r: &mut Registry) {
         Ok(Typed { data_type: DataType::array(element_type(b, &part)?.0, true), ..part })
     });
     r.rule("map_contains_key", |b, [map, key]| {
-        no_void(b, [&map, &key])?;
+        no_void(b, &key)?;
         let [map, key] = with_key(b, map, key)?;
         b.call("array_contains", [b.call("map_keys", [map])?, key])
     });
     r.rule("$map_element", |b, [map, key]| b.call("$map_value", with_key(b, map, key)?));
     r.rule("$map_value", |b, [map, wanted]| {
         let (key, value, _) = parts(b, &map)?;
-        let wanted = if key.is_nested() && b.wider_type(&key, &wanted.data_type).is_some() {
-            b.cast(wanted, &key)?
+        let wanted = if key.is_nested() && b.comparison_type(&key, &wanted.data_type).is_some() {
+            b.cast(wanted, &key.as_nullable())?
         } else {
             b.coerce(wanted, &key)?
         };
@@ -135,7 +140,7 @@ pub(super) fn register(r: &mut Registry) {
     .nullable();
     r.rule("$zip_maps", |b, [left, right]| {
         let ((key, own, _), (other_key, other, _)) = (parts(b, &left)?, parts(b, &right)?);
-        let common = b.wider_type_without_strings(&key, &other_key).ok_or_else(|| {
+        let common = shared_type(b, &key, &other_key).ok_or_else(|| {
             let message =
                 format!("`map_zip_with` cannot match keys of {} with keys of {}.", key.sql(), other_key.sql());
             mismatch("MAP_ZIP_WITH_DIFF_TYPES", message)
@@ -148,6 +153,45 @@ pub(super) fn register(r: &mut Registry) {
         )
     })
     .kernel(zip);
+    r.rule("$sort_maps", |b, [value]| {
+        let result = value.data_type.clone();
+        b.kernel([value], result)
+    })
+    .kernel(|_, arguments| sort_maps(&arguments.arrays[0]));
+}
+
+impl Binder {
+    /// Like [`Self::key`], where only equality counts. Maps are equal whatever the order of their entries.
+    pub fn grouping_key(&self, value: Typed) -> Result<Typed> {
+        if value.data_type.is_orderable() {
+            return self.key(value);
+        }
+        if value.data_type.contains(|inner| *inner == DataType::Variant) {
+            let message = format!("Rows cannot be grouped by \"{}\", which holds a VARIANT. Cast it.", value.sql);
+            return Err(SparkError::analysis("GROUP_EXPRESSION_TYPE_IS_NOT_ORDERABLE", message));
+        }
+        self.call("$sort_maps", [value])
+    }
+}
+
+/// Normalises values, and puts the entries of every map in them in the order of their keys.
+fn sort_maps(array: &ArrayRef) -> Result<ArrayRef> {
+    if !array.data_type().is_nested() {
+        return normalize(array);
+    }
+    let data = array.to_data();
+    let children = data.child_data().iter().map(|child| Ok(sort_maps(&make_array(child.clone()))?.to_data()));
+    let children = children.collect::<Result<_>>()?;
+    let array = make_array(data.into_builder().child_data(children).build().or_spark()?);
+    let Some(maps) = array.as_map_opt() else { return Ok(array) };
+    let (keys, entries) = (comparable(maps.keys())?, entries_of(&array)?);
+    let entries = entries.as_list::<i32>();
+    as_map(&gather(entries.values(), maps.len(), maps.nulls().cloned(), |row, picks| {
+        let start = picks.len();
+        picks.extend(span(entries, row));
+        picks[start..].sort_unstable_by_key(|&at| keys.row(at));
+        Ok(())
+    })?)
 }
 
 /// The types of a map's keys and values, and whether those can be null.
@@ -159,7 +203,7 @@ fn parts(b: &Bind, map: &Typed) -> Result<(DataType, DataType, bool)> {
 }
 
 fn map_type(key: DataType, value: DataType, holes: bool) -> Result<DataType> {
-    if !key.is_orderable() {
+    if key.contains(|inner| matches!(inner, DataType::Map { .. } | DataType::Variant)) {
         return Err(mismatch("INVALID_MAP_KEY_TYPE", format!("{} cannot be the key of a map.", key.sql())));
     }
     Ok(DataType::map(key, value, holes))
@@ -182,7 +226,7 @@ fn keyed_by(b: &Bind, map: Typed, key: &DataType) -> Result<Typed> {
 
 /// Widens a map's keys and a key to look for, where a subscript would narrow the latter.
 fn with_key(b: &Bind, map: Typed, key: Typed) -> Result<[Typed; 2]> {
-    let common = b.wider_type_without_strings(&parts(b, &map)?.0, &key.data_type).ok_or_else(|| {
+    let common = parts(b, &map).ok().and_then(|(own, ..)| shared_type(b, &own, &key.data_type)).ok_or_else(|| {
         let message =
             format!("\"{}\" is {}, so it cannot be a key of {}.", key.sql, key.data_type.sql(), map.data_type.sql());
         mismatch("MAP_FUNCTION_DIFF_TYPES", message)
@@ -202,7 +246,14 @@ fn last_wins(b: &Bind) -> Result<Typed> {
     }
 }
 
-fn entries_of(maps: &ArrayRef) -> Result<ArrayRef> {
+/// The maps that arrays of pairs make, with nothing in them that a slice or a null hides.
+pub(crate) fn as_map(entries: &ArrayRef) -> Result<ArrayRef> {
+    let list = trimmed(entries)?;
+    let pairs = list.values().as_struct();
+    map(list.offsets().clone(), pairs.column(0).clone(), pairs.column(1).clone(), list.nulls().cloned())
+}
+
+pub(crate) fn entries_of(maps: &ArrayRef) -> Result<ArrayRef> {
     let maps = maps.as_map();
     list(maps.offsets().clone(), Arc::new(maps.entries().clone()), maps.nulls().cloned())
 }

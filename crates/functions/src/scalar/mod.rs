@@ -9,14 +9,14 @@ mod conditionals;
 mod csv;
 mod decimal_format;
 mod digits;
-mod documents;
+pub(crate) mod documents;
 mod encodings;
 mod formatting;
 mod java_classes;
 mod java_regex;
 mod java_syntax;
 pub(crate) mod json;
-mod maps;
+pub(crate) mod maps;
 mod math;
 mod number_format;
 mod predicates;
@@ -49,10 +49,10 @@ use crate::registry::Registry;
 use crate::types::conform;
 
 pub(crate) fn register(registry: &mut Registry) {
-    arithmetic::register(registry);
+    registry.ignoring_collations(arithmetic::register);
     array_search::register(registry);
     arrays::register(registry);
-    bits::register(registry);
+    registry.ignoring_collations(bits::register);
     ciphers::register(registry);
     conditionals::register(registry);
     csv::register(registry);
@@ -63,7 +63,7 @@ pub(crate) fn register(registry: &mut Registry) {
     json::register(registry);
     crate::lambda::register(registry);
     maps::register(registry);
-    math::register(registry);
+    registry.ignoring_collations(math::register);
     number_format::register(registry);
     crate::partition::register(registry);
     predicates::register(registry);
@@ -71,7 +71,7 @@ pub(crate) fn register(registry: &mut Registry) {
     session::register(registry);
     strings::register(registry);
     structs::register(registry);
-    time::register(registry);
+    registry.ignoring_collations(time::register);
     urls::register(registry);
     words::register(registry);
     vectors::register(registry);

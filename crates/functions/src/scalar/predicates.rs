@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::compute::and_kleene;
 use arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator, binary_expr, lit};
@@ -11,7 +12,7 @@ use firesteel_plan::{DataType, Result, SparkError};
 use crate::Binder;
 use crate::binder::Bind;
 use crate::cast::{Mode, always_fits};
-use crate::coercion::beside;
+use crate::coercion::{beside, same_structure};
 use crate::decimal::{self, Rounding};
 use crate::error::{OrSpark, mismatch};
 use crate::registry::Registry;
@@ -28,8 +29,15 @@ pub(super) fn register(r: &mut Registry) {
     r.rule("!= <>", |b, sides: [Typed; 2]| b.call("not", [b.call("=", sides)?])).prints_itself();
     r.rule("equal_null", |b, sides: [Typed; 2]| b.call("<=>", sides));
     r.rule("between", |b, [value, low, high]| {
-        b.call("and", [b.call(">=", [value.clone(), low])?, b.call("<=", [value, high])?])
-    });
+        let is_random = value.expr.is_volatile();
+        let sides = [b.call(">=", [value.clone(), low])?, b.call("<=", [value, high])?];
+        // The two copies of a random value agree only if both see every row.
+        if is_random { b.kernel(sides, DataType::Boolean) } else { b.call("and", sides) }
+    })
+    .kernel(|_, arguments| {
+        Ok(Arc::new(and_kleene(arguments.full(0)?.as_boolean(), arguments.full(1)?.as_boolean()).or_spark()?))
+    })
+    .reads_nulls();
     r.variadic("in", 1, is_in).prints(|_, arguments| format!("({} IN ({}))", arguments[0], arguments[1..].join(", ")));
 
     r.rule("and=AND or=OR", |b, [left, right]| {
@@ -182,6 +190,9 @@ fn is_in(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
     let common = match b.common_type(values.iter().map(|value| &value.data_type)) {
         Some(DataType::Null) => DataType::Boolean,
         Some(common) => common,
+        None if values.iter().all(|value| same_structure(&value.data_type, &values[0].data_type)) => {
+            values[0].data_type.as_nullable()
+        }
         None => b.unify(values.clone(), "IN")?.1,
     };
     // A null in the list would mislead the simplifier too, so it is tested apart.
@@ -191,12 +202,17 @@ fn is_in(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
     let mut values = values.into_iter().map(|value| value.expr);
     let (value, list): (_, Vec<_>) = (values.next().unwrap_or_default(), values.collect());
     let found = match list.len() {
-        0 if !b.ansi() => case(vec![(value.is_not_null(), lit(false))], None),
+        0 if is_null_in_nothing(b) => case(vec![(value.is_not_null(), lit(false))], None),
         // DataFusion's `IN` treats a null field as unknown. In Spark it equals another null.
         1.. if !common.is_nested() && list.iter().all(|item| item.as_literal().is_some()) => value.in_list(list, false),
         _ => list.into_iter().map(|item| value.clone().eq(item)).reduce(Expr::or).unwrap_or(lit(false)),
     };
     Ok(Typed::boolean(if has_null { found.or(lit(ScalarValue::Boolean(None))) } else { found }, nullable))
+}
+
+fn is_null_in_nothing(b: &Bind) -> bool {
+    let key = "spark.sql.legacy.nullInEmptyListBehavior";
+    if b.conf.get(key).is_some() { b.conf.flag(key) } else { !b.ansi() }
 }
 
 fn print_like(name: &str, arguments: &[String]) -> String {
@@ -209,6 +225,9 @@ fn print_like(name: &str, arguments: &[String]) -> String {
 }
 
 fn like(b: &Bind, text: Typed, pattern: Typed, escape: Typed) -> Result<Typed> {
+    if escape.as_str().is_none_or(|escape| escape.chars().count() != 1) {
+        return Err(SparkError::analysis("INVALID_ESCAPE_CHAR", "The escape must be one character, in a literal."));
+    }
     let [text, pattern] = [text, pattern].map(|side| match b.name {
         "ilike" => b.call("lower", [side]),
         _ => b.coerce(side, &DataType::String),

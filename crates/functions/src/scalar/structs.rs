@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{is_null, nullif, take};
 use arrow::datatypes::Int32Type;
+use datafusion::common::ScalarValue;
 use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
 
 use super::arrays::{as_array, element_type, list, span};
@@ -30,12 +31,13 @@ pub(super) fn register(r: &mut Registry) {
     .kernel(|call, arguments| make_struct(call, arguments.all_full()?, None, arguments.rows))
     .reads_nulls();
     r.variadic("named_struct", 0, |b, arguments| {
-        let values = pairs(b, arguments)?.into_iter().map(|[name, value]| match b.constant(name)?.as_str() {
-            Some(name) => Ok(Typed { name: Some(name.to_owned()), ..value }),
-            None => Err(mismatch(
-                "CREATE_NAMED_STRUCT_WITHOUT_FOLDABLE_STRING",
-                "A field's name must be a constant string.",
-            )),
+        let values = pairs(b, arguments)?.into_iter().map(|[name, value]| {
+            let kind = match b.evaluate(&name)?.as_ref().and_then(ScalarValue::try_as_str) {
+                Some(Some(name)) => return Ok(Typed { name: Some(name.to_owned()), ..value }),
+                Some(None) => "UNEXPECTED_NULL",
+                None => "CREATE_NAMED_STRUCT_WITHOUT_FOLDABLE_STRING",
+            };
+            Err(mismatch(kind, format!("A field's name must be a constant string, and not \"{}\".", name.sql)))
         });
         b.call("struct", values.collect::<Result<Vec<_>>>()?)
     });
@@ -117,6 +119,7 @@ impl Binder {
                 "INVALID_EXTRACT_FIELD_TYPE",
                 format!("In \"{sql}\", a field's name must be a string."),
             )),
+            (DataType::Null, _) => Ok(value.printed(sql)),
             (other, _) => {
                 let message = format!("\"{}\" is {}, which has no fields, elements or keys.", value.sql, other.sql());
                 Err(SparkError::analysis("INVALID_EXTRACT_BASE_FIELD_TYPE", message))

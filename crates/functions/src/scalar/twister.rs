@@ -29,6 +29,18 @@ impl Twister {
         Self { state, next: 0 }
     }
 
+    /// A number from 0 up to `bound`, which is below 2^31.
+    pub fn below(&mut self, bound: usize) -> usize {
+        loop {
+            let bits = self.word() as usize >> 1;
+            if bound.is_power_of_two() {
+                return (bound * bits) >> 31;
+            } else if bits - bits % bound + bound <= 1 << 31 {
+                return bits % bound;
+            }
+        }
+    }
+
     pub fn word(&mut self) -> u32 {
         let (at, after) = (self.next, (self.next + 1) % SIZE);
         let joined = self.state[at] & 1 << 31 | self.state[after] & !(1 << 31);

@@ -101,7 +101,7 @@ fn norm(arguments: &Arguments, row: usize) -> Result<Option<(&[f32], f64)>> {
     let norm = match degrees.value(at) {
         1.0 => sum(values, values, |a, _| a.abs()),
         2.0 => dot(values, values).sqrt(),
-        f32::INFINITY => values.iter().fold(0f32, |most, value| most.max(value.abs())).into(),
+        f32::INFINITY => values.iter().map(|value| value.abs()).max_by(f32::total_cmp).unwrap_or(0.0).into(),
         other => {
             let message = format!("The degree of a norm must be 1, 2 or infinity, not {other}.");
             return Err(SparkError::illegal_argument("INVALID_VECTOR_NORM_DEGREE", message));

@@ -33,6 +33,7 @@ use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::error::{OrSpark, mismatch};
 use crate::registry::Registry;
+use crate::scalar::documents::{text, without_chars};
 use crate::typed::Typed;
 use crate::types::{TypeClass, item, nested_fields};
 
@@ -73,7 +74,7 @@ pub(crate) fn register(r: &mut Registry) {
             let message = format!("`{}` needs a type's name as a constant string, not \"{}\".", b.name, target.sql);
             return Err(SparkError::analysis("INVALID_SCHEMA.NON_STRING_LITERAL", message));
         };
-        get(b, value, path, parse_data_type(&name)?)
+        get(b, value, path, without_chars(b, parse_data_type(&name)?)?)
     })
     .prints(|name, arguments| format!("{name}({})", arguments[..2].join(", ")))
     .kernel(extract)
@@ -191,10 +192,6 @@ fn variant(b: &Bind, value: Typed) -> Result<Typed> {
     exactly(b, value, DataType::Variant)
 }
 
-fn text(b: &Bind, value: Typed) -> Result<Typed> {
-    exactly(b, value, DataType::String)
-}
-
 fn flag(b: &Bind, value: Typed) -> Result<Typed> {
     b.constant(exactly(b, value, DataType::Boolean)?)
 }
@@ -220,10 +217,6 @@ fn schemas(variants: &ArrayRef) -> impl Iterator<Item = Result<Option<Schema>>> 
 }
 
 fn get(b: &Bind, value: Typed, path: Typed, to: DataType) -> Result<Typed> {
-    if to != to.without_lengths() {
-        let message = format!("`{}` cannot check the length of a CHAR or VARCHAR. Use STRING.", b.name);
-        return Err(SparkError::analysis("UNSUPPORTED_CHAR_OR_VARCHAR_AS_STRING", message));
-    }
     let arguments = [variant(b, value)?, text(b, path)?];
     if yields(&to) { b.kernel(arguments, to) } else { Err(no_cast(&DataType::Variant, &to)) }
 }

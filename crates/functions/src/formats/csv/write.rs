@@ -89,6 +89,9 @@ impl Writer {
             match texts.is_valid(at) {
                 true => out.push_str(texts.value(at)),
                 false if self.null_value.is_empty() && (position > 0 || key.is_some()) => drop(out.pop()),
+                false if position == 0 && key.is_none() && !self.null_value.is_empty() => {
+                    out.extend([" ", &self.null_value])
+                }
                 false => out.push_str(&self.null_value),
             }
         }

@@ -106,7 +106,10 @@ impl<'a> Builder<'a> {
                 self.primitive::<types::Decimal128Type>(data_type, nodes, parse)
             }
             (DataType::Date, _) => {
-                self.primitive::<types::Date32Type>(data_type, nodes, |node| notation.date(&string(node)?))
+                // Spark 1.5 wrote a date as a count of days, in quotes.
+                let days = |text: &str| text.parse().ok().filter(|_| notation.loose && notation.date.is_none());
+                let parse = |node| string(node).and_then(|text| notation.date(&text).or_else(|| days(&text)));
+                self.primitive::<types::Date32Type>(data_type, nodes, parse)
             }
             (DataType::Timestamp, _) => {
                 let seconds = |node| integer::<i64>(tape, node)?.checked_mul(1_000_000);
@@ -116,6 +119,10 @@ impl<'a> Builder<'a> {
             (DataType::TimestampNtz, _) => {
                 let parse = |node| notation.timestamp_ntz(&string(node)?);
                 self.primitive::<types::TimestampMicrosecondType>(data_type, nodes, parse)
+            }
+            (&DataType::Time(digits), _) => {
+                let parse = |node| notation.time(&string(node)?, digits);
+                self.primitive::<types::Time64NanosecondType>(data_type, nodes, parse)
             }
             (DataType::Boolean, _) => {
                 let parse = |node| of_kind(Kind::Boolean, node).map(|node| tape.text(node) == "true");
