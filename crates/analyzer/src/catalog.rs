@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use firesteel_functions::chain::Step;
+use firesteel_functions::types::TypeClass;
 use firesteel_functions::{Assignment, Typed, check_nullability};
 use firesteel_plan::{
     DataType, Expr, Literal, PythonUdf, Relation, Result, Routine, SparkError, StructField, StructType,
@@ -15,8 +16,9 @@ use crate::scope::{Scope, quoted};
 use crate::select::Item;
 use crate::{Analyzer, Table};
 
-/// The table or alias that each column belongs to. There may be none at all.
-pub type Qualifiers = Vec<Vec<String>>;
+/// What a query's names mean, such as its aliases and the columns that it dropped. Stored rows have none.
+#[derive(Default)]
+pub struct Names(pub(crate) Option<Resolved>);
 
 /// What only the session knows.
 pub trait Catalog {
@@ -24,7 +26,7 @@ pub trait Catalog {
     fn table(&self, name: &[String]) -> Result<Option<(Table, Vec<String>)>>;
 
     /// The rows of files, of an RDD, or that the client sent.
-    fn source(&self, relation: &Relation) -> Result<(Table, Qualifiers)>;
+    fn source(&self, relation: &Relation) -> Result<(Table, Names)>;
 
     /// A plan that reads the relation from the cache, if it or one of the same meaning is persisted.
     fn cached(&self, relation: &Relation, candidate: Candidate) -> Result<Option<LogicalPlan>>;
@@ -99,12 +101,10 @@ impl Analyzer<'_> {
     }
 
     pub(crate) fn source(&self, relation: &Relation) -> Result<Resolved> {
-        let (table, qualifiers) = self.catalog.source(relation)?;
-        let mut resolved = Resolved::from_table(table)?;
-        for (attribute, qualifier) in resolved.output.iter_mut().zip(qualifiers) {
-            Arc::make_mut(attribute).qualifier = qualifier;
+        match self.catalog.source(relation)? {
+            (_, Names(Some(query))) => Ok(Resolved { lineage: vec![], ..query }),
+            (table, _) => Resolved::from_table(table),
         }
-        Ok(resolved)
     }
 
     pub(crate) fn keywords(&mut self) -> Result<Resolved> {
@@ -116,6 +116,10 @@ impl Analyzer<'_> {
     /// `DataFrame.to`
     pub(crate) fn reconcile(&mut self, input: Resolved, schema: &StructType) -> Result<Resolved> {
         let item = |field: &StructField| {
+            if field.data_type.without_lengths() != field.data_type {
+                let message = "A DataFrame has no columns of CHAR or VARCHAR. Use STRING.";
+                return Err(SparkError::analysis("UNSUPPORTED_CHAR_OR_VARCHAR_AS_STRING", message));
+            }
             let name = std::slice::from_ref(&field.name);
             let (value, metadata) = match self.find(&input.output, name, 0)? {
                 Some((attribute, _)) => (attribute.typed(), attribute.field.metadata.clone()),

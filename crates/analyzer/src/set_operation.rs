@@ -152,15 +152,14 @@ impl Analyzer<'_> {
     }
 
     fn align(&self, own: &mut DataType, other: &mut DataType, allow_missing: bool) -> Result<()> {
-        use DataType::{Array, Map, Struct};
+        use DataType::{Array, Struct};
         match (own, other) {
             (Struct(own), Struct(other)) if own != other => {
                 [own.fields, other.fields] =
                     self.align_fields(&own.fields, &other.fields, allow_missing, "FIELD_NOT_FOUND")?;
                 Ok(())
             }
-            (Array { element: own, .. }, Array { element: other, .. })
-            | (Map { value: own, .. }, Map { value: other, .. }) => self.align(own, other, allow_missing),
+            (Array { element: own, .. }, Array { element: other, .. }) => self.align(own, other, allow_missing),
             _ => Ok(()),
         }
     }

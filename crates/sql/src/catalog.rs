@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
-use firesteel_analyzer::{Candidate, Catalog, Checked, Qualifiers, Table, analyze, check};
+use firesteel_analyzer::{Candidate, Catalog, Checked, Names, Table, analyze, check};
 use firesteel_functions::Typed;
 use firesteel_plan::{
     DataSource, DataType, Expr, PythonUdf, Relation, RelationKind, Result, Routine, SparkError, SqlConf, session_name,
@@ -66,8 +66,8 @@ pub(crate) enum Entry {
 
 pub(crate) type Bindings = HashMap<Name, Arc<Entry>>;
 
-/// A relation's rows, the temporary names that it uses, and its columns' qualifiers.
-pub(crate) type Analysis = (Table, Bindings, Qualifiers);
+/// A relation's rows, the temporary names that it uses, and the names that it defines.
+pub(crate) type Analysis = (Table, Bindings, Names);
 
 /// A query, and what its meaning depends on.
 #[derive(Clone)]
@@ -129,8 +129,8 @@ impl<'a> Scope<'a> {
     }
 
     fn analyze(self, relation: &Relation) -> Result<Analysis> {
-        let (table, qualifiers) = analyze(relation, &self, &self.query.conf)?;
-        Ok((table, self.used.take(), qualifiers))
+        let (table, names) = analyze(relation, &self, &self.query.conf)?;
+        Ok((table, self.used.take(), names))
     }
 
     fn lookup(&self, name: &Name) -> Option<Arc<Entry>> {
@@ -141,11 +141,11 @@ impl<'a> Scope<'a> {
         self.lookup(name).inspect(|entry| drop(self.used.borrow_mut().insert(name.clone(), entry.clone())))
     }
 
-    fn temporary(&self, name: &Name) -> Result<Option<(Table, Qualifiers)>> {
+    fn temporary(&self, name: &Name) -> Result<Option<(Table, Names)>> {
         match self.entry(name).as_deref() {
-            Some(Entry::Rows(table)) => Ok(Some((table.clone(), vec![]))),
+            Some(Entry::Rows(table)) => Ok(Some((table.clone(), Names::default()))),
             Some(Entry::View(view)) if view.is_sealed => {
-                self.query.expand(view).map(|(table, _, qualifiers)| Some((table, qualifiers)))
+                self.query.expand(view).map(|(table, _, names)| Some((table, names)))
             }
             Some(Entry::View(view)) => {
                 if self.query.expanding.borrow().iter().any(|outer| Arc::ptr_eq(outer, &view.relation)) {
@@ -153,9 +153,9 @@ impl<'a> Scope<'a> {
                 }
                 let mut view = Definition { is_sealed: self.is_sealed, ..view.clone() };
                 view.bindings.extend(self.fixed.clone());
-                let (table, used, qualifiers) = self.query.expand(&view)?;
+                let (table, used, names) = self.query.expand(&view)?;
                 self.used.borrow_mut().extend(used);
-                Ok(Some((table, qualifiers)))
+                Ok(Some((table, names)))
             }
             _ => Ok(None),
         }
@@ -186,10 +186,10 @@ impl Catalog for Scope<'_> {
         Ok(Some((table, name.parts())))
     }
 
-    fn source(&self, relation: &Relation) -> Result<(Table, Qualifiers)> {
+    fn source(&self, relation: &Relation) -> Result<(Table, Names)> {
         match &relation.kind {
-            RelationKind::DataSource(source) => Ok((self.query.read(relation.plan_id, source)?, vec![])),
-            RelationKind::Local { data, schema } => Ok((self.query.local(data, schema)?, vec![])),
+            RelationKind::DataSource(source) => Ok((self.query.read(relation.plan_id, source)?, Names::default())),
+            RelationKind::Local { data, schema } => Ok((self.query.local(data, schema)?, Names::default())),
             RelationKind::Registered { id } => self.temporary(&Name::Registered(id.clone()))?.ok_or_else(|| {
                 SparkError::analysis("INVALID_HANDLE.OPERATION_NOT_FOUND", "This DataFrame belongs to another session.")
             }),

@@ -1,0 +1,40 @@
+"""Relations that are too large to record from Spark, or whose plans matter."""
+
+from functools import reduce
+
+import pytest
+
+
+@pytest.mark.parametrize(("operator", "rows"), [("UNION ALL", 3000), ("UNION", 1000)])
+def test_thousands_of_unions_in_sql(spark, operator, rows):
+    union = f" {operator} ".join(f"SELECT {number % 1000} AS n, 'x' AS s" for number in range(3000))
+    assert tuple(spark.sql(f"SELECT count(*), max(n) FROM ({union}) WHERE s = 'x'").first()) == (rows, 999)
+
+
+def test_thousands_of_unions_of_data_frames(spark):
+    parts = [spark.range(number, number + 1, 1, 1) for number in range(2000)]
+    union = reduce(lambda first, second: first.unionByName(second), parts)
+    assert [row.id for row in union.where("id % 2 = 0").collect()] == list(range(0, 2000, 2))
+
+
+def test_hundreds_of_subqueries_and_joins(spark):
+    subqueries = ", ".join(f"(SELECT count(*) FROM range({n}) r WHERE r.id < t.id)" for n in range(100))
+    assert tuple(spark.sql(f"SELECT {subqueries} FROM range(50, 51) t").first()) == (*range(50), *[50] * 50)
+
+    joins = " ".join(f"LEFT JOIN (SELECT id, {n} AS c{n} FROM range({n})) USING (id)" for n in range(100))
+    assert spark.sql(f"SELECT * FROM range(50, 51) {joins}").first()[1:] == (*[None] * 51, *range(51, 100))
+
+
+@pytest.mark.parametrize(
+    ("query", "broadcasts"),
+    [
+        ("SELECT /*+ BROADCAST(x) */ * FROM range(99) x JOIN range(9) y USING (id)", True),
+        ("WITH q AS (SELECT * FROM range(9)) SELECT /*+ MAPJOIN(Q) */ * FROM range(9) LEFT JOIN q USING (id)", True),
+        ("SELECT /*+ BROADCAST(z) */ * FROM range(99) x JOIN range(9) y USING (id)", False),
+        ("SELECT /*+ BROADCAST(x) */ * FROM (SELECT * FROM range(99) x JOIN range(9) y USING (id))", False),
+    ],
+)
+def test_a_hint_in_sql_broadcasts_the_table_that_it_names(spark, query, broadcasts):
+    session = spark.newSession()
+    session.conf.set("spark.sql.autoBroadcastJoinThreshold", "-1")
+    assert ("BroadcastHashJoin" in session.sql(f"EXPLAIN {query}").first().plan) == broadcasts
