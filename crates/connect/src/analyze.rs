@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use firesteel_physical::Interrupt;
-use firesteel_plan::parser::{parse_data_type, parse_schema};
+use firesteel_plan::parser::{Parameters, parse_schema};
 use firesteel_plan::{DataType, ExplainMode, Relation, RelationKind, Result, SparkError};
 use firesteel_runtime::StorageLevel;
 
@@ -48,7 +48,8 @@ pub fn analyze(client: &Client, request: &Option<Analyze>, interrupt: &Interrupt
         }
         Analyze::SparkVersion(_) => Reply::SparkVersion(reply::SparkVersion { version: crate::SPARK_VERSION.into() }),
         Analyze::DdlParse(ask) => {
-            Reply::DdlParse(reply::DdlParse { parsed: Some(type_to_proto(&parse_data_type(&ask.ddl_string)?)) })
+            let parsed = Parameters::under(&session.conf()).data_type(&ask.ddl_string)?;
+            Reply::DdlParse(reply::DdlParse { parsed: Some(type_to_proto(&parsed)) })
         }
         Analyze::JsonToDdl(ask) => {
             Reply::JsonToDdl(reply::JsonToDdl { ddl_string: parse_schema(&ask.json_string)?.to_ddl() })

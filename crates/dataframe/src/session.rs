@@ -57,8 +57,10 @@ impl SparkSession {
         let id = self.run(|session, stop| {
             let mut inputs = Inputs::default();
             let named = values.into_iter().map(|(name, value)| Ok((name.to_owned(), inputs.column(value)?)));
-            let parameters =
-                Parameters { named: named.collect::<firesteel_plan::Result<_>>()?, ..Parameters::default() };
+            let parameters = Parameters {
+                named: named.collect::<firesteel_plan::Result<_>>()?,
+                ..Parameters::under(&session.conf())
+            };
             match parse_statement(&session.conf().substitute(text), &parameters)? {
                 Statement::Query(query) => session.pin(&query, stop),
                 Statement::Command(command) => {

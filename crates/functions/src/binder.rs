@@ -10,7 +10,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::execution_props::ExecutionProps;
-use firesteel_plan::{DataType, Origin, Result, SparkError, SqlConf};
+use firesteel_plan::{DataType, Origin, Result, Snapshot, SparkError, SqlConf};
 
 use crate::Zone;
 use crate::call::Call;
@@ -79,6 +79,17 @@ impl Binder {
         })
     }
 
+    /// A binder for the same query, under the settings that one of its DataFrames was built with.
+    pub fn as_of(&self, snapshot: &Snapshot) -> Result<Self> {
+        let kept = || SqlConf::KEPT.into_iter().zip(&snapshot.settings);
+        if kept().all(|(key, value)| self.conf.get(key) == Some(value)) {
+            return Ok(self.clone());
+        }
+        let mut conf = SqlConf::clone(&self.conf);
+        kept().try_for_each(|(key, value)| conf.set(key, value))?;
+        Ok(Self { now: self.now, ..Self::new(&conf)? })
+    }
+
     pub fn ansi(&self) -> bool {
         self.mode != Mode::Legacy
     }
@@ -132,10 +143,7 @@ impl Binder {
     ) -> Result<Typed> {
         let (printed, index) = self.overload(name, &arguments)?;
         let function = &REGISTRY.functions[index];
-        let missing = function.arity.start().saturating_sub(arguments.len());
-        for default in &function.defaults[function.defaults.len() - missing..] {
-            arguments.push(Typed::literal(default, self.zone)?);
-        }
+        self.fill(function, &mut arguments)?;
         let sql = function.printer.map(|print| {
             let mut texts: Vec<_> = arguments.iter().map(|argument| argument.sql.clone()).collect();
             if let Some(first) = texts.first_mut().filter(|_| modifiers.distinct) {
@@ -151,6 +159,19 @@ impl Binder {
         let mut result = (function.rule)(&bind, arguments.collect::<Result<_>>()?)?;
         result.nullable |= function.always_nullable;
         Ok(if let Some(sql) = sql { result.printed(sql) } else { result })
+    }
+
+    /// Adds the arguments that a call of `name` leaves to their defaults.
+    pub(crate) fn add_defaults(&self, name: &str, arguments: &mut Vec<Typed>) -> Result<()> {
+        self.fill(&REGISTRY.functions[self.overload(name, arguments)?.1], arguments)
+    }
+
+    fn fill(&self, function: &Function, arguments: &mut Vec<Typed>) -> Result<()> {
+        let missing = function.arity.start().saturating_sub(arguments.len());
+        for default in &function.defaults[function.defaults.len() - missing..] {
+            arguments.push(Typed::literal(default, self.zone)?);
+        }
+        Ok(())
     }
 
     /// Among the overloads of the right arity, the first whose declared types match exactly, or else the first.

@@ -50,6 +50,8 @@ pub(crate) struct Function {
     pub fallible: bool,
     /// Whether any null argument makes the kernel's result null.
     pub strict: bool,
+    /// Whether it reads a string only as a number, a time or the like.
+    ignores_collations: bool,
 }
 
 pub(crate) struct Registry {
@@ -111,7 +113,19 @@ impl Registry {
             always_nullable: false,
             fallible: false,
             strict: true,
+            ignores_collations: false,
         })
+    }
+
+    /// Declares a family of functions, none of which compares or searches strings.
+    pub fn ignoring_collations(&mut self, register: fn(&mut Self)) {
+        let first = self.functions.len();
+        register(self);
+        self.functions[first..].iter_mut().for_each(|function| function.ignores_collations = true);
+    }
+
+    pub fn ignores_collations(&self, name: &str) -> bool {
+        self.names.get(name).is_some_and(|all| all.iter().all(|&(_, at)| self.functions[at].ignores_collations))
     }
 
     pub fn rule<const N: usize>(
@@ -120,14 +134,6 @@ impl Registry {
         rule: impl Fn(&Bind, [Typed; N]) -> Result<Typed> + Send + Sync + 'static,
     ) -> &mut Function {
         self.declare(names, N..=N, Box::new(move |bind, arguments| rule(bind, fixed(arguments)?)))
-    }
-
-    /// Refuses a form of a function that Spark has and we lack.
-    pub fn lacks(&mut self, names: &'static str, arity: RangeInclusive<usize>) {
-        let refuse = |b: &Bind, arguments: Vec<Typed>| {
-            Err(SparkError::unsupported(format!("`{}` with {} arguments", b.name, arguments.len())))
-        };
-        self.declare(names, arity, Box::new(refuse));
     }
 
     /// A rule for `least` or more arguments.

@@ -12,8 +12,12 @@ use crate::calendar::{Civil, DAY, SECOND, weekday};
 pub enum Zone {
     /// Seconds east of Greenwich.
     Fixed(i32),
+    /// The same, but named as `UTC` and `GMT+01:00` are, with the prefix at this index.
+    Prefixed(u8, i32),
     Region(Tz),
 }
+
+const PREFIXES: [&str; 4] = ["UTC", "GMT", "UT", "Etc/UTC"];
 
 /// Java's three-letter names.
 const SHORT_IDS: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America/Argentina/Buenos_Aires ART=Africa/Cairo \
@@ -27,7 +31,7 @@ const SHORT_IDS: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America/A
 const LAST_YEAR: i64 = 2099;
 
 impl Zone {
-    pub const UTC: Self = Self::Fixed(0);
+    pub const UTC: Self = Self::Prefixed(0, 0);
 
     pub fn parse(name: &str) -> Result<Self> {
         Self::named(name).ok_or_else(|| {
@@ -37,12 +41,15 @@ impl Zone {
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        if matches!(name, "Z" | "UT" | "UTC" | "Etc/UTC") {
-            return Some(Self::UTC);
+        if name == "Z" || name.starts_with(['+', '-']) {
+            return if name == "Z" { Some(0) } else { parse_offset(name) }.map(Self::Fixed);
         }
-        let offset = ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-        if offset.starts_with(['+', '-']) {
-            return parse_offset(offset).map(Self::Fixed);
+        match (0..).zip(PREFIXES).find_map(|(index, prefix)| Some((index, name.strip_prefix(prefix)?))) {
+            Some((index, "")) => return Some(Self::Prefixed(index, 0)),
+            Some((index @ ..3, offset)) if offset.starts_with(['+', '-']) => {
+                return Some(Self::Prefixed(index, parse_offset(offset)?));
+            }
+            _ => {}
         }
         let short = || SHORT_IDS.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         match (name.len() == 3).then(short).flatten() {
@@ -67,7 +74,7 @@ impl Zone {
     #[inline]
     pub fn offset(self, micros: i64) -> i32 {
         match self {
-            Self::Fixed(seconds) => seconds,
+            Self::Fixed(seconds) | Self::Prefixed(_, seconds) => seconds,
             Self::Region(region) => region_offset(region, micros).fix().local_minus_utc(),
         }
     }
@@ -116,7 +123,8 @@ fn parse_offset(text: &str) -> Option<i32> {
     };
     let mut seconds = 0;
     for (index, part) in parts.iter().enumerate() {
-        let valid = (1..=2).contains(&part.len()) && part.iter().all(u8::is_ascii_digit);
+        let shortest = if index > 0 && parts.len() == 3 { 2 } else { 1 };
+        let valid = (shortest..=2).contains(&part.len()) && part.iter().all(u8::is_ascii_digit);
         let value = valid.then(|| part.iter().fold(0, |value, digit| value * 10 + i32::from(digit - b'0')));
         seconds += value.filter(|&value| value < 60)? * [3600, 60, 1].get(index)?;
     }
@@ -126,7 +134,10 @@ fn parse_offset(text: &str) -> Option<i32> {
 impl From<Zone> for String {
     fn from(zone: Zone) -> Self {
         match zone {
-            Zone::Fixed(0) => "UTC".to_owned(),
+            Zone::Fixed(0) => "Z".to_owned(),
+            Zone::Prefixed(index, offset) => {
+                [PREFIXES[usize::from(index)], Self::from(Zone::Fixed(offset)).trim_start_matches('Z')].concat()
+            }
             Zone::Fixed(offset) => {
                 let (sign, all) = (if offset < 0 { '-' } else { '+' }, offset.abs());
                 let seconds = if all % 60 == 0 { String::new() } else { format!(":{:02}", all % 60) };

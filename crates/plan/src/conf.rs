@@ -37,12 +37,14 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.analyzer.failAmbiguousSelfJoin", "true", Flag),
     ("spark.sql.ansi.doubleQuotedIdentifiers", "false", Fixed),
     ("spark.sql.ansi.enabled", "true", Flag),
+    ("spark.sql.ansi.enforceReservedKeywords", "false", Fixed),
     ("spark.sql.ansi.relationPrecedence", "false", Fixed),
     ("spark.sql.autoBroadcastJoinThreshold", "10485760b", Size),
+    ("spark.sql.binaryOutputStyle", "HEX_DISCRETE", Fixed),
     ("spark.sql.caseSensitive", "false", Flag),
     ("spark.sql.catalogImplementation", "in-memory", Text),
     ("spark.sql.charAsVarchar", "false", Fixed),
-    ("spark.sql.chunkBase64String.enabled", "true", Fixed),
+    ("spark.sql.chunkBase64String.enabled", "true", Flag),
     ("spark.sql.columnNameOfCorruptRecord", "_corrupt_record", Text),
     ("spark.sql.connect.serverStacktrace.enabled", "false", Flag),
     ("spark.sql.crossJoin.enabled", "true", Fixed),
@@ -68,18 +70,29 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.files.ignoredPathSegmentRegex", "^[._]", Fixed),
     ("spark.sql.files.maxPartitionBytes", "134217728b", Size),
     ("spark.sql.files.openCostInBytes", "4194304b", Size),
-    ("spark.sql.function.concatBinaryAsString", "false", Fixed),
-    ("spark.sql.function.eltOutputAsString", "false", Fixed),
+    ("spark.sql.function.concatBinaryAsString", "false", Flag),
+    ("spark.sql.function.eltOutputAsString", "false", Flag),
     ("spark.sql.globalTempDatabase", "global_temp", Fixed),
     ("spark.sql.groupByAliases", "true", Fixed),
     ("spark.sql.groupByOrdinal", "true", Fixed),
+    ("spark.sql.icu.caseMappings.enabled", "true", Fixed),
     ("spark.sql.jsonGenerator.ignoreNullFields", "true", Flag),
+    ("spark.sql.legacy.allowHashOnMapType", "false", Flag),
+    ("spark.sql.legacy.castComplexTypesToString.enabled", "false", Flag),
+    ("spark.sql.legacy.codingErrorAction", "false", Flag),
+    ("spark.sql.lateralColumnAlias.enableImplicitResolution", "true", Fixed),
+    ("spark.sql.legacy.execution.pandas.groupedMap.assignColumnsByName", "true", Fixed),
     ("spark.sql.legacy.execution.pythonUDF.pandas.conversion.enabled", "false", Fixed),
     ("spark.sql.legacy.execution.pythonUDTF.pandas.conversion.enabled", "false", Fixed),
+    ("spark.sql.legacy.followThreeValuedLogicInArrayExists", "true", Fixed),
+    ("spark.sql.legacy.histogramNumericPropagateInputType", "true", Fixed),
     ("spark.sql.legacy.interval.enabled", "false", Fixed),
+    ("spark.sql.legacy.javaCharsets", "false", Flag),
     ("spark.sql.legacy.literal.pickMinimumPrecision", "true", Fixed),
+    ("spark.sql.legacy.lpadRpadAlwaysReturnString", "false", Flag),
     ("spark.sql.legacy.sizeOfNull", "true", Fixed),
     ("spark.sql.legacy.timeParserPolicy", "CORRECTED", Choice(&["CORRECTED", "LEGACY", "EXCEPTION"])),
+    ("spark.sql.legacy.typeCoercion.datetimeToString.enabled", "false", Flag),
     ("spark.sql.mapKeyDedupPolicy", "EXCEPTION", Text),
     ("spark.sql.orderByOrdinal", "true", Fixed),
     ("spark.sql.parquet.binaryAsString", "false", Fixed),
@@ -94,9 +107,12 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.parquet.mergeSchema", "false", Flag),
     ("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS", Fixed),
     ("spark.sql.parquet.writeLegacyFormat", "false", Fixed),
-    ("spark.sql.parser.escapedStringLiterals", "false", Fixed),
+    ("spark.sql.parser.escapedStringLiterals", "false", Flag),
     ("spark.sql.parser.quotedRegexColumnNames", "false", Fixed),
     ("spark.sql.pivotMaxValues", "10000", Count),
+    ("spark.sql.preserveCharVarcharTypeInfo", "false", Fixed),
+    ("spark.sql.readSideCharPadding", "true", Fixed),
+    ("spark.sql.stableDerivedColumnAlias.enabled", "false", Fixed),
     ("spark.sql.transposeMaxValues", "500", Count),
     ("spark.sql.pyspark.inferNestedDictAsStruct.enabled", "false", Flag),
     ("spark.sql.pyspark.jvmStacktrace.enabled", "false", Flag),
@@ -123,7 +139,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.storeAssignmentPolicy", "ANSI", Choice(&["ANSI", "LEGACY", "STRICT"])),
     ("spark.sql.timeType.enabled", "false", Flag),
     ("spark.sql.timestampNanosTypes.enabled", "false", Fixed),
-    ("spark.sql.timestampType", "TIMESTAMP_LTZ", Fixed),
+    ("spark.sql.timestampType", "TIMESTAMP_LTZ", Choice(&["TIMESTAMP_LTZ", "TIMESTAMP_NTZ"])),
     ("spark.sql.variable.substitute", "true", Flag),
 ];
 
@@ -133,7 +149,8 @@ fn setting(key: &str) -> Option<(&'static str, Kind)> {
 
 impl SqlConf {
     /// The settings under which a view or a DataFrame keeps the meaning that it had when it was made.
-    pub const KEPT: [&str; 3] = ["spark.sql.ansi.enabled", "spark.sql.caseSensitive", "spark.sql.session.timeZone"];
+    pub const KEPT: [&str; 4] =
+        ["spark.sql.ansi.enabled", "spark.sql.caseSensitive", "spark.sql.session.timeZone", "spark.sql.timestampType"];
 
     /// An application's first settings, in the machine's time zone unless they name another.
     pub fn of<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self> {

@@ -14,7 +14,8 @@ pub enum Expr {
     Literal(Literal),
     /// `DATE '...'` or `TIMESTAMP '...'`, which is read as a cast reads it, in the session's time zone.
     TypedLiteral {
-        data_type: DataType,
+        /// `None` for plain `TIMESTAMP`, whose kind depends on a setting and on whether the text names a zone.
+        data_type: Option<DataType>,
         text: String,
         origin: Origin,
     },

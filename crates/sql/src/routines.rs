@@ -271,7 +271,7 @@ impl Query<'_> {
             ));
         };
         let evaluate = |expr| self.spelled_name(expr);
-        let mut parameters = Parameters { evaluate: Some(&evaluate), ..Parameters::default() };
+        let mut parameters = Parameters { evaluate: Some(&evaluate), ..Parameters::under(&self.conf) };
         for argument in arguments {
             let (name, mut value) = match argument {
                 Expr::Alias { expr, name, .. } => (name.last(), Expr::clone(expr)),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use firesteel_analyzer::Table;
 use firesteel_plan::parser::{Parameters, parse_statement};
 use firesteel_plan::{
-    Alteration, CreateView, Expr, Properties, Relation, RelationKind, Result, SaveMode, SparkError, Statement,
+    Alteration, CreateView, Expr, Properties, Relation, RelationKind, Result, SaveMode, SparkError, SqlConf, Statement,
     StructField, StructType, ViewKind,
 };
 
@@ -14,15 +14,12 @@ use crate::names::{QualifiedName, already_exists};
 use crate::query::Query;
 use crate::store::{StoredTable, Surroundings, View, check_name};
 
-/// The settings under which a view in SQL keeps its meaning.
-const KEPT_SETTINGS: [&str; 3] = ["spark.sql.ansi.enabled", "spark.sql.caseSensitive", "spark.sql.session.timeZone"];
-
 type Columns<'a> = &'a [(String, Option<String>)];
 
 impl Query<'_> {
     pub fn surroundings(&self) -> Surroundings {
         let setting = |key: &str| Some((key.to_owned(), self.conf.get(key)?.to_owned()));
-        let settings = KEPT_SETTINGS.into_iter().filter_map(setting).collect();
+        let settings = SqlConf::KEPT.into_iter().filter_map(setting).collect();
         Surroundings { database: self.current_database(), settings }
     }
 
@@ -119,7 +116,7 @@ impl Query<'_> {
     ) -> Result<()> {
         check_name(&name.name)?;
         self.database(&name.database)?;
-        let (Table { schema, .. }, bindings, _) = self.analyze(&parse_query(text)?)?;
+        let (Table { schema, .. }, bindings, _) = self.analyze(&parse_query(text, &self.surroundings())?)?;
         self.check_lasting(name, &bindings)?;
         if mode == SaveMode::Overwrite && self.reads.borrow().tables.contains(name) {
             return Err(recursive(&name.to_string()));
@@ -131,11 +128,11 @@ impl Query<'_> {
         self.database(&name.database)?;
         match (self.store()?.get::<StoredTable>(name)?, mode) {
             (Some(_), SaveMode::Ignore) => return Ok(()),
+            (Some(_), SaveMode::ErrorIfExists) => return Err(already_exists(name)),
             (Some(StoredTable { view: None, .. }), _) => {
                 let message = format!("{name} is a table, which a view cannot replace. Drop it first.");
                 return Err(SparkError::analysis("EXPECT_VIEW_NOT_TABLE.NO_ALTERNATIVE", message));
             }
-            (Some(_), SaveMode::ErrorIfExists) => return Err(already_exists(name)),
             _ => lock.put(name, &StoredTable { schema, properties, created, view, ..StoredTable::default() })?,
         }
         drop(lock);
@@ -170,7 +167,7 @@ impl Query<'_> {
 
     /// A view keeps its columns and their types, whatever becomes of the tables beneath it.
     pub fn read_view(&self, name: &QualifiedName, view: &View, schema: &StructType) -> Result<Table> {
-        let (relation, surroundings) = (parse_query(&view.text)?, view.surroundings.clone());
+        let (relation, surroundings) = (parse_query(&view.text, &view.surroundings)?, view.surroundings.clone());
         let mut rows =
             self.expand(&Definition { relation, bindings: Bindings::new(), is_sealed: true, surroundings })?.0;
         let mut expressions = vec![];
@@ -191,8 +188,9 @@ fn alias(value: Expr, StructField { name, metadata, .. }: StructField) -> Expr {
     Expr::Alias { expr: Box::new(value), name: vec![name], metadata }
 }
 
-fn parse_query(text: &str) -> Result<Arc<Relation>> {
-    match parse_statement(text, &Parameters::default())? {
+fn parse_query(text: &str, surroundings: &Surroundings) -> Result<Arc<Relation>> {
+    let conf = SqlConf::of(surroundings.settings.iter().map(|(key, value)| (key.as_str(), value.as_str())))?;
+    match parse_statement(text, &Parameters::under(&conf))? {
         Statement::Query(query) => Ok(query),
         Statement::Command(_) => Err(SparkError::analysis("INVALID_VIEW_TEXT", "A view's text is not a query.")),
     }

@@ -77,8 +77,10 @@ def _share_exceptions(captured: ModuleType) -> None:
 
 def _parse_type(text: str) -> Any:
     from pyspark.sql.types import _parse_datatype_json_string
+    from pyspark.sql.utils import is_timestamp_ntz_preferred
 
-    return _parse_datatype_json_string(_native.parse_type(text))
+    prefers_ntz = "timestamp" in text.lower() and is_timestamp_ntz_preferred()
+    return _parse_datatype_json_string(_native.parse_type(text, prefers_ntz))
 
 
 @cache

@@ -39,7 +39,7 @@ impl Converter<'_> {
         let named = named.collect::<Result<_>>()?;
         let query = self.client.session.conf().substitute(query);
         let (positional, evaluate) = (self.expressions(pos_arguments)?, |expr| self.client.session.spelled_name(expr));
-        parse_statement(&query, &Parameters { named, positional, evaluate: Some(&evaluate) })
+        parse_statement(&query, &Parameters { named, positional, evaluate: Some(&evaluate), ..self.syntax() })
     }
 
     pub fn create_view(&mut self, view: &proto::CreateDataFrameViewCommand) -> Result<Command> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use firesteel_plan::parser::{parse_attribute_name, parse_data_type, parse_expression};
+use firesteel_plan::parser::{parse_attribute_name, parse_expression};
 use firesteel_plan::{
     CastMode, DataType, Expr, FrameBound, FrameKind, Function, Origin, Result, SortOrder, SparkError, Star,
     WindowFrame, WindowSpec,
@@ -72,7 +72,7 @@ impl Converter<'_> {
             ExprType::NamedArgumentExpression(named) => {
                 Expr::NamedArgument { key: named.key.clone(), value: self.child(&named.value)? }
             }
-            ExprType::ExpressionString(text) => parse_expression(&text.expression)?,
+            ExprType::ExpressionString(text) => self.syntax().expression(&text.expression)?,
             ExprType::Alias(alias) => self.alias(alias)?,
             ExprType::Cast(cast) => self.cast(cast)?,
             ExprType::SortOrder(order) => Expr::SortOrder(Box::new(self.sort_order(order)?)),
@@ -121,7 +121,7 @@ impl Converter<'_> {
     fn cast(&mut self, message::Cast { expr, eval_mode, cast_to_type }: &message::Cast) -> Result<Expr> {
         let data_type = match required(cast_to_type)? {
             cast::CastToType::Type(kind) => data_type(kind)?,
-            cast::CastToType::TypeStr(text) => parse_data_type(text)?,
+            cast::CastToType::TypeStr(text) => self.syntax().data_type(text)?,
         };
         let mode = match enumeration(*eval_mode)? {
             cast::EvalMode::Unspecified => CastMode::Session,

@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use firesteel_plan::parser::Parameters;
 use firesteel_plan::{MAX_DEPTH, Options, Relation, Result, SparkError};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
@@ -32,6 +33,10 @@ pub struct Converter<'a> {
 impl<'a> Converter<'a> {
     pub fn new(client: &'a Client) -> Self {
         Self { client, relations: HashMap::new(), frames: Vec::new() }
+    }
+
+    fn syntax(&self) -> Parameters<'static> {
+        Parameters::under(&self.client.session.conf())
     }
 }
 

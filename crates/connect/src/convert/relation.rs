@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use firesteel_functions::types::TypeClass;
 use firesteel_physical::Interrupt;
-use firesteel_plan::parser::{parse_data_type, parse_name, parse_schema};
+use firesteel_plan::parser::{Parameters, parse_name};
 use firesteel_plan::{
     DataSource, DataType, Expr, Function, Grouping, Join, JoinCriteria, JoinKind, Literal, Origin, Pivot, Relation,
     RelationKind, Result, SetOperation, SetOperator, SortOrder, SparkError, Statement, StructField, StructType,
@@ -35,7 +35,11 @@ impl Converter<'_> {
         }
         let relation = match plan_id.and_then(|id| self.client.frame(id)) {
             Some(frame) => self.frames.push_mut(frame).relation.clone(),
-            None => Arc::new(Relation { plan_id, kind: self.kind(message)? }),
+            None => Arc::new(Relation {
+                plan_id,
+                kind: self.kind(message)?,
+                snapshot: Some(self.client.session.snapshot()),
+            }),
         };
         self.relations.extend(plan_id.map(|id| (id, relation.clone())));
         Ok(relation)
@@ -46,16 +50,18 @@ impl Converter<'_> {
         let count = |n: i32| Expr::from(Literal::Integer(n));
         let refuse = |what: &str| Err(SparkError::unsupported(what));
         Ok(match required(&message.rel_type)? {
-            RelType::Read(message) => read(message)?,
+            RelType::Read(message) => read(message, &self.syntax())?,
             RelType::LocalRelation(local) => Kind::Local {
                 data: local.data.iter().cloned().collect(),
-                schema: local.schema.as_deref().map(local_schema).transpose()?,
+                schema: local.schema.as_deref().map(|text| local_schema(text, &self.syntax())).transpose()?,
             },
             RelType::ChunkedCachedLocalRelation(local) => {
                 let schema = local.schema_hash.as_ref().map(|hash| cached(self.client, hash)).transpose()?;
                 Kind::Local {
                     data: local.data_hashes.iter().map(|hash| cached(self.client, hash)).collect::<Result<_>>()?,
-                    schema: schema.map(|text| local_schema(&String::from_utf8_lossy(&text))).transpose()?,
+                    schema: schema
+                        .map(|text| local_schema(&String::from_utf8_lossy(&text), &self.syntax()))
+                        .transpose()?,
                 }
             }
             RelType::CachedRemoteRelation(remote) => Kind::Registered { id: remote.relation_id.clone() },
@@ -306,14 +312,14 @@ impl Converter<'_> {
 }
 
 /// A lone type stands for one column named `value`.
-fn local_schema(text: &str) -> Result<StructType> {
-    Ok(match parse_data_type(text)? {
+fn local_schema(text: &str, syntax: &Parameters) -> Result<StructType> {
+    Ok(match syntax.data_type(text)? {
         DataType::Struct(schema) => schema,
         other => [StructField::new("value", other, true)].into_iter().collect(),
     })
 }
 
-fn read(proto::Read { is_streaming, read_type }: &proto::Read) -> Result<RelationKind> {
+fn read(proto::Read { is_streaming, read_type }: &proto::Read, syntax: &Parameters) -> Result<RelationKind> {
     refuse_if(*is_streaming, "streaming")?;
     Ok(match required(read_type)? {
         read::ReadType::NamedTable(read::NamedTable { unparsed_identifier, options }) => {
@@ -335,7 +341,11 @@ fn read(proto::Read { is_streaming, read_type }: &proto::Read) -> Result<Relatio
                 paths: paths.clone(),
                 strings: None,
                 options: options(entries),
-                schema: schema.as_deref().filter(|text| !text.is_empty()).map(parse_schema).transpose()?,
+                schema: schema
+                    .as_deref()
+                    .filter(|text| !text.is_empty())
+                    .map(|text| syntax.schema(text))
+                    .transpose()?,
             })
         }
     })

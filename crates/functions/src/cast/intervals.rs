@@ -78,7 +78,7 @@ pub(super) fn convert(array: &ArrayRef, from: &DataType, to: &DataType, mode: Mo
             let numbers = arrow_cast(array, &Arrow::Decimal128(precision, scale)).or_spark()?;
             let exact = |number| {
                 let ticks = decimal::wide(number, 0)? * decimal::wide(interval_unit(end).into(), 0)?;
-                Some(truncated(fit(decimal::divide_wide(ticks, decimal::wide(1, scale.into())?)?, to)?, end))
+                fit(decimal::divide_wide(ticks, decimal::wide(1, scale.into())?)?, to)
             };
             let convert = |number| or_null(exact(number).ok_or_else(|| overflow(number, scale, to)));
             let numbers = numbers.as_primitive::<Decimal128Type>().iter();

@@ -81,10 +81,12 @@ pub(super) fn register(r: &mut Registry) {
         if !call.name.ends_with("rtrim") {
             text = text.trim_start_matches(|c| known.contains(&key_of(order, c)));
         }
-        if !call.name.ends_with("ltrim") {
-            text = text.trim_end_matches(|c| known.contains(&key_of(order, c)));
+        if call.name.ends_with("ltrim") {
+            return Ok(Some(text.into()));
         }
-        Ok(Some(text.into()))
+        // Trailing spaces that the collation ignores stay, and do not stop the trimming.
+        let (text, spaces) = text.split_at(if set.contains(' ') { text } else { order.trimmed(text) }.len());
+        Ok(Some([text.trim_end_matches(|c| known.contains(&key_of(order, c))), spaces].concat().into()))
     });
     r.try_rows::<(i32, Str), Str>("$collated_initcap", |_, (_, text)| {
         let words = text.split_word_bounds().map(|word| {

@@ -40,6 +40,7 @@ impl Pattern {
         let mut reader = Reader { cursor: Cursor(text), given: Given::default(), zone: None };
         match self.dialect {
             Dialect::Modern => reader.modern(&self.items).filter(|()| reader.cursor.0.is_empty())?,
+            _ if self.items.is_empty() => return None,
             dialect => reader.legacy(&self.items, dialect == Dialect::Lenient)?,
         }
         let local = reader.given.local()?;
@@ -128,7 +129,9 @@ impl Reader<'_> {
         let mut named = Cursor(self.cursor.0);
         let name = (letter == 'z').then(|| read_name(&mut named, count == 4)).flatten();
         let id = read_offset(&mut self.cursor, 'X', 5).map(Zone::Fixed).or_else(|| read_id(&mut self.cursor));
-        if id.is_some() && (named.0.len() > self.cursor.0.len() || id == Some(Zone::UTC) && named.0 == self.cursor.0) {
+        if id.is_some()
+            && (named.0.len() > self.cursor.0.len() || id == Some(Zone::Fixed(0)) && named.0 == self.cursor.0)
+        {
             return id;
         }
         self.cursor = named;

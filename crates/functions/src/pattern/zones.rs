@@ -24,13 +24,13 @@ static NAMES: LazyLock<Vec<(Names, Vec<Zone>)>> = LazyLock::new(|| {
 
 static NAMES_BY_ZONE: LazyLock<HashMap<Zone, Names>> = LazyLock::new(|| {
     let pairs = NAMES.iter().flat_map(|(names, zones)| zones.iter().map(|zone| (*zone, *names)));
-    pairs.filter(|(zone, _)| matches!(zone, Zone::Region(_) | Zone::Fixed(0))).collect()
+    pairs.filter(|(zone, _)| matches!(zone, Zone::Region(_) | Zone::Prefixed(_, 0))).collect()
 });
 
 pub(super) fn write_name(out: &mut String, zone: Zone, micros: i64, long: bool, modern: bool) {
     match (NAMES_BY_ZONE.get(&zone), zone) {
         (Some(names), _) => out.push_str(names[2 * usize::from(zone.is_summer(micros)) + usize::from(long)]),
-        (None, Zone::Fixed(_)) if modern => out.push_str(&String::from(zone)),
+        (None, Zone::Fixed(_) | Zone::Prefixed(..)) if modern => out.push_str(&String::from(zone)),
         (None, _) => write_offset(out, zone.offset(micros), 'O', 4),
     }
 }

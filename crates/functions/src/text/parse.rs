@@ -44,6 +44,10 @@ pub(crate) fn parse_long_legacy(text: &str) -> Option<i64> {
 #[inline]
 fn parse_floating<T: FromStr>(text: &str) -> Option<T> {
     let text = trim(text);
+    // After a sign, NaN has just one spelling.
+    if text.len() == 4 && text.ends_with(['n', 'N']) && !text.ends_with("NaN") {
+        return None;
+    }
     text.parse().ok().or_else(|| {
         let number = text.strip_suffix(['d', 'D', 'f', 'F'])?;
         number.ends_with(|c: char| c.is_ascii_digit() || c == '.').then(|| number.parse().ok())?
@@ -182,7 +186,7 @@ fn parse_local(text: &str) -> Option<(i64, Option<Zone>)> {
         _ if complete && (cursor.eat(b' ') || cursor.eat(b'T')) => cursor.time()?,
         _ => return None,
     };
-    Some((i64::from(days).checked_mul(DAY)?.checked_add(time / NANOS)?, zone))
+    Some(((i128::from(days) * i128::from(DAY) + i128::from(time / NANOS)).try_into().ok()?, zone))
 }
 
 fn time_alone(text: &str) -> Option<(i64, Option<Zone>)> {

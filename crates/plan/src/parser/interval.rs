@@ -82,9 +82,19 @@ impl Parser<'_> {
         let mut all = Vec::new();
         while self.is_term(self.at) {
             let sign = self.choose(&[("-", -1), ("+", 1)]).unwrap_or(1);
-            let value = if self.peek().kind == Kind::String { self.string()? } else { self.next().text.to_owned() };
-            let range = if all.is_empty() && self.is_at(self.at + 1, "TO") { self.interval_fields()? } else { None };
+            let is_text = self.peek().kind == Kind::String;
+            let value = if is_text { self.string()? } else { self.next().text.to_owned() };
+            let range = if self.is_at(self.at + 1, "TO") { self.interval_fields()? } else { None };
             let terms = match range {
+                Some(_) if !all.is_empty() || self.is_term(self.at) => {
+                    return Err(SparkError::parse(
+                        "_LEGACY_ERROR_TEMP_0024",
+                        "A range such as DAY TO HOUR stands alone.",
+                    ));
+                }
+                Some(_) if !is_text => {
+                    return Err(SparkError::parse("_LEGACY_ERROR_TEMP_0027", "Quote the value of a range of fields."));
+                }
                 Some((start, end)) => range_terms(&value, start, end)?,
                 None => vec![term(&value, self.next().text).ok_or_else(|| invalid_term(&value))?],
             };
@@ -177,7 +187,10 @@ fn literal(terms: &[Term]) -> Result<Literal> {
     if end <= Month {
         Ok(Literal::YearMonthInterval { months: narrow(sum)?, start, end })
     } else if start >= Day {
-        Ok(Literal::DayTimeInterval { microseconds: narrow(sum)?, start, end })
+        let overflow = |error: SparkError| {
+            SparkError::arithmetic("INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION", error.message)
+        };
+        Ok(Literal::DayTimeInterval { microseconds: narrow(sum).map_err(overflow)?, start, end })
     } else {
         let message = "One interval cannot mix years or months with days or times. Add two intervals.";
         Err(SparkError::parse("_LEGACY_ERROR_TEMP_0029", message))

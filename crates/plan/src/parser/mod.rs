@@ -23,43 +23,71 @@ use std::collections::HashMap;
 pub use interval::{parse_interval, parse_interval_fields};
 use lexer::{Kind, Token};
 
-use crate::{DataType, Expr, Literal, MAX_DEPTH, Origin, Result, SparkError, Statement, StructType};
+use crate::{DataType, Expr, Literal, MAX_DEPTH, Origin, Result, SparkError, SqlConf, Statement, StructType};
 
-/// Values for the `:name` and `?` markers of a statement.
+/// What text is read with: values for its `:name` and `?` markers, and the settings that change its meaning.
 #[derive(Clone, Default)]
 pub struct Parameters<'a> {
     pub named: HashMap<String, Expr>,
     pub positional: Vec<Expr>,
     /// Computes the argument of an `IDENTIFIER` that is more than strings.
     pub evaluate: Option<&'a dyn Fn(Expr) -> Result<String>>,
+    /// Whether plain `TIMESTAMP` means `TIMESTAMP_NTZ`.
+    pub prefers_ntz: bool,
+    /// Whether a backslash in a string is just a backslash.
+    pub raw_strings: bool,
+}
+
+impl Parameters<'_> {
+    pub fn under(conf: &SqlConf) -> Self {
+        Self {
+            prefers_ntz: conf.timestamp_type() == DataType::TimestampNtz,
+            raw_strings: conf.flag("spark.sql.parser.escapedStringLiterals"),
+            ..Self::default()
+        }
+    }
+
+    /// An expression with an optional alias, as `selectExpr` takes.
+    pub fn expression(&self, sql: &str) -> Result<Expr> {
+        parse(sql, self, Parser::named_expression)
+    }
+
+    /// A type such as `array<int>`, or a list of columns such as `a INT, b STRING`, or the JSON form of either.
+    pub fn data_type(&self, text: &str) -> Result<DataType> {
+        if text.trim_start().starts_with(['{', '"']) {
+            let invalid =
+                |error| SparkError::parse("INVALID_SCHEMA.PARSE_ERROR", format!("Invalid JSON schema: {error}."));
+            return DataType::from_json(&serde_json::from_str(text).map_err(invalid)?);
+        }
+        parse(text, self, Parser::type_or_columns)
+    }
+
+    pub fn schema(&self, text: &str) -> Result<StructType> {
+        match self.data_type(text)? {
+            DataType::Struct(schema) => Ok(schema),
+            other => Err(SparkError::analysis(
+                "INVALID_SCHEMA.NON_STRUCT_TYPE",
+                format!("A schema must name its columns, as in `value {}`.", other.sql()),
+            )),
+        }
+    }
 }
 
 pub fn parse_statement(sql: &str, parameters: &Parameters) -> Result<Statement> {
     parse(sql, parameters, Parser::statement)
 }
 
-/// An expression with an optional alias, as `selectExpr` takes.
+/// This and the next two read text under the default settings.
 pub fn parse_expression(sql: &str) -> Result<Expr> {
-    parse(sql, &Parameters::default(), Parser::named_expression)
+    Parameters::default().expression(sql)
 }
 
-/// A type such as `array<int>`, or a list of columns such as `a INT, b STRING`, or the JSON form of either.
 pub fn parse_data_type(text: &str) -> Result<DataType> {
-    if text.trim_start().starts_with(['{', '"']) {
-        let invalid = |error| SparkError::parse("INVALID_SCHEMA.PARSE_ERROR", format!("Invalid JSON schema: {error}."));
-        return DataType::from_json(&serde_json::from_str(text).map_err(invalid)?);
-    }
-    parse(text, &Parameters::default(), Parser::type_or_columns)
+    Parameters::default().data_type(text)
 }
 
 pub fn parse_schema(text: &str) -> Result<StructType> {
-    match parse_data_type(text)? {
-        DataType::Struct(schema) => Ok(schema),
-        other => Err(SparkError::analysis(
-            "INVALID_SCHEMA.NON_STRUCT_TYPE",
-            format!("A schema must name its columns, as in `value {}`.", other.sql()),
-        )),
-    }
+    Parameters::default().schema(text)
 }
 
 /// A table's name, such as ``db.`my table` ``.
@@ -286,6 +314,10 @@ impl<'a> Parser<'a> {
         while self.is_string(self.at) {
             match self.marked_literal(self.at) {
                 Some((Literal::String(text), length)) => (value, self.at) = (value + text, self.at + length),
+                _ if self.parameters.raw_strings => {
+                    let quoted = self.next().text.trim_start_matches(['r', 'R']);
+                    value += &quoted[1..quoted.len() - 1];
+                }
                 _ => value += &lexer::unescape(self.next().text),
             }
         }

@@ -81,7 +81,10 @@ impl Parser<'_> {
             return Ok(literal.into());
         }
         match self.peek().kind {
-            _ if self.is_number() => self.numeric_literal().map(Expr::from).map_err(|error| error.at(origin)),
+            _ if self.is_number() => self
+                .numeric_literal()
+                .map(Expr::from)
+                .map_err(|error| crate::SparkError { class: crate::ErrorClass::Parse, ..error.at(origin) }),
             _ if self.is_interval() => self.interval().map(Expr::from),
             _ if self.is_at(self.skip(self.at), "->") => {
                 let parameters = self.one_or_tuple(Self::identifier)?;
@@ -195,7 +198,8 @@ impl Parser<'_> {
             let message = format!("There are no literals of type {}. Is an operator missing?", self.peek().text);
             return Err(self.error("UNSUPPORTED_TYPED_LITERAL", message));
         }
-        Ok(Expr::TypedLiteral { data_type: self.data_type()?, text: self.string()?, origin: self.since(origin) })
+        let data_type = (!self.eat("TIMESTAMP")).then(|| self.data_type()).transpose()?;
+        Ok(Expr::TypedLiteral { data_type, text: self.string()?, origin: self.since(origin) })
     }
 
     fn binary_literal(&mut self) -> Result<Expr> {

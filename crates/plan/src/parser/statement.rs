@@ -161,7 +161,9 @@ impl Parser<'_> {
     }
 
     fn time_zone(&mut self) -> Result<String> {
-        self.refuse(&["LOCAL"])?;
+        if self.eat("LOCAL") {
+            return Ok(crate::SqlConf::of([])?.time_zone().to_owned());
+        }
         if !self.is_interval() {
             return self.string();
         }

@@ -75,6 +75,7 @@ impl Parser<'_> {
             ("DATE", []) => DataType::Date,
             ("TIMESTAMP", [] | [6]) if self.eat("WITHOUT TIME ZONE") => DataType::TimestampNtz,
             ("TIMESTAMP", [] | [6]) if self.eat("WITH LOCAL TIME ZONE") => DataType::Timestamp,
+            ("TIMESTAMP", [] | [6]) if self.parameters.prefers_ntz => DataType::TimestampNtz,
             ("TIMESTAMP" | "TIMESTAMP_LTZ", [] | [6]) => DataType::Timestamp,
             ("TIMESTAMP_NTZ", [] | [6]) => DataType::TimestampNtz,
             ("TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMP_NTZ", [7..=9]) => {

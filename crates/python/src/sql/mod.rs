@@ -13,7 +13,7 @@ use bytes::Bytes;
 use firesteel_functions::types::{conform, to_arrow_schema};
 use firesteel_physical::ArrowBatch;
 use firesteel_plan::StructField;
-use firesteel_plan::parser::{parse_data_type, parse_schema};
+use firesteel_plan::parser::{Parameters, parse_data_type, parse_schema};
 use firesteel_runtime::Batch;
 use from_python::Coercion;
 use pyo3::exceptions::PyValueError;
@@ -75,8 +75,12 @@ fn rows_to_arrow(schema_json: &str, rows: Vec<Object>, as_python: bool) -> PyRes
 
 /// The JSON form of a type, for when there is no session to ask.
 #[pyfunction]
-fn parse_type(text: &str) -> PyResult<String> {
-    Ok(parse_data_type(text).map_err(server::to_py)?.to_json().to_string())
+fn parse_type(text: &str, prefers_ntz: bool) -> PyResult<String> {
+    Ok(Parameters { prefers_ntz, ..Parameters::default() }
+        .data_type(text)
+        .map_err(server::to_py)?
+        .to_json()
+        .to_string())
 }
 
 fn arrow_schema(json: &str) -> PyResult<Schema> {

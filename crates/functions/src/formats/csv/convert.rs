@@ -36,6 +36,7 @@ pub fn parse_column<'a>(
         DataType::Date => parser.primitive::<Date32Type>(|text| notation.date(text)),
         DataType::Timestamp => parser.primitive::<TimestampMicrosecondType>(|text| notation.timestamp(text)),
         DataType::TimestampNtz => parser.primitive::<TimestampMicrosecondType>(|text| notation.timestamp_ntz(text)),
+        DataType::Time(digits) => parser.primitive::<Time64NanosecondType>(|text| notation.time(text, digits)),
         DataType::Boolean => Arc::new(parser.values(|text| notation.boolean(text)).collect::<BooleanArray>()),
         DataType::Binary => Arc::new(parser.values(|text| Some(text.to_owned())).collect::<BinaryArray>()),
         DataType::Null => Arc::new(NullArray::new(parser.cells.len())),

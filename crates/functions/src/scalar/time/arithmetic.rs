@@ -169,8 +169,8 @@ pub(crate) fn divide(b: &Bind, left: Typed, right: Typed) -> Result<Typed> {
         Some(common) if b.name == "div" && has_fields(&common) => {
             b.call("div", [b.call("$ticks", [left])?, b.call("$ticks", [right])?])
         }
-        Some(_) => Err(unsuited(b, "BINARY_OP_WRONG_TYPE", &left, &right)),
-        None => Err(unsuited(b, "BINARY_OP_DIFF_TYPES", &left, &right)),
+        _ if left.data_type == right.data_type => Err(unsuited(b, "BINARY_OP_WRONG_TYPE", &left, &right)),
+        _ => Err(unsuited(b, "BINARY_OP_DIFF_TYPES", &left, &right)),
     }
 }
 
@@ -246,6 +246,9 @@ pub(crate) fn add(b: &Bind, left: Typed, right: Typed) -> Result<Typed> {
             if own == String || other == CalendarInterval { b.cast(sum, &own)? } else { sum }.printed(bare)
         }
         (Date | DataType::Timestamp | DataType::TimestampNtz, String) if adds && own == Date || !adds && !b.ansi() => {
+            return Err(unsuited(b, "UNEXPECTED_INPUT_TYPE", &left, &right));
+        }
+        (String, _) if !adds && is_timestamp(&other) && !b.ansi() => {
             return Err(unsuited(b, "UNEXPECTED_INPUT_TYPE", &left, &right));
         }
         _ if !adds && (is_timestamp(&own) || is_timestamp(&other)) => {

@@ -61,7 +61,7 @@ pub(super) fn out_of_bounds(message: String) -> SparkError {
 /// Fails if there is no such day.
 pub(super) fn civil(call: &Call, (year, month, day): (i32, i32, i32)) -> Result<Option<Civil>> {
     let civil = Civil { year: year.into(), month: month.into(), day: day.into() };
-    if civil.exists() {
+    if civil.exists() && year.unsigned_abs() < 1_000_000_000 {
         return Ok(Some(civil));
     }
     call.fail(|| out_of_bounds(format!("There is no day {day} in month {month} of {year}.")))

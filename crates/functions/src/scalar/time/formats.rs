@@ -13,11 +13,13 @@ use crate::Binder;
 use crate::binder::Bind;
 use crate::calendar::{DAY, SECOND};
 use crate::call::{Arguments, Call};
+use crate::cast::Mode;
 use crate::cast::intervals::ticks;
 use crate::error::cure;
 use crate::pattern::{Pattern, Policy, changed_in_spark_3};
 use crate::registry::Registry;
 use crate::rows::Instant;
+use crate::text::names_zone;
 use crate::typed::Typed;
 use crate::types::TypeClass;
 
@@ -44,7 +46,7 @@ pub(super) fn register(r: &mut Registry) {
     r.rule("$parse_timestamp $parse_timestamp_ntz", |b, [text, pattern]| {
         // The legacy dialect is older than timestamps with no zone.
         let (target, policy) = match b.name.ends_with("ntz") {
-            true => (DataType::TimestampNtz, Policy::Corrected),
+            true => (DataType::TimestampNtz, if b.policy == Policy::Legacy { Policy::Corrected } else { b.policy }),
             false => (DataType::Timestamp, b.policy),
         };
         Ok(null_unless_ansi(b.mode, b.kernel([text, pattern, Typed::int(policy as i32)], target)?))
@@ -163,6 +165,18 @@ fn parse(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 impl Binder {
+    /// The value of `DATE '...'` and the like. With no type, it is a plain `TIMESTAMP`.
+    pub fn typed_literal(&self, data_type: Option<&DataType>, text: &str) -> Result<Typed> {
+        let data_type = data_type.unwrap_or(if names_zone(text) { &DataType::Timestamp } else { &self.timestamp_type });
+        let invalid = || SparkError::parse("INVALID_TYPED_LITERAL", format!("'{text}' is not a {}.", data_type.sql()));
+        if data_type.is_time() {
+            return self.time_literal(text)?.ok_or_else(invalid);
+        }
+        let value = self.with_mode(Mode::Try).cast(Typed::string(text), data_type)?;
+        let value = value.as_constant().filter(|value| !value.is_null()).ok_or_else(invalid)?;
+        Typed::constant(value.clone(), data_type.clone(), self.zone)
+    }
+
     /// The value of constant text such as `'today'` or `'epoch'`, cast to a date or timestamp.
     pub(crate) fn special_time(&self, text: &str, to: &DataType) -> Result<Option<Typed>> {
         let (word, zone) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));

@@ -140,7 +140,7 @@ impl Binder {
     }
 
     /// The literal has as many digits as it is written with, and at least six.
-    pub fn time_literal(&self, text: &str) -> Result<Option<Typed>> {
+    pub(super) fn time_literal(&self, text: &str) -> Result<Option<Typed>> {
         let Some(nanoseconds) = parse_time(text) else { return Ok(None) };
         let digits = text.split_once('.').map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
         if digits > 9 {

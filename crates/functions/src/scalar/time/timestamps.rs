@@ -147,7 +147,7 @@ fn register_makers(r: &mut Registry) {
     r.declare(names, 6..=7, Box::new(make_timestamp));
     r.declare("make_timestamp_ntz try_make_timestamp_ntz", 6..=6, Box::new(make_timestamp));
     r.rule("make_timestamp try_make_timestamp", |b, [date]| {
-        b.cast(b.coerce(date, &DataType::Date)?, &DataType::Timestamp)
+        b.cast(expect(b, date, |own| *own == DataType::Date, "DATE")?, &DataType::Timestamp)
     });
 }
 
@@ -181,7 +181,9 @@ fn register_units(r: &mut Registry) {
             Some(Span([0, days @ ..=1, micros])) => {
                 Some(call.zone.to_utc_near(local.saturating_sub(local.rem_euclid(days * DAY + micros)), time))
             }
-            _ => truncate(local.div_euclid(DAY), name).map(|days| call.zone.to_utc(days.saturating_mul(DAY))),
+            _ => {
+                truncate(local.div_euclid(DAY), name).map(|days| call.zone.to_utc_near(days.saturating_mul(DAY), time))
+            }
         })
     })
     .nullable();
