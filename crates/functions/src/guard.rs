@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 
 use datafusion::logical_expr::utils::split_binary_owned;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 
 use crate::call::Call;
 use crate::typed::case;
@@ -33,11 +33,18 @@ pub fn guard(expr: Expr, is_condition: bool) -> Result<Expr> {
         });
         return Ok(guarded?.data);
     };
-    let (risky, safe): (Vec<_>, Vec<_>) = split_binary_owned(expr, op).into_iter().partition(can_fail);
+    // A random operand keeps its place, since its values depend on the rows that it sees.
+    let is_random = expr.is_volatile();
+    let (risky, safe): (Vec<_>, Vec<_>) =
+        split_binary_owned(expr, op).into_iter().partition(|operand| is_random || can_fail(operand));
     let safe = safe.into_iter().reduce(|left, right| binary_expr(left, op, right));
     let risky = risky.into_iter().map(|operand| guard(operand, is_condition)).collect::<Result<Vec<_>>>()?;
     let chain = safe.into_iter().chain(risky).rev().reduce(|rest, first| {
         let undecided = match op {
+            Operator::And if is_condition && is_random => return case(vec![(first, rest)], None),
+            _ if is_condition && is_random => return case(vec![(first, lit(true))], Some(rest)),
+            // It must not be drawn twice.
+            _ if first.is_volatile() => return binary_expr(first, op, rest),
             Operator::And if is_condition => first.clone(),
             Operator::And => first.clone().is_not_false(),
             _ => first.clone().is_not_true(),

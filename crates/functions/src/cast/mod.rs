@@ -3,6 +3,8 @@
 pub(crate) mod intervals;
 mod kernel;
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::{Expr, cast as native_cast};
 use firesteel_plan::{DataType, Result, SparkError, StructField};
 pub use kernel::cast_array;
@@ -12,6 +14,7 @@ use crate::Binder;
 use crate::call::Call;
 use crate::error::mismatch;
 use crate::registry::Registry;
+use crate::text::{Style, to_strings};
 use crate::typed::{Strength, Typed};
 use crate::types::{TypeClass, to_arrow};
 
@@ -40,6 +43,9 @@ pub(crate) fn register(registry: &mut Registry) {
         })
         .fallible()
         .prints_itself();
+    registry.rule("$bracketed", |b, value: [Typed; 1]| b.kernel(value, DataType::String)).kernel(|call, arguments| {
+        Ok(Arc::new(to_strings(&arguments.arrays[0], &call.arguments[0], call.zone, Style::Bracketed)?))
+    });
     let names = "boolean tinyint smallint int bigint float double decimal date timestamp binary string";
     let by_name = |b: &crate::binder::Bind, [value]: [Typed; 1]| {
         Ok(Typed { name: None, ..b.cast(value, &firesteel_plan::parser::parse_data_type(b.name)?)? })
@@ -58,10 +64,13 @@ impl Binder {
             self.require_time_type()?;
         }
         if !allowed(from, &to, self.mode) {
-            return Err(refusal(&value, &to));
+            return Err(refusal(&value, &to, self.mode));
         }
-        let nullable =
-            value.nullable || may_become_null(from, &to) || self.mode == Mode::Try && !always_fits(from, &to);
+        let nullable = value.nullable
+            || match self.mode {
+                Mode::Try => !is_up_cast(from, &to) && (from, &to) != (&DataType::String, &DataType::Binary),
+                _ => may_become_null(from, &to),
+            };
         let (sql, name) = (value.sql.clone(), value.name.clone());
         let strength = if from.contains(DataType::is_text) { Strength::Implicit } else { Strength::Default };
         let expr = if to_arrow(from) == to_arrow(&to) && !from.contains(|own| own.is_interval() || own.is_time()) {
@@ -74,6 +83,11 @@ impl Binder {
             && inner.func.inner().downcast_ref::<Call>().is_some_and(Call::is_text_of_bytes)
         {
             inner.args[0].clone()
+        } else if from.is_nested()
+            && to.is_text()
+            && self.conf.flag("spark.sql.legacy.castComplexTypesToString.enabled")
+        {
+            self.call("$bracketed", [value])?.expr
         } else if from.is_integral() && to.is_integral() && always_fits(from, &to) && value.as_constant().is_none() {
             // DataFusion can see through its own casts, to prune files and to estimate.
             native_cast(value.expr, to_arrow(&to))
@@ -84,12 +98,15 @@ impl Binder {
     }
 }
 
-fn refusal(value: &Typed, to: &DataType) -> SparkError {
+fn refusal(value: &Typed, to: &DataType, mode: Mode) -> SparkError {
     let from = &value.data_type;
     let (kind, cure) = match (from, to) {
+        _ if mode == Mode::Legacy => ("", ""),
         (DataType::Date, _) if to.is_numeric() => ("FUNC", " Use `unix_date`."),
         (_, DataType::Date) if from.is_numeric() => ("FUNC", " Use `date_from_unix_date`."),
-        _ if allowed(from, to, Mode::Legacy) => ("CONF", " Set spark.sql.ansi.enabled to false to allow it."),
+        _ if mode == Mode::Ansi && allowed(from, to, Mode::Legacy) => {
+            ("CONF", " Set spark.sql.ansi.enabled to false to allow it.")
+        }
         _ => ("", ""),
     };
     let kind = if kind.is_empty() { "CAST_WITHOUT_SUGGESTION".into() } else { format!("CAST_WITH_{kind}_SUGGESTION") };
@@ -154,12 +171,26 @@ pub(crate) fn always_fits(from: &DataType, to: &DataType) -> bool {
     }
 }
 
+/// Whether Spark calls a cast lossless. Some of them do round.
+pub(crate) fn is_up_cast(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        (Array { element: a, .. }, Array { element: b, .. }) => is_up_cast(a, b),
+        (Map { key, value, .. }, Map { key: k, value: v, .. }) => is_up_cast(key, k) && is_up_cast(value, v),
+        (Struct(a), Struct(b)) => a.fields.iter().zip(&b.fields).all(|(a, b)| is_up_cast(&a.data_type, &b.data_type)),
+        (Long, Timestamp) | (Timestamp, Long) => true,
+        (YearMonthInterval { .. }, YearMonthInterval { .. }) | (DayTimeInterval { .. }, DayTimeInterval { .. }) => true,
+        (Double, Float) | (Decimal { .. }, Float | Double) | (Timestamp | TimestampNtz, Date) => false,
+        _ => !from.is_nested() && always_fits(from, to),
+    }
+}
+
 /// Whether Spark calls the result of a cast nullable although its input is not.
 pub(crate) fn may_become_null(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     match (from, to) {
         _ if from == to => false,
-        (Variant, _) => true,
+        (Variant, _) | (String, Variant) => true,
         (Collated(_), _) => may_become_null(&String, to),
         (_, Collated(_) | Variant) => false,
         (Null, _) | (_, String) | (String, Binary) | (Boolean, Decimal { .. }) => false,

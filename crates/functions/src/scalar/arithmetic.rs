@@ -98,12 +98,14 @@ fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed
     if operator == Divide && types[0] == DataType::Null && types[1].is_numeric() {
         types[0] = DataType::Double;
     }
-    if !b.ansi() {
+    // `try_add` and its kin coerce as the session does.
+    let session = b.with_mode(if b.conf.ansi() { Mode::Ansi } else { Mode::Legacy });
+    if !session.ansi() {
         types = types.map(|side| if side == DataType::String { DataType::Double } else { side });
     }
     let problem =
         || b.wrong_operands([&left, &right], if operator == Quotient { "integers or decimals" } else { "numbers" });
-    let common = b.wider_type(&types[0], &types[1]).ok_or_else(problem)?;
+    let common = session.wider_type(&types[0], &types[1]).ok_or_else(problem)?;
     let (operands, result, exact) = match common {
         DataType::Decimal { .. } => {
             let digits = types.map(|side| side.digits().or(common.digits()).unwrap_or_default());
@@ -174,7 +176,7 @@ fn failure(operator: Operator, call: &Call, by_zero: bool, operation: impl Displ
     if by_zero && !condition.is_empty() {
         return SparkError::arithmetic(condition, format!("Division by zero. {}", cure(instead)));
     }
-    let condition = match call.result {
+    let condition = match call.arguments[0] {
         DataType::Decimal { .. } => "NUMERIC_VALUE_OUT_OF_RANGE.WITH_SUGGESTION",
         DataType::Byte | DataType::Short => "BINARY_ARITHMETIC_OVERFLOW",
         _ => "ARITHMETIC_OVERFLOW",
@@ -251,7 +253,8 @@ fn decimals(operator: Operator, call: &Call, arguments: &Arguments) -> Result<Ar
             call.binary::<D, D>(arguments, |a, b| fit(divide(a, b)?, precision), error)
         }
         Quotient => {
-            let quotient = |a, b| product(a, by1).checked_div(product(b, by2))?.to_i128()?.try_into().ok();
+            // Spark keeps the low bits of a quotient that fits a decimal.
+            let quotient = |a, b| Some(fit(product(a, by1).checked_div(product(b, by2))?.to_i128()?, 38)? as i64);
             call.binary::<D, Int64Type>(arguments, quotient, error)
         }
         Remainder | Modulus => {

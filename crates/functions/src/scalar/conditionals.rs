@@ -1,9 +1,9 @@
 //! Functions that choose among values. A branch that is not taken must not raise an error.
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{SortOptions, interleave, is_not_null};
-use datafusion::logical_expr::Expr;
+use arrow::compute::{SortOptions, interleave, is_not_null, nullif};
+use datafusion::logical_expr::{Expr, lit};
 use firesteel_plan::{DataType, Result, SparkError};
 
 use crate::binder::Bind;
@@ -24,13 +24,22 @@ pub(super) fn register(r: &mut Registry) {
         });
         format!("CASE{} END", branches.collect::<String>())
     });
-    r.rule("if", |b, arguments: [Typed; 3]| b.call("when", arguments))
-        .prints(|_, arguments| format!("(IF({}))", arguments.join(", ")));
+    r.rule("if", |b, [condition, yes, no]| {
+        let condition = Typed::boolean(b.condition(condition, "UNEXPECTED_INPUT_TYPE")?, true);
+        b.call("when", [condition, yes, no])
+    })
+    .prints(|_, arguments| format!("(IF({}))", arguments.join(", ")));
     r.variadic("coalesce", 1, coalesce).kernel(first_present).reads_nulls();
     r.rule("nvl ifnull", |b, arguments: [Typed; 2]| b.call("coalesce", arguments));
     r.rule("zeroifnull", |b, [value]| b.call("coalesce", [value, Typed::int(0)]));
     r.rule("nvl2", |b, [value, present, absent]| b.call("when", [b.call("isnotnull", [value])?, present, absent]));
-    r.rule("nullif", |b, [value, other]| Ok(value.clone().only_if(b.call("=", [value, other])?.expr.is_not_true())));
+    r.rule("nullif", |b, [value, other]| {
+        let (result, equal) = (value.data_type.clone(), b.call("=", [value.clone(), other])?);
+        b.kernel([value, equal], result)
+    })
+    .kernel(|_, arguments| nullif(&arguments.full(0)?, arguments.full(1)?.as_boolean()).or_spark())
+    .reads_nulls()
+    .nullable();
     r.rule("nullifzero", |b, [value]| b.call("nullif", [value, Typed::int(0)]));
     r.variadic("decode", 3, |b, mut values| {
         let tested = values.remove(0);
@@ -50,9 +59,11 @@ pub(super) fn register(r: &mut Registry) {
     r.variadic("least greatest", 2, |b, values| {
         let common =
             values.iter().try_fold(DataType::Null, |all, next| b.wider_type_without_strings(&all, &next.data_type));
-        let common = common.filter(TypeClass::is_orderable);
-        let common = common
-            .ok_or_else(|| mismatch("DATA_DIFF_TYPES", format!("`{}` needs values of one ordered type.", b.name)))?;
+        let refusal = |kind| mismatch(kind, format!("`{}` needs values of one ordered type.", b.name));
+        let common = common.ok_or_else(|| refusal("DATA_DIFF_TYPES"))?;
+        if !common.is_orderable() {
+            return Err(refusal("INVALID_ORDERING_TYPE"));
+        }
         let values = values.into_iter().map(|value| b.cast(value, &common)).collect::<Result<Vec<_>>>()?;
         let nullable = values.iter().all(|value| value.nullable);
         Ok(b.kernel(values, common)?.with_nullable(nullable))
@@ -62,6 +73,7 @@ pub(super) fn register(r: &mut Registry) {
 
     r.rule("typeof", |_, [value]| Ok(Typed::string(&value.data_type.simple_string())));
     r.rule("raise_error", |b, [message]| b.call("$raise", [Typed::string("USER_RAISED_EXCEPTION"), message]))
+        .prints(|_, arguments| format!("raise_error(USER_RAISED_EXCEPTION, map(errorMessage, {}))", arguments.concat()))
         .nullable();
     r.rule("assert_true", |b, [condition]| {
         let message = Typed::string(&format!("'{}' is not true!", condition.sql));
@@ -70,7 +82,7 @@ pub(super) fn register(r: &mut Registry) {
     })
     .prints_itself();
     r.rule("assert_true", |b, [condition, message]| {
-        b.call("when", [condition, Typed::null(&DataType::Null)?, b.call("raise_error", [message])?])
+        b.call("if", [condition, Typed::null(&DataType::Null)?, b.call("raise_error", [message])?])
     });
     r.rule("$raise", |b, arguments: [Typed; 2]| b.kernel(arguments, DataType::Null))
         .takes(&[DataType::String, DataType::String])
@@ -85,26 +97,34 @@ pub(super) fn register(r: &mut Registry) {
 }
 
 fn when(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
-    let (count, mut conditions, mut values) = (arguments.len(), vec![], vec![]);
+    let (count, mut conditions, mut values, mut last) = (arguments.len(), vec![], vec![], None);
     for (at, argument) in arguments.into_iter().enumerate() {
         if at % 2 == 0 && at + 1 < count {
-            conditions.push(b.condition(argument, "UNEXPECTED_INPUT_TYPE")?);
+            if argument.data_type != DataType::Boolean {
+                return Err(b.wrong_type(&argument, "a condition"));
+            }
+            if argument.is_literal && argument.expr == lit(true) {
+                last.get_or_insert(conditions.len());
+            }
+            conditions.push(argument.expr);
         } else {
             values.push(argument);
         }
     }
     let (values, common) = b.unify(values, "CASE")?;
-    let nullable = count % 2 == 0 || any_nullable(&values);
+    let nullable = last.map_or(count % 2 == 0 || any_nullable(&values), |last| any_nullable(&values[..=last]));
     let mut values = values.into_iter().map(|value| value.expr);
     let branches = conditions.into_iter().zip(values.by_ref()).collect();
     Ok(Typed::new(case(branches, values.next()), common, nullable))
 }
 
-/// Evaluates every value at once, unless a later one could fail.
+/// Evaluates every value at once, unless a later one could fail or is random.
 fn coalesce(b: &Bind, values: Vec<Typed>) -> Result<Typed> {
     let (mut values, common) = b.unify(values, b.name)?;
     let nullable = values.iter().all(|value| value.nullable);
-    if !values[1..].iter().any(|value| can_fail(&value.expr)) {
+    // `CASE` would draw a random value once to test it, and again to give it.
+    let repeats_draw = values[..values.len() - 1].iter().any(|value| value.expr.is_volatile());
+    if repeats_draw || !values[1..].iter().any(|value| can_fail(&value.expr) || value.expr.is_volatile()) {
         return Ok(b.kernel(values, common)?.with_nullable(nullable));
     }
     let last: Option<Expr> = values.pop().map(|value| value.expr);

@@ -21,9 +21,8 @@ impl Digits {
         Self { negative: text.starts_with('-'), digits, point }.trimmed()
     }
 
-    /// The fewest digits that identify the value.
     pub fn of(value: f64) -> Self {
-        Self::parse(&format!("{value:e}"))
+        Self::parse(&crate::text::scientific(value))
     }
 
     fn trimmed(mut self) -> Self {

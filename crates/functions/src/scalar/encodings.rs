@@ -9,7 +9,7 @@ use data_encoding::{BASE32, HEXUPPER};
 use firesteel_plan::{DataType, Result, SparkError};
 
 use crate::binder::Bind;
-use crate::call::Call;
+
 use crate::cast::Mode;
 use crate::error::mismatch;
 use crate::registry::Registry;
@@ -30,7 +30,11 @@ pub(super) fn register(r: &mut Registry) {
     r.rows::<i64, Str>("$hex_long", |_, number| format!("{number:X}").into());
     r.rows::<Bytes, Str>("$hex", |_, bytes| hex(bytes).into());
     r.try_rows::<Str, Bytes>("unhex", |_, text| Ok(unhex(text).map(Into::into))).nullable();
-    r.rows::<Bytes, Str>("base64", |_, bytes| {
+    r.rule("base64", |b, bytes: [Typed; 1]| {
+        b.call(if b.conf.flag("spark.sql.chunkBase64String.enabled") { "$base64_lines" } else { "$base64" }, bytes)
+    });
+    r.rows::<Bytes, Str>("$base64", |_, bytes| STANDARD.encode(bytes).into());
+    r.rows::<Bytes, Str>("$base64_lines", |_, bytes| {
         // MIME's lines of 76 characters, each of which stands for 57 bytes.
         bytes.chunks(57).map(|line| STANDARD.encode(line)).collect::<Vec<_>>().join("\r\n").into()
     });
@@ -53,14 +57,18 @@ pub(super) fn register(r: &mut Registry) {
         }
     });
 
-    r.try_rows::<(Str, Str), Bytes>("encode", |call, (text, charset)| {
-        Charset::named(charset)?.encode(text).map(Some).ok_or_else(|| malformed(call, charset))
+    r.rule("encode decode", |b, [value, charset]| {
+        let flag = |key| Typed::value(b.conf.flag(key), DataType::Boolean);
+        let [aliases, replaces] = ["spark.sql.legacy.javaCharsets", "spark.sql.legacy.codingErrorAction"].map(flag);
+        b.call(&format!("${}", b.name), [value, charset, aliases, replaces])
     })
     .nullable();
-    r.try_rows::<(Bytes, Str), Str>("decode", |call, (bytes, charset)| {
-        Charset::named(charset)?.decode(bytes).map(Some).ok_or_else(|| malformed(call, charset))
-    })
-    .nullable();
+    r.try_rows::<(Str, Str, bool, bool), Bytes>("$encode", |_, (text, name, aliases, replaces)| {
+        Charset::named(name, aliases)?.encode(text, replaces).map(Some).ok_or_else(|| malformed(name))
+    });
+    r.try_rows::<(Bytes, Str, bool, bool), Str>("$decode", |_, (bytes, name, aliases, replaces)| {
+        Charset::named(name, aliases)?.decode(bytes, replaces).map(Some).ok_or_else(|| malformed(name))
+    });
 
     for name in ["is_valid_utf8", "make_valid_utf8", "validate_utf8", "try_validate_utf8"] {
         r.rule(name, |b, [text]| b.call(&format!("${}", b.name), [bytes_of(b, text)?])).nullable();
@@ -138,9 +146,8 @@ fn to_binary(b: &Bind, text: Typed, format: Typed) -> Result<Typed> {
     }
 }
 
-fn malformed(call: &Call, charset: &str) -> SparkError {
-    let message =
-        format!("`{}` met a value that is not valid in {charset}. Is that the right character set?", call.name);
+fn malformed(charset: &str) -> SparkError {
+    let message = format!("A value is not valid in {charset}. Is that the right character set?");
     SparkError::runtime("MALFORMED_CHARACTER_CODING", message)
 }
 
@@ -157,7 +164,11 @@ enum Charset {
 }
 
 impl Charset {
-    fn named(name: &str) -> Result<Self> {
+    /// With `aliases`, Spark takes any name that Java knows.
+    fn named(name: &str, aliases: bool) -> Result<Self> {
+        let others = [("UTF8", "UTF-8"), ("ASCII", "US-ASCII"), ("LATIN1", "ISO-8859-1"), ("UTF16", "UTF-16")];
+        let name =
+            others.iter().find(|other| aliases && other.0.eq_ignore_ascii_case(name)).map_or(name, |other| other.1);
         let known = [
             ("UTF-8", Self::Utf8),
             ("US-ASCII", Self::Narrow(0x7f)),
@@ -168,16 +179,20 @@ impl Charset {
             ("UTF-32", Self::Utf32),
         ];
         known.iter().find(|known| known.0.eq_ignore_ascii_case(name)).map(|known| known.1).ok_or_else(|| {
+            if aliases {
+                return SparkError::unsupported(format!("the character set {name}"));
+            }
             let message = format!("'{name}' is none of the character sets {}.", known.map(|known| known.0).join(", "));
             SparkError::illegal_argument("INVALID_PARAMETER_VALUE.CHARSET", message)
         })
     }
 
-    fn encode(self, text: &str) -> Option<Cow<'_, [u8]>> {
+    fn encode(self, text: &str, replaces: bool) -> Option<Cow<'_, [u8]>> {
         Some(match self {
             Self::Utf8 => text.as_bytes().into(),
             Self::Narrow(most) => {
-                text.chars().map(|c| u8::try_from(c).ok().filter(|&byte| byte <= most)).collect::<Option<_>>()?
+                let byte = |c| u8::try_from(c).ok().filter(|&byte| byte <= most).or(replaces.then_some(b'?'));
+                text.chars().map(byte).collect::<Option<_>>()?
             }
             Self::Utf16 { little_endian } => {
                 let mark = (little_endian.is_none() && !text.is_empty()).then_some(0xfeff);
@@ -188,34 +203,32 @@ impl Charset {
         })
     }
 
-    fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
+    fn decode(self, bytes: &[u8], replaces: bool) -> Option<Cow<'_, str>> {
+        let mend = |c: Option<char>| c.or(replaces.then_some(char::REPLACEMENT_CHARACTER));
+        let cut_short = |unit| (!bytes.len().is_multiple_of(unit)).then_some(None);
         match self {
+            Self::Utf8 if replaces => Some(String::from_utf8_lossy(bytes)),
             Self::Utf8 => str::from_utf8(bytes).ok().map(Into::into),
-            Self::Narrow(most) => bytes.iter().map(|&byte| (byte <= most).then_some(char::from(byte))).collect(),
+            Self::Narrow(most) => bytes.iter().map(|&byte| mend((byte <= most).then_some(char::from(byte)))).collect(),
             Self::Utf16 { little_endian } => {
-                let units = code_units::<2>(bytes, little_endian)?.map(|unit| unit as u16);
-                char::decode_utf16(units).map(Result::ok).collect()
+                let units = code_units::<2>(bytes, little_endian).map(|unit| unit as u16);
+                char::decode_utf16(units).map(Result::ok).chain(cut_short(2)).map(mend).collect()
             }
-            Self::Utf32 => code_units::<4>(bytes, None)?.map(char::from_u32).collect(),
+            Self::Utf32 => code_units::<4>(bytes, None).map(char::from_u32).chain(cut_short(4)).map(mend).collect(),
         }
     }
 }
 
-/// `None` if the last is cut short.
-fn code_units<const N: usize>(bytes: &[u8], little_endian: Option<bool>) -> Option<impl Iterator<Item = u32>> {
+fn code_units<const N: usize>(bytes: &[u8], little_endian: Option<bool>) -> impl Iterator<Item = u32> {
     let unit = |mut bytes: [u8; N], little_endian| {
         if little_endian {
             bytes.reverse();
         }
         bytes.iter().fold(0, |unit, &byte| unit << 8 | u32::from(byte))
     };
-    let (units, []) = bytes.as_chunks::<N>() else { return None };
+    let (units, _) = bytes.as_chunks::<N>();
     let is_mark =
         |&order: &bool| little_endian.is_none() && units.first().is_some_and(|&first| unit(first, order) == 0xfeff);
     let marked = [false, true].into_iter().find(is_mark);
-    Some(
-        units[usize::from(marked.is_some())..]
-            .iter()
-            .map(move |&bytes| unit(bytes, little_endian.or(marked) == Some(true))),
-    )
+    units[usize::from(marked.is_some())..].iter().map(move |&bytes| unit(bytes, little_endian.or(marked) == Some(true)))
 }

@@ -1,6 +1,6 @@
 //! Functions of numbers, rounding and bits.
 
-use std::f64::consts::{E, PI};
+use std::f64::consts::{E, LN_2, PI};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Decimal128Type;
@@ -9,7 +9,7 @@ use firesteel_plan::{DataType, Literal, Result, SparkError};
 
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
-use crate::cast::Mode;
+use crate::cast::{Mode, cast_array};
 use crate::decimal::{self, POWERS, Rounding, bounded};
 use crate::error::overflow;
 use crate::registry::Registry;
@@ -36,8 +36,9 @@ const UNARY: &[(&str, Unary)] = &[
     ("sinh=SINH", f64::sinh),
     ("cosh=COSH", f64::cosh),
     ("tanh=TANH", f64::tanh),
-    ("asinh=ASINH", f64::asinh),
-    ("acosh=ACOSH", f64::acosh),
+    // Rust's own overflow near the largest double.
+    ("asinh=ASINH", |x| if x.abs() > 1e154 { (x.abs().ln() + LN_2).copysign(x) } else { x.asinh() }),
+    ("acosh=ACOSH", |x| if x > 1e154 { x.ln() + LN_2 } else { x.acosh() }),
     ("atanh=ATANH", f64::atanh),
     ("degrees=DEGREES", f64::to_degrees),
     ("radians=RADIANS", f64::to_radians),
@@ -85,11 +86,17 @@ pub(super) fn register(r: &mut Registry) {
         _ => b.call(if b.name == "floor" { "$floor" } else { "$ceil" }, [value]),
     })
     .nullable();
-    r.rows::<f64, i64>("$floor", |_, x| x.floor() as i64);
-    r.rows::<f64, i64>("$ceil", |_, x| x.ceil() as i64);
+    r.try_rows::<f64, i64>("$floor", |call, x| whole(call, x.floor()));
+    r.try_rows::<f64, i64>("$ceil", |call, x| whole(call, x.ceil()));
     r.rows::<(f64, i32, bool), f64>("$round_double", |_, (x, scale, even)| round_double(x, scale, even));
     r.rule("$round $bround $floor_at $ceil_at", |b, [value, scale, result]| b.kernel([value, scale], result.data_type))
         .kernel(round_decimals)
+        .fallible();
+    r.rule("$narrow", |b, [value, result]| b.kernel([value], result.data_type))
+        .kernel(|call, arguments| {
+            cast_array(&arguments.arrays[0], &call.arguments[0], &call.result, call.mode, call.zone)
+                .map_err(|_| overflow(&call.result.sql()))
+        })
         .fallible();
 
     r.rule("signum=SIGNUM sign", |b, [value]| {
@@ -119,6 +126,13 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
+fn whole(call: &Call, value: f64) -> Result<Option<i64>> {
+    if call.mode == Mode::Ansi && value.abs() > i64::MAX as f64 {
+        return Err(overflow("BIGINT"));
+    }
+    Ok(Some(value as i64))
+}
+
 /// Exact numbers are rounded as decimals. So are floats by `floor` and `ceil` with a scale.
 fn round(b: &Bind, [value, scale]: [Typed; 2]) -> Result<Typed> {
     let scale = b.constant(b.coerce(scale, &DataType::Integer)?)?;
@@ -129,6 +143,7 @@ fn round(b: &Bind, [value, scale]: [Typed; 2]) -> Result<Typed> {
             let even = Typed::value(b.name == "bround", DataType::Boolean);
             return b.cast(b.call("$round_double", [value, scale, even])?, &own);
         }
+        _ if halves && own.is_integral() && scale.as_integer().is_some_and(|places| places >= 0) => return Ok(value),
         DataType::Float => (14, 7),
         _ => own.digits().unwrap_or((30, 15)),
     };
@@ -144,7 +159,7 @@ fn round(b: &Bind, [value, scale]: [Typed; 2]) -> Result<Typed> {
     };
     let value = b.cast(value, &DataType::Decimal { precision, scale: own_scale })?;
     let rounded = b.with_mode(Mode::Ansi).call(kernel, [value, scale, result])?;
-    if halves && own.is_integral() { b.cast(rounded, &own) } else { Ok(rounded) }
+    if halves && own.is_integral() { b.call("$narrow", [rounded, Typed::null(&own)?]) } else { Ok(rounded) }
 }
 
 fn round_decimals(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
@@ -162,7 +177,11 @@ fn round_decimals(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
         let rounded = decimal::shift(value, places - i32::from(from), rounding)?;
         decimal::fit(decimal::shift(rounded, i32::from(to) - places, rounding)?, precision)
     };
-    call.unary::<Decimal128Type, Decimal128Type>(arguments, round, &|_| overflow(&call.result.sql()))
+    let error = |_| SparkError {
+        condition: "NUMERIC_VALUE_OUT_OF_RANGE.WITHOUT_SUGGESTION".into(),
+        ..overflow(&call.result.sql())
+    };
+    call.unary::<Decimal128Type, Decimal128Type>(arguments, round, &error)
 }
 
 /// Rounds the digits that Spark would print, so 1.005 goes up although its binary value is below the half.
@@ -175,7 +194,7 @@ fn round_double(value: f64, scale: i32, even: bool) -> f64 {
         }
     }
     let by_digits = || {
-        let text = format!("{value:e}");
+        let text = crate::text::scientific(value);
         let (mantissa, exponent) = text.split_once('e')?;
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let shift =

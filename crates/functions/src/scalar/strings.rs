@@ -17,6 +17,8 @@ use crate::typed::Typed;
 /// The most bytes that a function may make of a short text.
 const MAX_LENGTH: usize = 1 << 30;
 
+const PADS_AS_TEXT: &str = "spark.sql.legacy.lpadRpadAlwaysReturnString";
+
 pub(super) fn register(r: &mut Registry) {
     r.rows::<Str, Str>("upper ucase", |_, text| text.to_uppercase().into());
     r.rows::<Str, Str>("lower lcase", |_, text| text.to_lowercase().into());
@@ -72,12 +74,18 @@ pub(super) fn register(r: &mut Registry) {
     r.rows::<(Str, Str), Str>("rtrim=TRAILING", |_, (set, text)| text.trim_end_matches(|c| set.contains(c)).into())
         .prints(trimmed);
     r.rule("lpad rpad", |b, [text, length]| {
-        let pad =
-            if text.data_type == DataType::Binary { Literal::Binary(vec![0]) } else { Literal::String(" ".into()) };
+        let pad = if text.data_type == DataType::Binary && !b.conf.flag(PADS_AS_TEXT) {
+            Literal::Binary(vec![0])
+        } else {
+            Literal::String(" ".into())
+        };
         b.call(b.name, [text, length, Typed::literal(&pad, b.zone)?])
     })
     .prints_itself();
-    r.rule("lpad rpad", |b, arguments: [Typed; 3]| by_kind(b, [0, 2], arguments.into()));
+    r.rule("lpad rpad", |b, [text, length, pad]| {
+        let text = if b.conf.flag(PADS_AS_TEXT) { b.coerce(text, &DataType::String)? } else { text };
+        by_kind(b, [0, 2], vec![text, length, pad])
+    });
     r.try_rows::<(Bytes, i32, Bytes), Bytes>("$lpad_bytes $rpad_bytes", |call, (bytes, length, pad)| {
         let kept = slice(bytes, 1, length);
         let padding: Vec<_> =
@@ -132,12 +140,12 @@ pub(super) fn register(r: &mut Registry) {
     })
     .defaults(&[Literal::Integer(-1)]);
     r.rows::<(Str, Str, i32, i32), Str>("$overlay", |_, (text, patch, start, length)| {
-        let rest = start.wrapping_add(if length < 0 { patch.chars().count() as i32 } else { length });
-        [substring(text, 1, start.wrapping_sub(1)), patch, substring(text, rest, i32::MAX)].concat().into()
+        let rest = start.saturating_add(if length < 0 { patch.chars().count() as i32 } else { length });
+        [substring(text, 1, start.saturating_sub(1)), patch, substring(text, rest, i32::MAX)].concat().into()
     });
     r.rows::<(Bytes, Bytes, i32, i32), Bytes>("$overlay_bytes", |_, (bytes, patch, start, length)| {
-        let rest = start.wrapping_add(if length < 0 { patch.len() as i32 } else { length });
-        [slice(bytes, 1, start.wrapping_sub(1)), patch, slice(bytes, rest, i32::MAX)].concat().into()
+        let rest = start.saturating_add(if length < 0 { patch.len() as i32 } else { length });
+        [slice(bytes, 1, start.saturating_sub(1)), patch, slice(bytes, rest, i32::MAX)].concat().into()
     });
     r.rows::<(Str, Str), i32>("find_in_set", |_, (text, set)| {
         set.split(',').position(|item| item == text).map_or(0, |at| at as i32 + 1)
@@ -178,7 +186,12 @@ fn by_kind(b: &Bind, sides: [usize; 2], arguments: Vec<Typed>) -> Result<Typed> 
 /// The values as they are if all are binary, and otherwise as strings.
 fn bytes_or_text(b: &Bind, values: Vec<Typed>) -> Result<(Vec<Typed>, DataType)> {
     let binary = !values.is_empty() && values.iter().all(|value| value.data_type == DataType::Binary);
-    let common = if binary { DataType::Binary } else { DataType::String };
+    let setting = if b.name == "elt" {
+        "spark.sql.function.eltOutputAsString"
+    } else {
+        "spark.sql.function.concatBinaryAsString"
+    };
+    let common = if binary && !b.conf.flag(setting) { DataType::Binary } else { DataType::String };
     Ok((values.into_iter().map(|value| b.coerce(value, &common)).collect::<Result<_>>()?, common))
 }
 

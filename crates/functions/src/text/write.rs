@@ -20,6 +20,8 @@ pub enum Style {
     Cast,
     /// With ANSI mode off, a very small decimal has an exponent.
     LegacyCast,
+    /// As before Spark 3.1: maps and structs are in square brackets too, and nested nulls are left out.
+    Bracketed,
     /// What `show` prints: nested nulls are `NULL`, and bytes are in hexadecimal.
     Show,
 }
@@ -30,22 +32,39 @@ pub(crate) fn put(out: &mut String, text: Arguments) {
 }
 
 pub fn write_double(out: &mut String, value: f64) {
-    write_floating(out, value, value);
+    write_floating(out, value, value, f64::MANTISSA_DIGITS);
 }
 
 pub fn write_float(out: &mut String, value: f32) {
-    write_floating(out, value, value.into());
+    write_floating(out, value, value.into(), f32::MANTISSA_DIGITS);
 }
 
-/// Java's form: the shortest digits that read back, plain from 0.001 to below ten million, else with an exponent.
-fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug, wide: f64) {
+/// The digits that Java gives a double, as in `1.5e-7`.
+pub(crate) fn scientific(value: f64) -> String {
+    java_digits(value, value, f64::MANTISSA_DIGITS)
+}
+
+/// Mostly the fewest digits that read back. But Java 17 gives a large whole number about as many as its `bits` are worth.
+fn java_digits(value: impl LowerExp, wide: f64, bits: u32) -> String {
+    if (f64::from(bits).exp2()..i64::MAX as f64).contains(&wide.abs()) {
+        let whole = wide.abs() as i64;
+        let unit = 10i64.pow((1i64 << whole.ilog2().saturating_sub(bits + 1)).ilog10());
+        return format!("{:e}", (whole + unit / 2) / unit * unit * wide.signum() as i64);
+    }
+    let shortest = format!("{value:e}");
+    // There are always two digits, which shows only in the very smallest numbers.
+    if shortest.contains('.') || wide.abs() > 1e-43 { shortest } else { format!("{value:.1e}") }
+}
+
+/// Java's form: plain from 0.001 to below ten million, else with an exponent.
+fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug, wide: f64, bits: u32) {
     if wide.is_infinite() {
         out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
     } else if wide.is_nan() || wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
         put(out, format_args!("{value:?}"));
     } else {
         let start = out.len();
-        put(out, format_args!("{value:e}"));
+        out.push_str(&java_digits(value, wide, bits));
         let exponent = if out[start..].contains('.') { "E" } else { ".0E" };
         if let Some(at) = out.rfind('e') {
             out.replace_range(at..=at, exponent);
@@ -217,32 +236,45 @@ impl Writer {
             }
             DataType::Array { ref element, .. } => {
                 let list = array.as_list::<i32>();
-                enclose(out, ['[', ']'], span(list.offsets()), |out, at| self.write(out, list.values(), element, at));
+                self.enclose(out, ['[', ']'], span(list.offsets()), |out, at| {
+                    self.write(out, list.values(), element, at)
+                });
             }
             DataType::Map { ref key, ref value, .. } => {
                 let map = array.as_map();
-                enclose(out, ['{', '}'], span(map.offsets()), |out, at| {
+                self.enclose(out, ['{', '}'], span(map.offsets()), |out, at| {
                     self.write(out, map.keys(), key, at);
                     out.push_str(" -> ");
                     self.write(out, map.values(), value, at);
                 });
             }
-            DataType::Struct(ref fields) => enclose(out, ['{', '}'], 0..fields.fields.len(), |out, at| {
+            DataType::Struct(ref fields) => self.enclose(out, ['{', '}'], 0..fields.fields.len(), |out, at| {
                 self.write(out, array.as_struct().column(at), &fields.fields[at].data_type, row);
             }),
         }
     }
 
     fn write_null(&self, out: &mut String) {
-        out.push_str(if self.style == Style::Show { "NULL" } else { "null" });
+        match self.style {
+            Style::Bracketed => out.truncate(out.strip_suffix(' ').unwrap_or(out).len()),
+            Style::Show => out.push_str("NULL"),
+            _ => out.push_str("null"),
+        }
     }
-}
 
-fn enclose(out: &mut String, brackets: [char; 2], items: std::ops::Range<usize>, write: impl Fn(&mut String, usize)) {
-    out.push(brackets[0]);
-    for item in items.clone() {
-        out.push_str(if item == items.start { "" } else { ", " });
-        write(out, item);
+    fn enclose(
+        &self,
+        out: &mut String,
+        brackets: [char; 2],
+        items: std::ops::Range<usize>,
+        write: impl Fn(&mut String, usize),
+    ) {
+        let [open, close] = if self.style == Style::Bracketed { ['[', ']'] } else { brackets };
+        out.push(open);
+        for item in items.clone() {
+            out.push_str(if item == items.start { "" } else { ", " });
+            write(out, item);
+        }
+        out.push(close);
     }
-    out.push(brackets[1]);
 }
