@@ -24,7 +24,8 @@ pub fn apply(session: &Session, request: &ConfigRequest) -> Result<Vec<KeyValue>
             conf.entries().filter_map(|(key, value)| Some(pair(key.strip_prefix(get.prefix())?, Some(value)))).collect()
         }
         OpType::IsModifiable(ask) => {
-            ask.keys.iter().map(|key| pair(key, Some(&SqlConf::is_modifiable(key).to_string()))).collect()
+            let is_modifiable = |key| SqlConf::is_modifiable(key) && check_changeable(key).is_ok();
+            ask.keys.iter().map(|key| pair(key, Some(&is_modifiable(key).to_string()))).collect()
         }
         // Even a silent request fails on a bad value, since going on without the setting could change answers.
         OpType::Set(set) => {

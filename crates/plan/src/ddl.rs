@@ -272,6 +272,9 @@ pub fn session_name(parts: &[String]) -> Option<&String> {
 }
 
 pub fn partition_transform(name: &str) -> SparkError {
+    if name.eq_ignore_ascii_case("bucket") {
+        return SparkError::unsupported("`bucket` among the partition columns (use bucketBy or CLUSTERED BY)");
+    }
     let message = format!("A table of files cannot be partitioned by `{name}`. Compute it as a column first.");
     SparkError::new(ErrorClass::UnsupportedOperation, "UNSUPPORTED_PARTITION_TRANSFORM", message)
 }

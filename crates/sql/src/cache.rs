@@ -1,5 +1,6 @@
 //! Persisted queries. A later query reads one wherever it contains that DataFrame, or anything of the same meaning.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -178,12 +179,12 @@ impl Query<'_> {
 
     pub fn changed(&self, table: &QualifiedName) {
         self.recache(|cached| cached.reads.tables.contains(table));
-        self.refresh_cache();
     }
 
-    /// After a write, DataFrames over the files that changed are computed afresh, as in Spark.
-    pub fn refresh_cache(&self) {
-        self.recache(|cached| !cached.reads.files.values().all(|table| table.is_current(&self.conf)));
+    /// After a write, DataFrames over the files that it changed are computed afresh, as in Spark.
+    pub fn wrote(&self, path: &Path) {
+        let has_changed = |cached: &Cached| !cached.reads.files.values().all(|table| table.is_current(&self.conf));
+        self.recache(|cached| cached.reads.is_under(path) && has_changed(cached));
     }
 }
 

@@ -45,14 +45,11 @@ impl Session {
             Command::Explain { query, mode } => {
                 return rows("plan STRING", [[self.explain(query, *mode, interrupt)?]]).map(Some);
             }
-            Command::Write(write) => {
-                query.write(write, query.analyze(&write.input)?.0, vec![])?;
-                query.refresh_cache();
-            }
+            Command::Write(write) => query.write(write, query.analyze(&write.input)?.0, vec![])?,
             Command::RegisterFunction(function) => {
                 let (name, mut state) = (function.name.to_lowercase(), self.state.write());
                 state.names.remove(&Name::Function(name.clone()));
-                state.functions.insert(name, function.clone());
+                Arc::make_mut(&mut state.functions).insert(name, function.clone());
             }
         }
         Ok(None)
@@ -68,6 +65,10 @@ impl Session {
 
     fn set(&self, key: Option<&str>, value: Option<&str>) -> Result<Rows> {
         if let (Some(key), Some(value)) = (key, value) {
+            if self.lookup(&Name::Variable(key.to_lowercase())).is_some() {
+                let message = format!("`{key}` is a variable. Use SET VAR.");
+                return Err(SparkError::analysis("UNSUPPORTED_FEATURE.SET_VARIABLE_USING_SET", message));
+            }
             check_changeable(key)?;
             self.update_conf(|conf: &mut SqlConf| conf.set(key, value))?;
         }

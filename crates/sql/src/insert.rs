@@ -13,9 +13,10 @@ use firesteel_plan::{
     CastMode, DataType, Expr, Insert, Literal, Options, Relation, RelationKind, Result, SaveMode, SortOrder,
     SparkError, StructField, StructType, Write,
 };
+use firesteel_runtime::storage::local_path;
 use firesteel_sources::writer_options;
 
-use crate::names::QualifiedName;
+use crate::names::{Found, QualifiedName};
 use crate::partitions::{directories, partitions};
 use crate::query::Query;
 use crate::store::{StoredTable, changing};
@@ -25,6 +26,9 @@ const OVERWRITE_MODE: &str = "partitionoverwritemode";
 
 impl Query<'_> {
     pub fn insert(&self, insert: &Insert) -> Result<()> {
+        if let Found::Temporary(..) = self.require(&insert.name)? {
+            return Err(SparkError::unsupported("inserting into a temporary view"));
+        }
         let (name, table) = self.table_for(&insert.name, "INSERT")?;
         let selection = self.select_partitions(&table, &insert.partition)?;
         let is_open = |field: &&StructField| selection.value(&field.name).is_none();
@@ -101,8 +105,14 @@ impl Query<'_> {
         self.check_distinct(&insert.columns)?;
         let listed = insert.columns.iter().map(target).collect::<Result<Vec<_>>>()?;
         let mut targets = if listed.is_empty() { open.to_vec() } else { listed };
-        let query = if insert.by_name { insert.query.clone() } else { with_defaults(&insert.query, &targets)? };
-        let mut rows = self.analyze(&query)?.0;
+        // A column that is named `default` wins over the keyword.
+        let mut rows = match self.analyze(&insert.query) {
+            Err(error) if error.condition.starts_with("UNRESOLVED_COLUMN") && !insert.by_name => {
+                self.analyze(&with_defaults(&insert.query, &targets)?)
+            }
+            rows => rows,
+        }?
+        .0;
         let (given, wanted) = (rows.schema.len(), targets.len());
         if given > wanted || given < wanted && !insert.by_name {
             let kind = if given > wanted { "TOO_MANY" } else { "NOT_ENOUGH" };
@@ -167,6 +177,11 @@ impl Query<'_> {
         options: &Options,
         replaced: Vec<String>,
     ) -> Result<()> {
+        if self.store()?.warehouse.starts_with(&table.location) {
+            let message =
+                format!("{} holds the warehouse. Give the table a directory of its own.", table.location.display());
+            return Err(SparkError::analysis("UNSUPPORTED_OVERWRITE.PATH", message));
+        }
         let layout = &table.layout;
         // Spark's hash decides the partition, so the number of each file is that of its bucket.
         let rows = self.over(rows, |mut input| {
@@ -194,7 +209,11 @@ impl Query<'_> {
 
     pub fn write(&self, write: &Write, Table { schema, plan }: Table, replaced: Vec<String>) -> Result<()> {
         let rows = || self.session.shared.engine.rdd(plan, &self.conf, self.interrupt);
-        firesteel_sources::write(write, &StructType::new(schema), rows, replaced, &self.context())
+        firesteel_sources::write(write, &StructType::new(schema), rows, replaced, &self.context())?;
+        if let Some(Ok(path)) = write.path.as_ref().or(write.options.get("path")).map(|path| local_path(path)) {
+            self.wrote(&path);
+        }
+        Ok(())
     }
 
     /// Nothing would be lost, but a job that is run again would start from its own output. Spark refuses it too.
@@ -253,7 +272,9 @@ fn with_defaults(query: &Arc<Relation>, targets: &[&StructField]) -> Result<Arc<
         RelationKind::Values { rows } => {
             RelationKind::Values { rows: rows.iter().map(replace).collect::<Result<_>>()? }.build()
         }
-        RelationKind::Project { input, expressions } if input.kind == RelationKind::OneRow => {
+        RelationKind::Project { input, expressions }
+            if !expressions.iter().any(|expr| matches!(expr, Expr::Star(_))) =>
+        {
             RelationKind::Project { input: input.clone(), expressions: replace(expressions)? }.build()
         }
         _ => query.clone(),

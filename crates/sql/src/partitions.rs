@@ -48,7 +48,9 @@ impl Query<'_> {
                 let value = cast(value.clone().cast(DataType::String), &fields[at]).cast(DataType::String);
                 let text =
                     self.evaluate(value)?.0.try_as_str().flatten().filter(|text| !text.is_empty()).map(str::to_owned);
-                selection[at].1 = Some(text);
+                let width = if let DataType::Char(length) = fields[at].data_type { length as usize } else { 0 };
+                selection[at].1 =
+                    Some(text.map(|text| text.clone() + &" ".repeat(width.saturating_sub(text.chars().count()))));
             }
         }
         Ok(Selection(selection))

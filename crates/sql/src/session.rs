@@ -11,7 +11,8 @@ use firesteel_functions::Zone;
 use firesteel_functions::error::spark_error;
 use firesteel_physical::{Engine, Interrupt, RddTable};
 use firesteel_plan::{
-    ExplainMode, Expr, Literal, PythonUdf, Relation, RelationKind, Result, Snapshot, SparkError, SqlConf, StructType,
+    ExplainMode, Expr, Literal, PythonFunctions, Relation, RelationKind, Result, Snapshot, SparkError, SqlConf,
+    StructType,
 };
 use firesteel_runtime::{Driver, Encoded, RddHandle};
 use firesteel_sources::FileTable;
@@ -48,7 +49,7 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub conf: SqlConf,
     pub names: Bindings,
-    pub functions: HashMap<String, Arc<PythonUdf>>,
+    pub functions: PythonFunctions,
     /// A DataFrame is analysed at each action, but its files are chosen and their schema is inferred once.
     pub files: HashMap<Read, Arc<FileTable>>,
 }
@@ -83,7 +84,8 @@ impl Session {
 
     /// For a DataFrame that is being built.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::take(&self.state.read().conf)
+        let state = self.state.read();
+        Snapshot::take(&state.conf, state.functions.clone())
     }
 
     /// Changes nothing if it fails.

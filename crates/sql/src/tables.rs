@@ -11,6 +11,7 @@ use firesteel_plan::{
     Alteration, CreateTable, DataSource, Insert, Relation, RelationKind, Result, SaveMode, SparkError, StructField,
     StructType, TableLayout,
 };
+use firesteel_runtime::storage::glob;
 use firesteel_sources::reader_options;
 
 use crate::names::{Found, QualifiedName, already_exists, not_found, quoted, resolve_location};
@@ -22,18 +23,19 @@ const MAX_BUCKETS: usize = 100_000;
 
 impl Query<'_> {
     pub fn read_table(&self, table: &StoredTable) -> Result<Table> {
-        let (root, mut options) = (table.location.to_string_lossy().into_owned(), reader_options(&table.options));
-        let paths = match table.layout.partition_by.is_empty() {
-            _ if !table.location.exists() => firesteel_runtime::storage::glob(&root).unwrap_or_default(),
-            false if table.external && table.partitions != directories(table)? => {
-                options.insert("basepath".into(), root.clone());
-                let adopted = table.partitions.iter().filter(|partition| table.location.join(partition).exists());
-                adopted.map(|partition| format!("{root}/{partition}")).collect()
-            }
-            _ => vec![root],
-        };
+        let (root, options) = (table.location.to_string_lossy().into_owned(), reader_options(&table.options));
         let (format, schema) = (Some(table.provider.clone()), Some(table.schema.clone()));
-        let files = match self.read(None, &DataSource { format, paths, options, schema, ..DataSource::default() }) {
+        let mut source = DataSource { format, paths: vec![root.clone()], options, schema, strings: None };
+        if self.holds(&source) {
+            // A cached table outlives its files.
+        } else if !table.location.exists() {
+            source.paths = glob(&root).unwrap_or_default();
+        } else if table.external && table.partitions != directories(table)? {
+            let adopted = table.partitions.iter().filter(|partition| table.location.join(partition).exists());
+            source.paths = adopted.map(|partition| format!("{root}/{partition}")).collect();
+            source.options.insert("basepath".into(), root);
+        }
+        let files = match self.read(None, &source) {
             // With no directories, the partition columns look like ones that the format would have to hold.
             Err(_) if !table.layout.partition_by.is_empty() && files(table)?.is_empty() => {
                 return self.local(&[], &Some(table.schema.clone()));
@@ -75,8 +77,8 @@ impl Query<'_> {
             let position = |field: &StructField| self.position(&rows.schema, &field.name).unwrap_or_default();
             let positions = table.schema.fields.iter().map(position).collect();
             let rows = self.assign(rows, positions, &table.schema.fields, Assignment::ByPosition)?;
-            let options = [("partitionoverwritemode".into(), "static".into())].into();
-            self.write_table(&written, rows, SaveMode::Overwrite, &options, vec![])?;
+            // A dynamic overwrite keeps the other partitions of an external table, whose files stay where they are.
+            self.write_table(&written, rows, SaveMode::Overwrite, &Default::default(), vec![])?;
             written.partitions = if table.external { directories(&table)? } else { written.partitions };
         }
         let published = self.publish(&name, &written, &table.location, create.mode);
@@ -142,7 +144,8 @@ impl Query<'_> {
         let (format, options) = (Some(table.provider.clone()), reader_options(&table.options));
         let mut source = DataSource { format, options, ..DataSource::default() };
         if fields.is_empty() && rows.is_none() {
-            source.paths.extend(table.external.then(|| table.location.to_string_lossy().into_owned()));
+            let is_there = glob(&table.location.to_string_lossy()).is_ok_and(|found| !found.is_empty());
+            source.paths.extend((table.external && is_there).then(|| table.location.to_string_lossy().into_owned()));
             let files = firesteel_sources::read(&source, None, &self.context())?;
             (fields, table.layout.partition_by) =
                 (files.spark_schema().fields.clone(), files.partition_names().to_vec());

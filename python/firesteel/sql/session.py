@@ -22,13 +22,14 @@ from pyspark.sql.connect.udtf import UDTFRegistration
 from firesteel._native import ConnectServer
 from firesteel.errors import unsupported
 from firesteel.sql import create, frames
-from firesteel.sql.classic import adopt, column, dataframe, group, results, udf  # noqa: F401
+from firesteel.sql.classic import adopt, catalog, column, dataframe, group, results, udf  # noqa: F401
 from firesteel.sql.client import LocalChannel, drop_network_precautions
 
 
 class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     """A Connect session with a SparkContext. Its second base is only there for `isinstance`."""
 
+    __qualname__ = "SparkSession"
     Builder = SparkSession.Builder  # type: ignore[assignment]
     addArtifact = addArtifacts = SparkSession.addArtifacts
     _sc: Any
@@ -126,6 +127,8 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
 class Reader(pyspark.sql.DataFrameReader):
     """Looks for its source at once, as scripts that catch a missing file or replace a view expect."""
 
+    __qualname__ = "DataFrameReader"
+
     def _df(self, plan: LogicalPlan) -> ConnectDataFrame:
         frame = super()._df(plan)
         _ = frame.schema
@@ -152,6 +155,8 @@ class Reader(pyspark.sql.DataFrameReader):
         return self._client.sql(f"TABLE {tableName}")
 
 
+Session.__name__ = Session.__qualname__ = "SparkSession"
+Reader.__name__ = Reader.__qualname__ = "DataFrameReader"
 frames.install()
 adopt(
     (pyspark.sql.Catalog, Catalog),

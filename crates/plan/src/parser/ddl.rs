@@ -70,7 +70,15 @@ impl Parser<'_> {
         if self.is("(") && !self.is_subquery(self.at) {
             table.columns = self.tuple(Self::column_definition)?;
         }
-        while self.table_clause(&mut table)? {}
+        let mut clauses = std::collections::HashSet::new();
+        loop {
+            let clause = self.peek().text.to_uppercase();
+            if !self.table_clause(&mut table)? {
+                break;
+            } else if !clauses.insert(clause.clone()) {
+                return Err(self.error("DUPLICATE_CLAUSES", format!("{clause} is given twice.")));
+            }
+        }
         if self.eat("AS") || !self.is(";") && self.peek().kind != Kind::End {
             if !table.columns.is_empty() {
                 let message = "CREATE TABLE AS takes its columns from the query. Leave out their definitions.";
@@ -88,6 +96,10 @@ impl Parser<'_> {
     /// Whether there was one.
     fn table_clause(&mut self, table: &mut CreateTable) -> Result<bool> {
         let layout = &mut table.layout;
+        if self.is("STORED AS") {
+            // Hive's tables keep the partitions that an overwrite has no rows for.
+            table.options.insert("partitionoverwritemode".into(), "dynamic".into());
+        }
         if let Some(format) = self.format()? {
             table.format = Some(format);
         } else if self.is("OPTIONS") || self.is("LOCATION") {

@@ -73,7 +73,9 @@ impl Parser<'_> {
         {
             return self.query().map(Inspection::Query);
         }
-        self.eat("TABLE");
+        if is_keyword {
+            self.eat("TABLE");
+        }
         let extended = self.eat_any(&["EXTENDED", "FORMATTED"]);
         let (name, partition) = (self.name()?, self.partition_spec()?);
         self.refuse(&["AS JSON"])?;

@@ -1,5 +1,7 @@
 """The members of DataFrame that the client lacks, or whose arguments it reads otherwise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -88,6 +90,13 @@ def withColumns(old: Any, frame: DataFrame, colsMap: Any) -> Any:
 
 
 @overrides(DataFrame)
+def withWatermark(_: Any, frame: DataFrame, eventTime: str, delayThreshold: str) -> DataFrame:
+    """Only a stream has late rows."""
+    frame.select(eventTime)
+    return frame
+
+
+@overrides(DataFrame)
 def printSchema(_: Any, frame: DataFrame, level: int | None = None) -> None:
     client = frame.sparkSession.client
     print(client._analyze("tree_string", plan=frame._plan.to_proto(client), level=level).tree_string)
@@ -99,6 +108,29 @@ def to(old: Any, frame: DataFrame, schema: Any) -> Any:
     result = old(frame, schema)
     result._cached_schema = None
     return result
+
+
+@contextmanager
+def _active(session: Any) -> Iterator[None]:
+    """The client gives a checkpoint to the active session, whichever one made it."""
+    local = type(session)._active_session
+    before, local.session = getattr(local, "session", None), session
+    try:
+        yield
+    finally:
+        local.session = before
+
+
+@overrides(DataFrame)
+def checkpoint(old: Any, frame: DataFrame, *args: Any, **kwargs: Any) -> Any:
+    with _active(frame.sparkSession):
+        return old(frame, *args, **kwargs)
+
+
+@overrides(DataFrame)
+def localCheckpoint(old: Any, frame: DataFrame, *args: Any, **kwargs: Any) -> Any:
+    with _active(frame.sparkSession):
+        return old(frame, *args, **kwargs)
 
 
 @overrides(DataFrame)
