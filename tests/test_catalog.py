@@ -150,6 +150,18 @@ def test_only_the_files_of_managed_tables_are_ever_deleted(run, warehouse):
     assert len(list(warehouse.rglob("part.json"))) == 2
 
 
+def test_an_overwrite_keeps_the_other_partitions_of_a_hive_table_or_when_asked_to(run):
+    run("""
+        sql("CREATE TABLE hive (n INT) PARTITIONED BY (p INT) STORED AS PARQUET")
+        sql("CREATE TABLE plain (n INT) PARTITIONED BY (p INT)")
+        for table in "hive", "plain":
+            sql(f"INSERT INTO {table} VALUES (1, 1), (2, 2)")
+        sql("INSERT OVERWRITE hive VALUES (3, 1)")
+        sql("VALUES (3, 1)").write.option("partitionOverwriteMode", "dynamic").insertInto("plain", overwrite=True)
+        assert rows("TABLE hive") == rows("TABLE plain") == [(2, 2), (3, 1)]
+    """)
+
+
 def test_a_warehouse_in_format_1_opens(run, warehouse):
     shutil.copytree(SAMPLE, warehouse)
     run("""

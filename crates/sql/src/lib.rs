@@ -1,5 +1,6 @@
 //! The SQL session: its settings, catalog and cached queries, and the actions that run a query.
 
+mod alter;
 mod cache;
 mod catalog;
 mod checkpoint;

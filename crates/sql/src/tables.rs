@@ -1,4 +1,4 @@
-//! Creating, reading, altering and dropping tables.
+//! Creating, reading and dropping tables.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use firesteel_functions::Assignment;
 use firesteel_functions::padding::show_lengths;
 use firesteel_functions::types::TypeClass;
 use firesteel_plan::{
-    Alteration, CreateTable, DataSource, Insert, Relation, RelationKind, Result, SaveMode, SparkError, StructField,
-    StructType, TableLayout,
+    CreateTable, DataSource, Insert, Relation, RelationKind, Result, SaveMode, SparkError, StructField, StructType,
+    TableLayout,
 };
 use firesteel_runtime::storage::glob;
 use firesteel_sources::reader_options;
@@ -26,6 +26,10 @@ impl Query<'_> {
         let (root, options) = (table.location.to_string_lossy().into_owned(), reader_options(&table.options));
         let (format, schema) = (Some(table.provider.clone()), Some(table.schema.clone()));
         let mut source = DataSource { format, paths: vec![root.clone()], options, schema, strings: None };
+        if !table.external && table.provider.eq_ignore_ascii_case("csv") {
+            // Older files lack the columns that were added since, so their headers differ.
+            source.options.entry("enforceschema".into()).or_insert("true".into());
+        }
         if self.holds(&source) {
             // A cached table outlives its files.
         } else if !table.location.exists() {
@@ -56,7 +60,7 @@ impl Query<'_> {
             (None, ..) => {}
             (_, SaveMode::Ignore, _) => return Ok(()),
             (Some(table), SaveMode::Append, Some(query)) => return self.append(&name, table, create, query),
-            (Some(StoredTable { view: None, .. }), SaveMode::Overwrite, _) => {}
+            (_, SaveMode::Overwrite, _) => {}
             _ => return Err(already_exists(&name)),
         }
         let rows = create.query.as_ref().map(|query| self.analyze(query)).transpose()?.map(|(rows, ..)| rows);
@@ -262,93 +266,6 @@ impl Query<'_> {
         Ok(())
     }
 
-    pub fn alter(&self, parts: &[String], is_view: bool, change: &Alteration) -> Result<()> {
-        let (name, table) = match self.require(parts)? {
-            Found::Temporary(name, entry) => return self.alter_temporary_view(name, entry, change),
-            Found::Stored(name, table) => (name, *table),
-        };
-        let suits_views = matches!(change, Alteration::Rename(_) | Alteration::Properties { .. });
-        if table.view.is_none() && (is_view || matches!(change, Alteration::Query { .. })) {
-            let message = format!("{name} is a table. Use ALTER TABLE.");
-            let cure = if suits_views { "USE_ALTER_TABLE" } else { "NO_ALTERNATIVE" };
-            return Err(SparkError::analysis(format!("EXPECT_VIEW_NOT_TABLE.{cure}"), message));
-        } else if !suits_views && !matches!(change, Alteration::Query { .. }) {
-            self.table_for(parts, "This form of ALTER")?;
-        }
-        match change {
-            Alteration::Rename(to) => {
-                let cached = self.find_cached(&self.unbound(&named(parts))).map(|cached| cached.table.level);
-                let to = self.rename(&name, to)?;
-                cached.map_or(Ok(()), |level| self.session.cache_table(&to.parts(), level, self.interrupt))?;
-            }
-            Alteration::Query { text, .. } => {
-                self.store_view(&name, SaveMode::Overwrite, &[], table.properties, text)?
-            }
-            Alteration::Properties { set, unset } => self.update(&name, |table| {
-                table.properties.extend(set.clone());
-                table.properties.retain(|key, _| !unset.contains(key));
-                Ok(())
-            })?,
-            // The files there are not the catalog's to delete.
-            Alteration::Location(location) => self.update(&name, |table| {
-                let location = resolve_location(location, &self.database(&name.database)?.location)?;
-                (table.location, table.external) = (location, true);
-                table.partitions = directories(table)?;
-                Ok(())
-            })?,
-            Alteration::AddColumns(columns) => self.update(&name, |table| self.add_columns(table, columns))?,
-            Alteration::Column { name: column, data_type, comment, default } => self.update(&name, |table| {
-                let at = self.position(&table.schema.fields, column).ok_or_else(|| no_column(column))?;
-                let field = &mut table.schema.fields[at];
-                if data_type.as_ref().is_some_and(|data_type| *data_type != field.data_type) {
-                    let message = format!("The type of `{column}` cannot change. Write a new table with a cast.");
-                    return Err(SparkError::analysis("NOT_SUPPORTED_CHANGE_COLUMN", message));
-                }
-                field.set_note(StructField::COMMENT, comment.clone().or(field.note(StructField::COMMENT)));
-                field.set_note(StructField::DEFAULT, default.clone().unwrap_or(field.note(StructField::DEFAULT)));
-                self.check_default(field)
-            })?,
-            _ => self.alter_partitions(&name, &table, change)?,
-        }
-        self.changed(&name);
-        Ok(())
-    }
-
-    fn add_columns(&self, table: &mut StoredTable, columns: &[StructField]) -> Result<()> {
-        for column in columns {
-            self.check_default(column)?;
-            if !column.nullable {
-                return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1052", "An added column cannot be NOT NULL."));
-            } else if column.note(StructField::DEFAULT).is_some() && !files(table)?.is_empty() {
-                return Err(SparkError::unsupported("adding a column with a default to a table that has rows"));
-            }
-        }
-        let end = table.schema.fields.len() - table.layout.partition_by.len();
-        table.schema.fields.splice(end..end, columns.iter().map(nullable));
-        self.read_table(table).map(drop)
-    }
-
-    fn rename(&self, from: &QualifiedName, to: &[String]) -> Result<QualifiedName> {
-        let to = if let [name] = to { QualifiedName::new(&from.database, &self.fold(name)) } else { self.qualify(to)? };
-        if to.database != from.database {
-            let message = format!("{from} cannot move to another database. Copy it with CREATE TABLE AS.");
-            return Err(SparkError::analysis("RENAME_TABLE_SOURCE_DESTINATION_DATABASE_MISMATCH", message));
-        }
-        check_name(&to.name)?;
-        let (store, lock) = (self.store()?, self.store()?.lock()?);
-        let table: StoredTable = store.get(from)?.ok_or_else(|| not_found(&from.parts()))?;
-        let location = table.location.with_file_name(&to.name);
-        if store.get::<StoredTable>(&to)?.is_some() {
-            return Err(already_exists(&to));
-        } else if !table.is_managed() {
-            return lock.rename(from, &to).map(|()| to);
-        }
-        check_free(&location)?;
-        remove_if_empty(&location);
-        lock.rename(from, &to)?;
-        lock.relocate(&to, &table, &location).map(|()| to)
-    }
-
     pub fn analyze_table(&self, parts: &[String], counts_rows: bool) -> Result<()> {
         let (name, table) = self.table_for(parts, "ANALYZE TABLE")?;
         let mut statistics = format!("{} bytes", files(&table)?.iter().map(|file| file.size).sum::<u64>());
@@ -410,7 +327,7 @@ pub(crate) fn no_column(name: &str) -> SparkError {
 }
 
 /// Files that are there already would become the table's, and be deleted with it.
-fn check_free(location: &Path) -> Result<()> {
+pub(crate) fn check_free(location: &Path) -> Result<()> {
     if children(location)?.is_empty() && !location.is_file() {
         return Ok(());
     }
@@ -419,6 +336,6 @@ fn check_free(location: &Path) -> Result<()> {
 }
 
 /// As in Spark, a table of files does not enforce `NOT NULL`.
-fn nullable(field: &StructField) -> StructField {
+pub(crate) fn nullable(field: &StructField) -> StructField {
     StructField { data_type: field.data_type.as_nullable(), nullable: true, ..field.clone() }
 }

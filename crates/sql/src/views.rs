@@ -13,6 +13,7 @@ use crate::catalog::{Bindings, Definition, Entry, Name};
 use crate::names::{QualifiedName, already_exists};
 use crate::query::Query;
 use crate::store::{StoredTable, Surroundings, View, check_name};
+use crate::tables::named;
 
 type Columns<'a> = &'a [(String, Option<String>)];
 
@@ -136,6 +137,7 @@ impl Query<'_> {
             _ => lock.put(name, &StoredTable { schema, properties, created, view, ..StoredTable::default() })?,
         }
         drop(lock);
+        self.session.uncache(|cached| cached.definition.relation == named(&[name.database.clone(), name.name.clone()]));
         self.changed(name);
         Ok(())
     }

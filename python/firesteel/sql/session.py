@@ -127,7 +127,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
 class Reader(pyspark.sql.DataFrameReader):
     """Looks for its source at once, as scripts that catch a missing file or replace a view expect."""
 
-    __qualname__ = "DataFrameReader"
+    __module__, __qualname__ = "pyspark.sql.readwriter", "DataFrameReader"
 
     def _df(self, plan: LogicalPlan) -> ConnectDataFrame:
         frame = super()._df(plan)
