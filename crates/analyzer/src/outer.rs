@@ -43,7 +43,7 @@ impl Outer {
     }
 
     pub(crate) fn parameter(&self, outer: Item) -> Item {
-        let Item { typed: Typed { expr, data_type, nullable, .. }, name, attribute, .. } = outer;
+        let Item { typed: Typed { expr, data_type, nullable, char_length, .. }, name, attribute, .. } = outer;
         let mut parameters = self.parameters.borrow_mut();
         let at = parameters.iter().position(|(_, value)| *value == expr).unwrap_or(parameters.len());
         if at == parameters.len() {
@@ -51,7 +51,13 @@ impl Outer {
         }
         let qualified =
             [attribute.map_or(vec![], |attribute| attribute.qualifier.clone()), vec![name.clone()]].concat();
-        Typed { sql: format!("outer({})", qualified.join(".")), name: Some(name), ..parameters[at].0.typed() }.into()
+        Typed {
+            sql: format!("outer({})", qualified.join(".")),
+            name: Some(name),
+            char_length,
+            ..parameters[at].0.typed()
+        }
+        .into()
     }
 
     fn find(&self, column: &str) -> Option<(Arc<Attribute>, Value)> {

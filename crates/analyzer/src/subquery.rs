@@ -188,7 +188,8 @@ impl Analyzer<'_> {
             let (pair, _) = self.binder.unify(vec![value.clone(), column.typed()], "IN").map_err(|error| {
                 SparkError::analysis("DATATYPE_MISMATCH.IN_SUBQUERY_DATA_TYPE_MISMATCH", error.message)
             })?;
-            self.binder.call("=", pair)
+            // Spark does not pad `CHAR` columns here.
+            self.binder.call("=", Vec::from_iter(pair.into_iter().map(|side| Typed { char_length: None, ..side })))
         });
         let equalities = pairs.collect::<Result<Vec<_>>>()?;
         let nullable = equalities.iter().any(|equality| equality.nullable);

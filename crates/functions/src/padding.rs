@@ -41,6 +41,10 @@ pub fn char_length(field: &StructField) -> Option<usize> {
 impl Binder {
     /// Gives `CHAR` columns, and the constants that they are compared with, the length of the longest.
     pub(crate) fn pad_comparison(&self, name: &str, arguments: Vec<Typed>) -> Result<Vec<Typed>> {
+        // Spark pads before these become comparisons.
+        if ["between", "nullif"].contains(&name) {
+            return Ok(arguments.into_iter().map(|value| Typed { char_length: None, ..value }).collect());
+        }
         let length = |value: &Typed| match value.as_constant() {
             Some(constant) if constant.is_null() => Some(0),
             Some(_) => value.as_str().map(|text| text.chars().count()),

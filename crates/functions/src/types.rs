@@ -16,7 +16,14 @@ use firesteel_plan::{DataType, Literal, Result, SparkError, StructField};
 use crate::error::OrSpark;
 
 pub fn to_arrow(data_type: &DataType) -> Arrow {
+    to_arrow_with(data_type, |_| None)
+}
+
+/// The same, but for the types that `instead` represents in its own way, at any depth.
+pub fn to_arrow_with(data_type: &DataType, instead: fn(&DataType) -> Option<Arrow>) -> Arrow {
+    let inner = |data_type| to_arrow_with(data_type, instead);
     match data_type {
+        _ if let Some(own) = instead(data_type) => own,
         DataType::Null => Arrow::Null,
         DataType::Boolean => Arrow::Boolean,
         DataType::Byte => Arrow::Int8,
@@ -29,7 +36,7 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
         DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => Arrow::Utf8View,
         DataType::Binary => Arrow::Binary,
         DataType::Variant => Arrow::Struct(crate::variant::fields()),
-        DataType::Udt(user) => to_arrow(&user.sql_type),
+        DataType::Udt(user) => inner(&user.sql_type),
         DataType::Date => Arrow::Date32,
         DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         DataType::TimestampNtz => Arrow::Timestamp(TimeUnit::Microsecond, None),
@@ -37,9 +44,11 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
         DataType::CalendarInterval => Arrow::Interval(IntervalUnit::MonthDayNano),
         DataType::YearMonthInterval { .. } => Arrow::Interval(IntervalUnit::YearMonth),
         DataType::DayTimeInterval { .. } => Arrow::Duration(TimeUnit::Microsecond),
-        DataType::Array { element, .. } => Arrow::List(item(to_arrow(element))),
-        DataType::Map { key, value, .. } => Arrow::Map(entries(to_arrow(key), to_arrow(value)), false),
-        DataType::Struct(fields) => Arrow::Struct(nested_fields(&fields.fields)),
+        DataType::Array { element, .. } => Arrow::List(item(inner(element))),
+        DataType::Map { key, value, .. } => Arrow::Map(entries(inner(key), inner(value)), false),
+        DataType::Struct(fields) => Arrow::Struct(
+            fields.fields.iter().map(|field| Field::new(&field.name, inner(&field.data_type), true)).collect(),
+        ),
     }
 }
 

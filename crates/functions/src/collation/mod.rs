@@ -224,7 +224,8 @@ fn meet(name: &str, values: &mut [Typed]) -> Result<Collation> {
         return Err(SparkError::analysis(condition, message));
     }
     for value in values.iter_mut().filter(|value| collation_of(&value.data_type).is_some_and(|own| own != collation)) {
-        if value.is_literal && collation != Collation::UTF8_BINARY && !PRINTED_AS_WRITTEN.contains(&name) {
+        let is_text = value.is_literal && value.as_str().is_some();
+        if is_text && collation != Collation::UTF8_BINARY && !PRINTED_AS_WRITTEN.contains(&name) {
             value.sql = format!("'{}' collate {collation}", value.sql);
         }
         *value = with_collation(value.clone(), collation);
@@ -338,7 +339,11 @@ impl Binder {
                 return self.call("ilike", arguments).map(Some);
             }
             Treatment::Matching => {
-                arguments[1] = self.call("concat", [Typed::string("(?iu)"), arguments[1].clone()])?;
+                // An empty pattern stays so, since `split` treats it specially.
+                let pattern = arguments[1].clone();
+                let is_empty = self.call("=", [self.call("length", [pattern.clone()])?, Typed::int(0)])?;
+                let flagged = self.call("concat", [Typed::string("(?iu)"), pattern])?;
+                arguments[1] = self.call("if", [is_empty, Typed::string(""), flagged])?;
                 return self.call(name, arguments).map(Some);
             }
             _ => return Ok(None),

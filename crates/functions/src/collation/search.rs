@@ -8,6 +8,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::order::Order;
 use crate::registry::Registry;
 use crate::rows::Str;
+use crate::scalar::initcap;
 
 pub(super) fn register(r: &mut Registry) {
     r.try_rows::<(i32, Str, Str), bool>(
@@ -78,24 +79,24 @@ pub(super) fn register(r: &mut Registry) {
         let order = Order::of(id)?;
         let (mut text, set) = if call.name.ends_with("btrim") { (first, second) } else { (second, first) };
         let known: Vec<_> = set.chars().map(|c| key_of(order, c)).collect();
+        let stays = |text: &str, unit: &Range<usize>| !known.contains(&order.key(&text[unit.clone()]));
         if !call.name.ends_with("rtrim") {
-            text = text.trim_start_matches(|c| known.contains(&key_of(order, c)));
+            text = units(order, text).find(|unit| stays(text, unit)).map_or("", |unit| &text[unit.start..]);
         }
         if call.name.ends_with("ltrim") {
             return Ok(Some(text.into()));
         }
         // Trailing spaces that the collation ignores stay, and do not stop the trimming.
         let (text, spaces) = text.split_at(if set.contains(' ') { text } else { order.trimmed(text) }.len());
-        Ok(Some([text.trim_end_matches(|c| known.contains(&key_of(order, c))), spaces].concat().into()))
+        let end = units(order, text).filter(|unit| stays(text, unit)).last().map_or(0, |unit| unit.end);
+        Ok(Some([&text[..end], spaces].concat().into()))
     });
     r.try_rows::<(i32, Str), Str>("$collated_initcap", |_, (_, text)| {
         let words = text.split_word_bounds().map(|word| {
             let (head, rest) = word.split_at(word.find(char::is_alphanumeric).unwrap_or(word.len()));
-            let (mut letters, lower) = (rest.chars(), rest.to_lowercase());
-            let first = letters.next().map_or(0, |c| c.to_lowercase().map(char::len_utf8).sum());
-            let mut capital = rest.chars().take(1).flat_map(char::to_uppercase);
-            let capital: String = capital.next().into_iter().chain(capital.flat_map(char::to_lowercase)).collect();
-            [head, &capital, &lower[first..]].concat()
+            // The lower case of `İ` is two characters, which would not come back as one.
+            rest.strip_prefix('İ')
+                .map_or_else(|| [head, &initcap(rest)].concat(), |rest| [head, "İ", &rest.to_lowercase()].concat())
         });
         Ok(Some(words.collect::<String>().into()))
     });

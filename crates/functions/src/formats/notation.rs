@@ -257,7 +257,7 @@ impl Notation {
                     .map(|nanos| nanos.map(spelled))
                     .collect());
             }
-            (DataType::Timestamp, _) => (timestamp, *zone, "XXX"),
+            (DataType::Timestamp, _) => (timestamp, *zone, "XXXXX"),
             (DataType::TimestampNtz, _) => (timestamp_ntz, Zone::UTC, ""),
             _ => return to_strings(values, data_type, *zone, if self.loose { Style::LegacyCast } else { Style::Cast }),
         };

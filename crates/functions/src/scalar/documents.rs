@@ -72,7 +72,8 @@ pub(super) fn options(b: &Bind, map: Option<&Typed>) -> Result<(Notation, Option
         }
     }
     let mut options = Options::new(format!("function `{}`", b.name), &given);
-    Ok((Notation { loose: true, ..Notation::new(&mut options, b.zone, b.policy, true)? }, options))
+    let prefer_ntz = b.timestamp_type == DataType::TimestampNtz;
+    Ok((Notation { loose: true, prefer_ntz, ..Notation::new(&mut options, b.zone, b.policy, true)? }, options))
 }
 
 /// Refuses the options that a function has not taken, but for those of Spark's that are about files, inference or the

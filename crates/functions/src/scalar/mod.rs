@@ -42,6 +42,7 @@ pub(crate) use encodings::hex;
 use firesteel_plan::Result;
 pub(crate) use predicates::normalize;
 pub(crate) use twister::Twister;
+pub(crate) use words::initcap;
 
 use crate::call::{Arguments, Call};
 use crate::error::OrSpark;

@@ -15,7 +15,11 @@ pub(super) fn register(r: &mut Registry) {
     let text = |text: &str| Literal::String(text.into());
     r.rows::<Str, Str>("initcap", |_, text| initcap(text).into());
     r.rows::<Str, Str>("quote", |_, text| format!("'{}'", text.replace('\'', "\\'")).into()).nullable();
-    r.rows::<Str, Str>("soundex", |_, text| soundex(text).map_or(text.into(), Into::into));
+    r.rule("soundex", |b, [text]| {
+        b.expect(&text, DataType::is_text, "STRING")?;
+        b.call("$soundex", [text])
+    });
+    r.rows::<Str, Str>("$soundex", |_, text| soundex(text).map_or(text.into(), Into::into));
     r.rows::<Str, bool>("luhn_check", |_, text| {
         let weighed =
             text.chars().rev().zip([1, 2].into_iter().cycle()).map(|(c, weight)| Some(c.to_digit(10)? * weight));
@@ -69,15 +73,17 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
-fn initcap(text: &str) -> String {
+pub(crate) fn initcap(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    for word in text.to_lowercase().split_inclusive(' ') {
+    for (word, written) in text.to_lowercase().split_inclusive(' ').zip(text.split(' ')) {
         let mut rest = word.chars();
         // A letter's title case is its upper case, except in Georgian and where it stands for two.
         match rest.next().unwrap_or_default() {
             c @ '\u{10d0}'..='\u{10ff}' => out.push(c),
             c @ ('ǆ' | 'ǉ' | 'ǌ' | 'ǳ') => out.extend(char::from_u32(u32::from(c) - 1)),
             'ŉ' => out += "ʼN",
+            // Its lower case is two characters.
+            _ if written.starts_with('İ') => out.extend(rest.next().and(Some('İ'))),
             c => {
                 let mut upper = c.to_uppercase();
                 out.extend(upper.next());

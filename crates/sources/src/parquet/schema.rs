@@ -63,6 +63,7 @@ fn field(stored: &Field) -> Result<StructField> {
         ArrowType::FixedSizeBinary(_) => DataType::Binary,
         ArrowType::Timestamp(_, Some(_)) => DataType::Timestamp,
         ArrowType::Timestamp(_, None) => DataType::TimestampNtz,
+        ArrowType::Time64(TimeUnit::Nanosecond) => DataType::Time(9),
         ArrowType::Interval(_) => return Err(unsupported()),
         ArrowType::List(element) => DataType::array(field(element)?.data_type, true),
         ArrowType::Struct(fields) => DataType::Struct(fields.iter().map(|child| field(child)).collect::<Result<_>>()?),
@@ -88,6 +89,7 @@ pub fn is_readable(stored: &DataType, wanted: &DataType) -> bool {
         | (Byte | Short | Integer | Float, Double)
         | (Integer, YearMonthInterval { .. })
         | (Long, DayTimeInterval { .. })
+        | (Time(_), Time(_))
         | (Binary, String)
         | (String, Binary)
         | (Date | Timestamp, TimestampNtz)

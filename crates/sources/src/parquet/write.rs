@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType as Arrow, Field, Schema, TimeUnit};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::Compression as Codec;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::KeyValue;
 use datafusion::parquet::file::properties::WriterProperties;
-use firesteel_functions::types::{conform, to_arrow_schema};
+use firesteel_functions::types::{conform, to_arrow_with};
 use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
 use firesteel_runtime as runtime;
 use firesteel_runtime::storage::{Compression, OutputFile};
@@ -55,10 +56,11 @@ fn check(data_type: &DataType, column: &StructField) -> Result<()> {
 }
 
 /// Spark stores an interval as its months or microseconds. Only the footer's note says what they are.
-fn as_number(data_type: &DataType) -> Option<DataType> {
+fn as_stored(data_type: &DataType) -> Option<Arrow> {
     match data_type {
-        DataType::YearMonthInterval { .. } => Some(DataType::Integer),
-        DataType::DayTimeInterval { .. } => Some(DataType::Long),
+        DataType::YearMonthInterval { .. } => Some(Arrow::Int32),
+        DataType::DayTimeInterval { .. } => Some(Arrow::Int64),
+        DataType::Time(..=6) => Some(Arrow::Time64(TimeUnit::Microsecond)),
         _ => None,
     }
 }
@@ -72,11 +74,9 @@ struct ParquetEncoder {
 impl Encoder for ParquetEncoder {
     fn encode(&self, batches: &mut dyn Iterator<Item = RecordBatch>, file: &mut OutputFile) -> runtime::Result<()> {
         let nullable = crate::table::nullable_fields(&self.schema);
-        let stored = |field: &StructField| StructField {
-            data_type: field.data_type.stored().map_leaves(&as_number),
-            ..field.clone()
-        };
-        let schema = Arc::new(to_arrow_schema(&nullable.fields.iter().map(stored).collect::<Vec<_>>()));
+        let stored =
+            |field: &StructField| Field::new(&field.name, to_arrow_with(&field.data_type.stored(), as_stored), true);
+        let schema = Arc::new(Schema::new(nullable.fields.iter().map(stored).collect::<Vec<_>>()));
         let notes = vec![
             KeyValue::new(SPARK_SCHEMA_KEY.into(), DataType::Struct(nullable).to_json().to_string()),
             // Tells Spark that early dates are in the proleptic Gregorian calendar.
