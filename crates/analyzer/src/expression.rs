@@ -82,16 +82,14 @@ impl Analyzer<'_> {
                 "Only a Python table function takes a table as an argument.",
             )),
             Expr::Window { function, window } => self.window(scope.within("WINDOW"), function, window),
-            Expr::ExtractValue { child, extraction } => {
+            Expr::ExtractValue { child, extraction, origin } => {
                 let (value, key) = (self.expression(scope, child)?, self.expression(scope, extraction)?);
-                self.binder.extract(value, key)
+                self.binder.at(*origin).extract(value, key).map_err(|error| error.at(*origin))
             }
             Expr::UpdateFields { child, field, value } => {
                 let child = self.expression(scope, child)?;
                 let value = value.as_ref().map(|value| self.expression(scope, value)).transpose()?;
-                let change = value.as_ref().map_or("dropfield()".into(), |value| format!("WithField({})", value.sql));
-                let sql = format!("update_fields({}, {change})", child.sql);
-                Ok(self.binder.update_field(child, field, value)?.printed(sql))
+                self.binder.update_field(child, field, value)
             }
             Expr::PythonUdf { udf, arguments } => self.python(scope, udf, arguments),
             Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery { .. } if !self.variables.is_empty() => {
@@ -137,8 +135,9 @@ impl Analyzer<'_> {
         for expr in exprs {
             match expr {
                 Expr::Star(star) => values.extend(self.expand(scope, star)?.into_iter().map(|item| item.typed)),
-                Expr::Regex { pattern, .. } => {
-                    values.extend(self.matching(scope.input, pattern)?.iter().map(|attribute| attribute.typed()));
+                Expr::Regex { pattern, table } => {
+                    values
+                        .extend(self.matching(scope.input, table, pattern)?.iter().map(|attribute| attribute.typed()));
                 }
                 _ => values.push(self.expression(scope, expr)?),
             }

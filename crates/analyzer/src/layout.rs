@@ -2,6 +2,7 @@
 
 use firesteel_functions::Typed;
 use firesteel_functions::node::{NodeKind, SparkNode};
+use firesteel_functions::types::TypeClass;
 use firesteel_plan::{DataType, Expr, Literal, Result, SortOrder, SparkError};
 
 use crate::Analyzer;
@@ -32,6 +33,10 @@ impl Analyzer<'_> {
             };
             keys.push(match exprs[0] {
                 Expr::SortOrder(_) => self.binder.sort_key(key, ascending, nulls_first)?,
+                _ if key.data_type.contains(|part| *part == DataType::Variant) => {
+                    let message = format!("Rows cannot be partitioned by \"{}\", which holds a VARIANT.", key.sql);
+                    return Err(SparkError::analysis("UNSUPPORTED_FEATURE.PARTITION_BY_VARIANT", message));
+                }
                 _ => self.binder.grouping_key(key)?.expr.sort(ascending, nulls_first),
             });
         }

@@ -90,7 +90,7 @@ pub fn function_kind(name: &str) -> Option<FunctionKind> {
 
 /// Every name that users can call, in no order.
 pub fn function_names() -> impl Iterator<Item = &'static str> {
-    REGISTRY.names.keys().copied().filter(|name| !name.starts_with('$'))
+    REGISTRY.names.keys().copied().filter(|name| !name.starts_with(['$', '(', ':']))
 }
 
 impl Registry {

@@ -125,10 +125,7 @@ fn count(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
     };
     let value = match value.data_type {
         DataType::Null => Typed::null(&DataType::Integer)?,
-        DataType::Map { .. } if b.modifiers.distinct => {
-            b.key(b.call("sort_array", [b.call("map_entries", [value])?])?)?
-        }
-        DataType::CalendarInterval => value,
+        _ if b.modifiers.distinct && !value.data_type.is_orderable() => b.call("$sort_maps", [value])?,
         _ if b.modifiers.distinct => b.key(value)?,
         _ if value.nullable || !can_fail(&value.expr) && value.as_constant().is_none() => value,
         _ => Typed::long(1),

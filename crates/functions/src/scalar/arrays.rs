@@ -46,7 +46,8 @@ pub(super) fn register(r: &mut Registry) {
         let array =
             if matches!(value.data_type, DataType::Map { .. }) { b.call("map_entries", [value])? } else { value };
         let size = b.call("array_size", [array])?;
-        if b.ansi() { Ok(size) } else { b.call("coalesce", [size, Typed::int(-1)]) }
+        let is_legacy = !b.ansi() && b.conf.flag("spark.sql.legacy.sizeOfNull");
+        if is_legacy { b.call("coalesce", [size, Typed::int(-1)]) } else { Ok(size) }
     });
 
     r.rule("$subscript $element_at", bind_element_at).kernel(element_at).fallible();

@@ -46,7 +46,7 @@ pub(super) fn register(r: &mut Registry) {
             Ok(Arc::new(keys.finish()))
         })
         .nullable();
-    r.declare("from_json", 2..=3, Box::new(bind_from_json)).kernel(from_json).fallible().nullable().prints(print_first);
+    r.declare("from_json", 2..=3, Box::new(bind_from_json)).kernel(from_json).fallible().nullable().prints_itself();
     r.declare("to_json", 1..=2, Box::new(bind_to_json)).kernel(to_json).nullable().prints(print_first);
     r.declare("schema_of_json", 1..=2, Box::new(schema_of_json)).prints(print_first);
 }
@@ -152,7 +152,9 @@ fn bind_from_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
         }
     };
     finish(options)?;
-    malformed.call(b, &arguments[0], Reader { notation, syntax, whole }, schema)
+    let is_map = matches!(schema, DataType::Map { .. });
+    let sql = if is_map { "entries".into() } else { format!("from_json({})", arguments[0].sql) };
+    Ok(malformed.call(b, &arguments[0], Reader { notation, syntax, whole }, schema)?.printed(sql))
 }
 
 /// All of a batch's texts go on one tape, from which each column is then built at once.

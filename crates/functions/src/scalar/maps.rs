@@ -163,7 +163,9 @@ pub(super) fn register(r: &mut Registry) {
 impl Binder {
     /// Like [`Self::key`], where only equality counts. Maps are equal whatever the order of their entries.
     pub fn grouping_key(&self, value: Typed) -> Result<Typed> {
-        if value.data_type.is_orderable() {
+        if value.data_type.contains(|inner| matches!(inner, DataType::Struct(own) if own.fields.is_empty())) {
+            return Err(SparkError::unsupported("grouping by a struct with no fields"));
+        } else if value.data_type.is_orderable() {
             return self.key(value);
         }
         if value.data_type.contains(|inner| *inner == DataType::Variant) {

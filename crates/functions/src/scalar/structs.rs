@@ -30,6 +30,15 @@ pub(super) fn register(r: &mut Registry) {
     })
     .kernel(|call, arguments| make_struct(call, arguments.all_full()?, None, arguments.rows))
     .reads_nulls();
+    // SQL's `(a, b)`.
+    r.variadic("(,)", 1, |b, values| {
+        let texts: Vec<_> = values.iter().map(|value| value.sql.clone()).collect();
+        let row = b.call("struct", values)?;
+        let fields = fields_of(&row.data_type).unwrap_or_default().iter().zip(texts);
+        let pairs: Vec<_> = fields.map(|(field, text)| format!("{}, {text}", field.name)).collect();
+        Ok(row.printed(format!("named_struct({})", pairs.join(", "))))
+    })
+    .prints_itself();
     r.variadic("named_struct", 0, |b, arguments| {
         let values = pairs(b, arguments)?.into_iter().map(|[name, value]| {
             let kind = match b.evaluate(&name)?.as_ref().and_then(ScalarValue::try_as_str) {
@@ -45,16 +54,17 @@ pub(super) fn register(r: &mut Registry) {
         field(&arguments.arrays[0], arguments.arrays[1].as_primitive::<Int32Type>().value(0) as usize)
     });
 
-    r.variadic("$update_fields", 3, |b, mut arguments| {
+    // After the struct and a value come the positions of the fields that lead to the struct to change, and then where
+    // each of its new fields is among its old ones and the value.
+    r.variadic("$update_fields", 4, |b, mut arguments| {
         let result = arguments.remove(0).data_type;
         b.kernel(arguments, result)
     })
     .kernel(|call, arguments| {
-        let (parent, value) = (arguments.full(0)?, arguments.full(1)?);
-        let pick = |at: &ArrayRef| {
-            parent.as_struct().columns().get(at.as_primitive::<Int32Type>().value(0) as usize).unwrap_or(&value).clone()
-        };
-        make_struct(call, arguments.arrays[2..].iter().map(pick).collect(), parent.nulls().cloned(), arguments.rows)
+        let numbers = arguments.arrays[2..].iter().map(|at| at.as_primitive::<Int32Type>().value(0) as usize);
+        let numbers: Vec<_> = numbers.collect();
+        let (path, picks) = numbers[1..].split_at(numbers[0]);
+        updated(&arguments.full(0)?, &call.result, path, picks, &arguments.full(1)?)
     })
     .reads_nulls();
 
@@ -127,42 +137,46 @@ impl Binder {
         }
     }
 
-    /// Sets the field at `path`, or drops it if there is no value.
+    /// Sets the field at `path`, or drops it if there is no value. The parent is used once, so that chains stay small.
     pub fn update_field(&self, parent: Typed, path: &[String], value: Option<Typed>) -> Result<Typed> {
-        let (DataType::Struct(own), Some((name, rest))) = (&parent.data_type, path.split_first()) else {
-            return Err(mismatch(
-                "UNEXPECTED_INPUT_TYPE",
-                format!("\"{}\" is {}, not a struct.", parent.sql, parent.data_type.sql()),
-            ));
+        let mut numbers = vec![Typed::int(path.len() as i32 - 1)];
+        let result = self.updated_type(&parent.data_type, path, value.as_ref(), &mut numbers)?;
+        let change = value.as_ref().map_or("dropfield()".into(), |value| format!("WithField({})", value.sql));
+        let (sql, nullable) = (print_update(&parent.sql, path, &change), parent.nullable);
+        let arguments = [vec![Typed::null(&result)?, parent, value.unwrap_or(Typed::int(0))], numbers].concat();
+        Ok(self.call("$update_fields", arguments)?.with_nullable(nullable).printed(sql))
+    }
+
+    /// Adds the kernel's positions to `numbers`.
+    fn updated_type(
+        &self,
+        parent: &DataType,
+        path: &[String],
+        value: Option<&Typed>,
+        numbers: &mut Vec<Typed>,
+    ) -> Result<DataType> {
+        let (DataType::Struct(StructType { fields }), Some((name, rest))) = (parent, path.split_first()) else {
+            let message = format!("Only a struct has fields to set or drop, and not {}.", parent.sql());
+            return Err(mismatch("UNEXPECTED_INPUT_TYPE", message));
         };
-        let value = match rest {
-            [] => value,
-            _ => Some(self.update_field(
-                self.field(parent.clone(), self.field_index(&own.fields, name)?)?,
-                rest,
-                value,
-            )?),
-        };
-        // Each field of the result, and where it is among the parent's fields followed by the value.
-        let new = value
-            .as_ref()
-            .map(|value| (own.fields.len(), StructField::new(name, value.data_type.clone(), value.nullable)));
+        if !rest.is_empty() {
+            let (at, mut fields) = (self.field_index(fields, name)?, fields.clone());
+            numbers.push(Typed::int(at as i32));
+            let changed = self.updated_type(&fields[at].data_type, rest, value, numbers)?;
+            fields[at] = StructField::new(name, changed, fields[at].nullable);
+            return Ok(DataType::Struct(StructType::new(fields)));
+        }
+        let new = value.map(|value| (fields.len(), StructField::new(name, value.data_type.clone(), value.nullable)));
         let is_target = |field: &StructField| self.same_name(&field.name, name);
-        let kept = own
-            .fields
-            .iter()
-            .enumerate()
-            .filter_map(|(at, field)| if is_target(field) { new.clone() } else { Some((at, field.clone())) });
-        let (picks, fields): (Vec<_>, Vec<_>) =
-            kept.chain(new.clone().filter(|_| !own.fields.iter().any(is_target))).unzip();
+        let keep =
+            |(at, field): (usize, &StructField)| if is_target(field) { new.clone() } else { Some((at, field.clone())) };
+        let added = new.clone().filter(|_| !fields.iter().any(is_target));
+        let (picks, fields): (Vec<_>, Vec<_>) = fields.iter().enumerate().filter_map(keep).chain(added).unzip();
         if fields.is_empty() {
             return Err(mismatch("CANNOT_DROP_ALL_FIELDS", "A struct must keep at least one field."));
         }
-        let (nullable, result) = (parent.nullable, Typed::null(&DataType::Struct(StructType::new(fields)))?);
-        let arguments = [result, parent, value.unwrap_or(Typed::int(0))]
-            .into_iter()
-            .chain(picks.into_iter().map(|at| Typed::int(at as i32)));
-        Ok(self.call("$update_fields", arguments.collect::<Vec<_>>())?.with_nullable(nullable))
+        numbers.extend(picks.into_iter().map(|at| Typed::int(at as i32)));
+        Ok(DataType::Struct(StructType::new(fields)))
     }
 
     fn field_index(&self, fields: &[StructField], name: &str) -> Result<usize> {
@@ -182,6 +196,35 @@ impl Binder {
             }
         }
     }
+}
+
+/// Spark prints a chain of changes as one call. It repeats the parent for an inner field, so a long one is left out.
+fn print_update(parent: &str, path: &[String], change: &str) -> String {
+    let change = match path {
+        [name, rest @ ..] if !rest.is_empty() => {
+            let inner = format!("{}.{name}", if parent.len() > 1000 { "..." } else { parent });
+            format!("WithField({})", print_update(&inner, rest, change))
+        }
+        _ => change.to_owned(),
+    };
+    let earlier = parent.strip_prefix("update_fields(").and_then(|rest| rest.strip_suffix(')'));
+    format!("update_fields({}, {change})", earlier.unwrap_or(parent))
+}
+
+fn updated(
+    parent: &ArrayRef,
+    result: &DataType,
+    path: &[usize],
+    picks: &[usize],
+    value: &ArrayRef,
+) -> Result<ArrayRef> {
+    let (mut columns, fields) = (parent.as_struct().columns().to_vec(), fields_of(result).unwrap_or_default());
+    match *path {
+        [at, ref rest @ ..] => columns[at] = updated(&columns[at], &fields[at].data_type, rest, picks, value)?,
+        [] => columns = picks.iter().map(|&at| columns.get(at).unwrap_or(value).clone()).collect(),
+    }
+    let rows = StructArray::try_new_with_length(nested_fields(fields), columns, parent.nulls().cloned(), parent.len());
+    Ok(Arc::new(rows.or_spark()?))
 }
 
 pub(super) fn make_struct(

@@ -218,7 +218,7 @@ fn schemas(variants: &ArrayRef) -> impl Iterator<Item = Result<Option<Schema>>> 
 
 fn get(b: &Bind, value: Typed, path: Typed, to: DataType) -> Result<Typed> {
     let arguments = [variant(b, value)?, text(b, path)?];
-    if yields(&to) { b.kernel(arguments, to) } else { Err(no_cast(&DataType::Variant, &to)) }
+    if yields(&to) { b.kernel(arguments, to.as_nullable()) } else { Err(no_cast(&DataType::Variant, &to)) }
 }
 
 fn invalid_path(condition: &str, path: &str) -> SparkError {

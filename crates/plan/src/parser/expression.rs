@@ -51,7 +51,7 @@ fn negate_if(negated: bool, expr: Expr) -> Expr {
 pub(super) fn row_items(expr: Expr) -> Vec<Expr> {
     let unaliased = |item| if let Expr::Alias { expr, .. } = item { *expr } else { item };
     match expr {
-        Expr::Function(function) if function.name == "struct" => {
+        Expr::Function(function) if matches!(function.name.as_str(), "struct" | "(,)") => {
             function.arguments.into_iter().map(unaliased).collect()
         }
         other => vec![other],

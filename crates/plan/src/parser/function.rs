@@ -122,7 +122,7 @@ impl Parser<'_> {
             partition_by = Some(Vec::new());
         } else if self.eat_any(&["PARTITION BY", "DISTRIBUTE BY"]) {
             partition_by = Some(match self.expression()? {
-                Expr::Function(tuple) if tuple.name == "struct" => tuple.arguments,
+                Expr::Function(tuple) if tuple.name == "(,)" => tuple.arguments,
                 key => vec![key],
             });
         }

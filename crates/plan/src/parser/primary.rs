@@ -14,15 +14,17 @@ impl Parser<'_> {
             expr = if self.eat("[") {
                 let extraction = Box::new(self.operand(VALUE)?);
                 self.expect("]")?;
-                Expr::ExtractValue { child: Box::new(expr), extraction }
+                Expr::ExtractValue { child: Box::new(expr), extraction, origin: self.since(origin) }
             } else if self.eat(".") {
                 match (expr, self.identifier()?) {
                     (Expr::Attribute { name, plan_id, origin }, field) => {
                         Expr::Attribute { name: [name, vec![field]].concat(), plan_id, origin }
                     }
-                    (expr, field) => {
-                        Expr::ExtractValue { child: Box::new(expr), extraction: Box::new(Expr::string(field)) }
-                    }
+                    (expr, field) => Expr::ExtractValue {
+                        child: Box::new(expr),
+                        extraction: Box::new(Expr::string(field)),
+                        origin: self.since(origin),
+                    },
                 }
             } else if self.eat("::") {
                 let data_type = self.data_type()?;
@@ -100,7 +102,7 @@ impl Parser<'_> {
                 self.expect(")")?;
                 let is_path = |expr: &Expr| matches!(expr, Expr::Function(function) if function.name == ":");
                 let is_row = items.len() > 1 || matches!(&items[0], Expr::Alias { expr, .. } if !is_path(expr));
-                Ok(if is_row { call("struct", items, origin) } else { items.remove(0) })
+                Ok(if is_row { call("(,)", items, origin) } else { items.remove(0) })
             }
             Kind::Word | Kind::Backquoted => self.word(),
             _ if self.eat("*") => self.star(Vec::new()),
