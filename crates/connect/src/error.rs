@@ -39,16 +39,9 @@ impl Client {
         let mut message = error.to_string();
         let class = java_class(error.class);
         let mut metadata = HashMap::from([("classes".to_owned(), serde_json::json!([class]).to_string())]);
-        let query_contexts = Vec::from_iter(error.origin.context().map(query_context));
-        if message.len() > HEADER_LIMIT || !query_contexts.is_empty() {
+        if message.len() > HEADER_LIMIT || error.origin.is_known() {
             let id = uuid::Uuid::new_v4().to_string();
-            let whole = Error {
-                error_type_hierarchy: vec![class.into()],
-                message: message.clone(),
-                spark_throwable: Some(SparkThrowable { query_contexts, ..SparkThrowable::default() }),
-                ..Error::default()
-            };
-            self.error_details.lock().insert(id.clone(), whole);
+            self.error_details.lock().insert(id.clone(), whole(error));
             metadata.insert("errorId".to_owned(), id);
             message.truncate(message.floor_char_boundary(HEADER_LIMIT));
         }
@@ -66,6 +59,22 @@ impl Client {
     }
 }
 
+/// A `FetchErrorDetailsResponse.Error`, for a client that did not call through gRPC.
+pub fn encode_error(error: &SparkError) -> Vec<u8> {
+    whole(error).encode_to_vec()
+}
+
+fn whole(error: &SparkError) -> Error {
+    let throwable = SparkThrowable {
+        error_class: Some(error.condition.clone()).filter(|condition| !condition.is_empty()),
+        sql_state: error.sql_state().map(str::to_owned),
+        query_contexts: Vec::from_iter(error.origin.context().map(query_context)),
+        ..SparkThrowable::default()
+    };
+    let error_type_hierarchy = vec![java_class(error.class).into()];
+    Error { error_type_hierarchy, message: error.to_string(), spark_throwable: Some(throwable), ..Error::default() }
+}
+
 fn query_context(context: QueryContext) -> details::QueryContext {
     let common = details::QueryContext { summary: context.to_string(), ..Default::default() };
     match context {
@@ -80,7 +89,7 @@ fn query_context(context: QueryContext) -> details::QueryContext {
 }
 
 /// The name by which clients know an exception class.
-pub fn java_class(class: ErrorClass) -> &'static str {
+fn java_class(class: ErrorClass) -> &'static str {
     match class {
         ErrorClass::Analysis => "org.apache.spark.sql.AnalysisException",
         ErrorClass::Parse => "org.apache.spark.sql.catalyst.parser.ParseException",

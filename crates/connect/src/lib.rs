@@ -18,7 +18,7 @@ mod output;
 mod server;
 mod service;
 
-pub use error::java_class;
+pub use error::encode_error;
 pub use server::{Client, Server};
 
 #[allow(clippy::all, dead_code)]

@@ -125,7 +125,11 @@ impl Column {
     /// An array's element counted from 0, a map's value or a struct's field.
     pub fn get(self, key: impl Operand) -> Self {
         self.map(|child, inputs| {
-            Ok(Expr::ExtractValue { child: child.into(), extraction: inputs.column(key.into_column())?.into() })
+            Ok(Expr::ExtractValue {
+                child: child.into(),
+                extraction: inputs.column(key.into_column())?.into(),
+                origin: Default::default(),
+            })
         })
     }
 

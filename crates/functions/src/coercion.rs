@@ -59,9 +59,11 @@ impl Bind<'_> {
         let fits = argument.data_type == DataType::Null || accepts(&argument.data_type);
         if fits { Ok(()) } else { Err(self.wrong_type(argument, wanted)) }
     }
+}
 
+impl Binder {
     /// The error for operands that an operator does not take. `wanted` is what it does take.
-    pub fn wrong_operands(&self, sides: [&Typed; 2], wanted: &str) -> SparkError {
+    pub(crate) fn wrong_operands(&self, sides: [&Typed; 2], wanted: &str) -> SparkError {
         let promoted = |side: &Typed| match side.data_type {
             DataType::String if !self.ansi() => DataType::Double,
             _ => side.data_type.clone(),
@@ -74,9 +76,7 @@ impl Bind<'_> {
         let kind = if same || meet { "BINARY_OP_WRONG_TYPE" } else { "BINARY_OP_DIFF_TYPES" };
         mismatch(kind, format!("The operator needs {wanted}, but {first} and {second}."))
     }
-}
 
-impl Binder {
     /// The type that holds the values of both, as for the branches of `CASE` or a union.
     pub fn wider_type(&self, a: &DataType, b: &DataType) -> Option<DataType> {
         match (a, b) {

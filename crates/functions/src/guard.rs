@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 
 use datafusion::logical_expr::utils::split_binary_owned;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
 
 use crate::call::Call;
 use crate::typed::case;
@@ -22,12 +22,12 @@ pub fn can_fail(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(fails(expr))).unwrap_or(true)
 }
 
-/// To be applied after the optimiser. In a filter's condition, null is as good as false.
-pub fn guard(expr: Expr, is_condition: bool) -> Result<Expr> {
+/// To be applied after the optimiser.
+pub fn guard(expr: Expr) -> Result<Expr> {
     let Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) = expr else {
         let guarded = expr.transform_down(|expr| match expr {
             Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) => {
-                Ok(Transformed::new(guard(expr, false)?, true, TreeNodeRecursion::Jump))
+                Ok(Transformed::new(guard(expr)?, true, TreeNodeRecursion::Jump))
             }
             _ => Ok(Transformed::no(expr)),
         });
@@ -38,14 +38,12 @@ pub fn guard(expr: Expr, is_condition: bool) -> Result<Expr> {
     let (risky, safe): (Vec<_>, Vec<_>) =
         split_binary_owned(expr, op).into_iter().partition(|operand| is_random || can_fail(operand));
     let safe = safe.into_iter().reduce(|left, right| binary_expr(left, op, right));
-    let risky = risky.into_iter().map(|operand| guard(operand, is_condition)).collect::<Result<Vec<_>>>()?;
+    let risky = risky.into_iter().map(guard).collect::<Result<Vec<_>>>()?;
     let chain = safe.into_iter().chain(risky).rev().reduce(|rest, first| {
         let undecided = match op {
-            Operator::And if is_condition && is_random => return case(vec![(first, rest)], None),
-            _ if is_condition && is_random => return case(vec![(first, lit(true))], Some(rest)),
             // It must not be drawn twice.
             _ if first.is_volatile() => return binary_expr(first, op, rest),
-            Operator::And if is_condition => first.clone(),
+
             Operator::And => first.clone().is_not_false(),
             _ => first.clone().is_not_true(),
         };

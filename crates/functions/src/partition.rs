@@ -199,7 +199,7 @@ impl Progress {
             let [x, y] = [(); 2].map(|()| 2.0 * self.uniform() - 1.0);
             let square = x * x + y * y;
             if square < 1.0 && square != 0.0 {
-                let scale = (-2.0 * square.ln() / square).sqrt();
+                let scale = (-2.0 * libm::log(square) / square).sqrt();
                 self.spare = Some(y * scale);
                 return x * scale;
             }

@@ -29,7 +29,8 @@ pub enum Expr {
     /// `df.colRegex`, with the backquotes removed.
     Regex {
         pattern: String,
-        plan_id: Option<i64>,
+        /// Empty, or the one table whose columns may match.
+        table: Vec<String>,
     },
     /// `name` has several parts for a generator, as in `explode(m) AS (k, v)`. `metadata` is a JSON object.
     Alias {
@@ -61,6 +62,7 @@ pub enum Expr {
     ExtractValue {
         child: Box<Expr>,
         extraction: Box<Expr>,
+        origin: Origin,
     },
     /// `withField`, or `dropFields` if there is no value.
     UpdateFields {

@@ -7,9 +7,9 @@ from typing import Any
 
 import grpc
 from google.protobuf.internal import api_implementation
-from google.rpc.error_details_pb2 import ErrorInfo
-from pyspark.errors.exceptions.connect import PythonException, SparkException, convert_exception
+from pyspark.errors.exceptions.connect import PythonException, SparkException, convert_observation_errors
 from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
+from pyspark.sql.connect.proto import FetchErrorDetailsResponse
 
 from firesteel._native import ConnectServer, Context
 from firesteel.sql import call_sites
@@ -59,6 +59,13 @@ def drop_network_precautions(client: SparkConnectClient) -> None:
 
 def exception(java_class: str, condition: str, state: str | None, message: str) -> Exception:
     """The exception that the client raises for such an error from the server."""
-    known = {"classes": json.dumps([java_class]), "errorClass": condition, "sqlState": state}
-    metadata = {key: value for key, value in known.items() if value}
-    return convert_exception(ErrorInfo(reason=java_class, metadata=metadata), message, None)
+    throwable = FetchErrorDetailsResponse.SparkThrowable(error_class=condition, sql_state=state)
+    error = FetchErrorDetailsResponse.Error(
+        error_type_hierarchy=[java_class], message=message, spark_throwable=throwable
+    )
+    return convert_observation_errors(0, [error])
+
+
+def decode_exception(encoded: bytes) -> Exception:
+    """Called by the native module."""
+    return convert_observation_errors(0, [FetchErrorDetailsResponse.Error.FromString(encoded)])

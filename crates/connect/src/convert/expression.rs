@@ -53,8 +53,12 @@ impl Converter<'_> {
                 })
             }
             ExprType::UnresolvedRegex(message::UnresolvedRegex { col_name, plan_id }) => {
-                match col_name.strip_prefix('`').and_then(|name| name.strip_suffix('`')) {
-                    Some(pattern) => Expr::Regex { pattern: pattern.to_owned(), plan_id: *plan_id },
+                let quoted = col_name.strip_suffix('`').and_then(|rest| rest.split_once('`'));
+                match quoted.filter(|(table, _)| table.is_empty() || table.ends_with('.')) {
+                    Some((table, pattern)) => {
+                        let table = table.split_terminator('.').map(str::to_owned).collect();
+                        Expr::Regex { pattern: pattern.to_owned(), table }
+                    }
                     None => attribute(parse_attribute_name(col_name)?, *plan_id),
                 }
             }
@@ -81,9 +85,11 @@ impl Converter<'_> {
                 body: self.child(&lambda.function)?,
             },
             ExprType::Window(window) => self.window(window)?,
-            ExprType::UnresolvedExtractValue(extract) => {
-                Expr::ExtractValue { child: self.child(&extract.child)?, extraction: self.child(&extract.extraction)? }
-            }
+            ExprType::UnresolvedExtractValue(extract) => Expr::ExtractValue {
+                child: self.child(&extract.child)?,
+                extraction: self.child(&extract.extraction)?,
+                origin: Origin::default(),
+            },
             ExprType::UpdateFields(update) => Expr::UpdateFields {
                 child: self.child(&update.struct_expression)?,
                 field: parse_attribute_name(&update.field_name)?,
@@ -102,8 +108,10 @@ impl Converter<'_> {
         };
         if let Some(Caller::PythonOrigin(caller)) =
             expression.common.as_ref().and_then(|own| own.origin.as_ref()?.function.as_ref())
-            && let Expr::Attribute { origin, .. } | Expr::Cast { origin, .. } | Expr::Function(Function { origin, .. }) =
-                &mut expr
+            && let Expr::Attribute { origin, .. }
+            | Expr::Cast { origin, .. }
+            | Expr::ExtractValue { origin, .. }
+            | Expr::Function(Function { origin, .. }) = &mut expr
             && !origin.is_known()
         {
             *origin = Origin::of_call(&caller.fragment, &caller.call_site);

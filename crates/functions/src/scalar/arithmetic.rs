@@ -103,8 +103,9 @@ fn bind(b: &Bind, operator: Operator, [left, right]: [Typed; 2]) -> Result<Typed
     if !session.ansi() {
         types = types.map(|side| if side == DataType::String { DataType::Double } else { side });
     }
-    let problem =
-        || b.wrong_operands([&left, &right], if operator == Quotient { "integers or decimals" } else { "numbers" });
+    let problem = || {
+        session.wrong_operands([&left, &right], if operator == Quotient { "integers or decimals" } else { "numbers" })
+    };
     let common = session.wider_type(&types[0], &types[1]).ok_or_else(problem)?;
     let (operands, result, exact) = match common {
         DataType::Decimal { .. } => {

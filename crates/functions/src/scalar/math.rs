@@ -19,27 +19,27 @@ use crate::types::TypeClass;
 
 type Unary = fn(f64) -> f64;
 
+/// `libm` descends from fdlibm, as Java's `StrictMath` does. The platform's library differs in the last digit.
 const UNARY: &[(&str, Unary)] = &[
     ("sqrt=SQRT", f64::sqrt),
-    ("cbrt=CBRT", f64::cbrt),
-    ("exp=EXP", f64::exp),
-    ("expm1=EXPM1", f64::exp_m1),
+    ("cbrt=CBRT", libm::cbrt),
+    ("exp=EXP", libm::exp),
+    ("expm1=EXPM1", libm::expm1),
     ("sin=SIN", f64::sin),
     ("cos=COS", f64::cos),
     ("tan=TAN", f64::tan),
     ("cot=COT", |x| 1.0 / x.tan()),
     ("sec=SEC", |x| 1.0 / x.cos()),
     ("csc=CSC", |x| 1.0 / x.sin()),
-    ("asin=ASIN", f64::asin),
-    ("acos=ACOS", f64::acos),
-    ("atan=ATAN", f64::atan),
-    ("sinh=SINH", f64::sinh),
-    ("cosh=COSH", f64::cosh),
-    ("tanh=TANH", f64::tanh),
-    // Rust's own overflow near the largest double.
-    ("asinh=ASINH", |x| if x.abs() > 1e154 { (x.abs().ln() + LN_2).copysign(x) } else { x.asinh() }),
-    ("acosh=ACOSH", |x| if x > 1e154 { x.ln() + LN_2 } else { x.acosh() }),
-    ("atanh=ATANH", f64::atanh),
+    ("asin=ASIN", libm::asin),
+    ("acos=ACOS", libm::acos),
+    ("atan=ATAN", libm::atan),
+    ("sinh=SINH", libm::sinh),
+    ("cosh=COSH", libm::cosh),
+    ("tanh=TANH", libm::tanh),
+    ("asinh=ASINH", libm::asinh),
+    ("acosh=ACOSH", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    ("atanh=ATANH", libm::atanh),
     ("degrees=DEGREES", f64::to_degrees),
     ("radians=RADIANS", f64::to_radians),
     ("rint", f64::round_ties_even),
@@ -48,10 +48,10 @@ const UNARY: &[(&str, Unary)] = &[
 
 /// Each is null at and below its asymptote.
 const LOGARITHMS: &[(&str, f64, Unary)] = &[
-    ("ln", 0.0, f64::ln),
-    ("log10=LOG10", 0.0, f64::log10),
-    ("log2=LOG2", 0.0, |x| x.ln() / 2f64.ln()),
-    ("log1p=LOG1P", -1.0, f64::ln_1p),
+    ("ln", 0.0, libm::log),
+    ("log10=LOG10", 0.0, libm::log10),
+    ("log2=LOG2", 0.0, |x| libm::log(x) / LN_2),
+    ("log1p=LOG1P", -1.0, libm::log1p),
 ];
 
 pub(super) fn register(r: &mut Registry) {
@@ -63,22 +63,31 @@ pub(super) fn register(r: &mut Registry) {
     }
     r.rule("log", |b, [x]| b.call("ln", [x])).prints(|_, arguments| format!("LOG(E(), {})", arguments.concat()));
     r.try_rows::<(f64, f64), f64>("log=LOG", |_, (base, x)| {
-        Ok((!(base <= 0.0 || x <= 0.0)).then(|| x.ln() / base.ln()))
+        Ok((!(base <= 0.0 || x <= 0.0)).then(|| libm::log(x) / libm::log(base)))
     })
     .nullable();
     // Java has no special case for powers of one.
-    r.rows::<(f64, f64), f64>(
-        "pow power=POWER",
-        |_, (x, y)| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { x.powf(y) },
-    );
-    r.rows::<(f64, f64), f64>("atan2=ATAN2", |_, (y, x)| (y + 0.0).atan2(x + 0.0));
-    r.rows::<(f64, f64), f64>("hypot=HYPOT", |_, (x, y)| x.hypot(y));
+    r.rows::<(f64, f64), f64>("pow power=POWER", |_, (x, y)| {
+        if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { libm::pow(x, y) }
+    });
+    r.rows::<(f64, f64), f64>("atan2=ATAN2", |_, (y, x)| libm::atan2(y + 0.0, x + 0.0));
+    r.rows::<(f64, f64), f64>("hypot=HYPOT", |_, (x, y)| libm::hypot(x, y));
     r.rule("pi=PI e=E", |b, []| Ok(Typed::value(if b.name == "pi" { PI } else { E }, DataType::Double)));
     r.try_rows::<i32, i64>("factorial", |_, n| Ok((0..=20).contains(&n).then(|| (1..=i64::from(n)).product())))
         .nullable();
 
     r.rule("round bround", round).defaults(&[Literal::Integer(0)]).nullable();
-    r.rule("floor ceil ceiling", round).nullable();
+    r.rule("floor ceil ceiling", |b, [value, scale]| {
+        if scale.data_type != DataType::Integer || b.evaluate(&scale)?.is_none_or(|scale| scale.is_null()) {
+            return Err(SparkError::analysis(
+                "NON_FOLDABLE_ARGUMENT",
+                format!("The scale for `{}` must be a constant INT.", b.name),
+            ));
+        }
+        let value = if value.data_type.is_numeric() { value } else { b.coerce(value, &bounded(38, 18))? };
+        round(b, [value, scale])
+    })
+    .nullable();
     r.rule("floor=FLOOR ceil=CEIL ceiling", |b, [value]| match value.data_type {
         DataType::Decimal { scale: 0, .. } => Ok(value),
         DataType::Decimal { .. } => round(b, [value, Typed::int(0)]),

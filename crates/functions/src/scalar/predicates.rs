@@ -11,7 +11,7 @@ use firesteel_plan::{DataType, Result, SparkError};
 
 use crate::Binder;
 use crate::binder::Bind;
-use crate::cast::{Mode, always_fits};
+use crate::cast::{Mode, always_fits, may_become_null};
 use crate::coercion::{beside, same_structure};
 use crate::decimal::{self, Rounding};
 use crate::error::{OrSpark, mismatch};
@@ -41,16 +41,21 @@ pub(super) fn register(r: &mut Registry) {
     r.variadic("in", 1, is_in).prints(|_, arguments| format!("({} IN ({}))", arguments[0], arguments[1..].join(", ")));
 
     r.rule("and=AND or=OR", |b, [left, right]| {
-        let kind = if left.data_type == right.data_type { "BINARY_OP_WRONG_TYPE" } else { "BINARY_OP_DIFF_TYPES" };
-        let nullable = left.nullable || right.nullable;
-        let [left, right] = [left, right].map(|side| b.condition(side, kind));
+        let common = b.wider_type(&left.data_type, &right.data_type);
+        if !matches!(common, Some(DataType::Boolean | DataType::Null)) {
+            return Err(b.wrong_operands([&left, &right], "conditions"));
+        }
+        let (left, right) = (b.cast(left, &DataType::Boolean)?, b.cast(right, &DataType::Boolean)?);
         let operator = if b.name == "and" { Operator::And } else { Operator::Or };
-        Ok(Typed::boolean(connect(left?, operator, right?), nullable))
+        Ok(Typed::boolean(connect(left.expr, operator, right.expr), left.nullable || right.nullable))
     })
     .infix();
-    r.rule("not !", |_, [value]| Ok(Typed::boolean(Expr::Not(Box::new(value.expr)), value.nullable)))
-        .takes(&[DataType::Boolean])
-        .prints(|_, arguments| format!("(NOT {})", arguments.concat()));
+    r.rule("not !", |b, [value]| {
+        let value = if b.ansi() { b.coerce(value, &DataType::Boolean)? } else { value };
+        let nullable = value.nullable;
+        Ok(Typed::boolean(Expr::Not(Box::new(b.condition(value, "UNEXPECTED_INPUT_TYPE")?)), nullable))
+    })
+    .prints(|_, arguments| format!("(NOT {})", arguments.concat()));
     r.rule("isnull", |_, [value]| Ok(Typed::boolean(value.expr.is_null(), false)))
         .prints(|_, arguments| format!("({} IS NULL)", arguments.concat()));
     r.rule("isnotnull", |_, [value]| Ok(Typed::boolean(value.expr.is_not_null(), false)))
@@ -138,7 +143,9 @@ fn compare(b: &Bind, operator: Operator, left: Typed, right: Typed) -> Result<Ty
     let left = round_literal(b, left, &right, operator.swap())?;
     let sql = format!("({} {} {})", left.sql, b.name.replace("==", "="), right.sql);
     let is_equality = matches!(operator, Operator::Eq | Operator::IsNotDistinctFrom);
-    let common = match (&beside(&left, &right.data_type), &beside(&right, &left.data_type)) {
+    let types = [beside(&left, &right.data_type), beside(&right, &left.data_type)];
+    let narrows = may_become_null(&left.data_type, &types[0]) || may_become_null(&right.data_type, &types[1]);
+    let common = match (&types[0], &types[1]) {
         (DataType::Null, DataType::Null) => Some(DataType::Boolean),
         (DataType::Boolean, number) | (number, DataType::Boolean)
             if number.is_numeric() && is_equality && !b.ansi() =>
@@ -153,7 +160,7 @@ fn compare(b: &Bind, operator: Operator, left: Typed, right: Typed) -> Result<Ty
     })?;
     let column = usize::from(left.as_constant().is_some());
     let [left, right] = crate::registry::fixed(b.meet(vec![left, right], column, &common)?)?;
-    let nullable = (left.nullable || right.nullable) && operator != Operator::IsNotDistinctFrom;
+    let nullable = (left.nullable || right.nullable || narrows) && operator != Operator::IsNotDistinctFrom;
     Ok(Typed::boolean(binary_expr(left.expr, operator, right.expr), nullable).printed(sql))
 }
 

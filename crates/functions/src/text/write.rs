@@ -52,8 +52,18 @@ fn java_digits(value: impl LowerExp, wide: f64, bits: u32) -> String {
         return format!("{:e}", (whole + unit / 2) / unit * unit * wide.signum() as i64);
     }
     let shortest = format!("{value:e}");
-    // There are always two digits, which shows only in the very smallest numbers.
-    if shortest.contains('.') || wide.abs() > 1e-43 { shortest } else { format!("{value:.1e}") }
+    match shortest.split(['.', 'e']).nth(1).filter(|_| shortest.contains('.')) {
+        Some(places) if may_tie(wide) => format!("{value:.*e}", places.len()),
+        // There are always two digits, which shows only in the very smallest numbers.
+        None if wide.abs() < 1e-43 => format!("{value:.1e}"),
+        _ => shortest,
+    }
+}
+
+/// Whether the value may lie halfway between two shortest forms. Java takes the even one, as Rust does only if it is
+/// given the number of places.
+fn may_tie(value: f64) -> bool {
+    value.fract() != 0.0 && (value * 1_048_576.0).fract() == 0.0
 }
 
 /// Java's form: plain from 0.001 to below ten million, else with an exponent.
@@ -61,7 +71,12 @@ fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug, wide
     if wide.is_infinite() {
         out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
     } else if wide.is_nan() || wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
+        let start = out.len();
         put(out, format_args!("{value:?}"));
+        if let Some(places) = may_tie(wide).then(|| out.bytes().rev().position(|byte| byte == b'.')).flatten() {
+            out.truncate(start);
+            put(out, format_args!("{value:.places$?}"));
+        }
     } else {
         let start = out.len();
         out.push_str(&java_digits(value, wide, bits));

@@ -56,7 +56,7 @@ pub(super) fn column(name: &str) -> Expr {
 
 /// Keeps `AND` and `OR` from evaluating an operand that can fail where the other has decided the result.
 pub(super) fn lazy(expr: Expr) -> Result<Expr> {
-    if can_fail(&expr) { guard(expr, false) } else { Ok(expr) }
+    if can_fail(&expr) || expr.is_volatile() { guard(expr) } else { Ok(expr) }
 }
 
 impl Fragment<'_> {

@@ -151,7 +151,7 @@ impl Parser<'_> {
             self.refuse(&["VERSION AS OF", "TIMESTAMP AS OF", "FOR", "SYSTEM_TIME AS", "SYSTEM_VERSION AS", "WITH ("])?;
             match self.is("(") {
                 true => RelationKind::TableFunction(self.function(name, origin)?).build(),
-                false => RelationKind::Table { name, origin }.build(),
+                false => RelationKind::Table { name, origin: self.since(origin) }.build(),
             }
         };
         let relation = self.sampled(relation)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use firesteel_connect::{Client, Server, java_class};
+use firesteel_connect::{Client, Server, encode_error};
 use firesteel_physical::{Interrupt, from_runtime};
 use firesteel_plan::parser::parse_schema;
 use firesteel_plan::{DataType, Result, SparkError, SqlConf};
@@ -124,8 +124,9 @@ pub fn query_exception(error: firesteel_runtime::Error) -> PyErr {
 
 /// The exception that the error would be, had it come through gRPC.
 pub(super) fn to_py(error: SparkError) -> PyErr {
-    let arguments = (java_class(error.class), error.condition.clone(), error.sql_state(), error.to_string());
-    let exception =
-        |py: Python| Ok(PyErr::from_value(py.import("firesteel.sql.client")?.call_method1("exception", arguments)?));
+    let arguments = (encode_error(&error),);
+    let exception = |py: Python| {
+        Ok(PyErr::from_value(py.import("firesteel.sql.client")?.call_method1("decode_exception", arguments)?))
+    };
     Python::attach(exception).unwrap_or_else(|failure| failure)
 }
