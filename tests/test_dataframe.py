@@ -137,7 +137,7 @@ def test_size_takes_an_untyped_null(spark):
         ("SELECT (", ParseException, "PARSE_SYNTAX_ERROR"),
         ("SELECT `é%`", AnalysisException, "UNRESOLVED_COLUMN"),
         ("SELECT 1 / id FROM range(1)", ArithmeticException, "DIVIDE_BY_ZERO"),
-        ("MERGE INTO t", UnsupportedOperationException, "NOT_IMPLEMENTED"),
+        ("GRANT SELECT ON t TO reader", UnsupportedOperationException, "NOT_IMPLEMENTED"),
     ],
 )
 def test_errors_arrive_as_pysparks_classes(spark, query, kind, condition):
@@ -153,10 +153,10 @@ def test_a_long_message_arrives_whole(spark):
 
 
 def test_what_is_missing_is_refused_by_name(spark, tmp_path):
-    with pytest.raises(UnsupportedOperationException, match="observe"):
-        spark.range(1).observe("o", F.count("*")).collect()
-    with pytest.raises(UnsupportedOperationException, match="bucketBy"):
-        spark.range(1).write.bucketBy(2, "id").parquet(str(tmp_path / "out"))
+    with pytest.raises(UnsupportedOperationException, match="streaming"):
+        spark.range(1).withWatermark("id", "1 hour").collect()
+    with pytest.raises(UnsupportedOperationException, match="delta"):
+        spark.range(1).write.format("delta").save(str(tmp_path / "out"))
 
 
 def test_sql_takes_parameters_and_frames(spark):

@@ -1,10 +1,14 @@
 """Python inside DataFrames: UDFs and the bridge to RDDs. The expected coercions were recorded from Spark 4.3."""
 
+import os
+import signal
+import sys
 from collections import namedtuple
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pickle import PicklingError
 
+import numpy as np
 import pytest
 from pyspark.errors import AnalysisException, PythonException, UnsupportedOperationException
 from pyspark.sql import Row
@@ -106,9 +110,48 @@ def test_a_frame_cannot_be_used_inside_a_task(spark):
         apply(spark, lambda _: frame.count(), "long")
 
 
-def test_pandas_udfs_are_refused(spark):
-    with pytest.raises(UnsupportedOperationException, match="pandas"):
-        spark.range(1).select(F.pandas_udf(lambda s: s, "long")("id")).collect()
+def test_functions_of_streams_and_of_the_jvm_are_refused(spark):
+    with pytest.raises(UnsupportedOperationException, match="streaming"):
+        spark.range(1).groupBy("id").applyInPandasWithState(lambda k, f, s: f, "a int", "a int", "update", "NoTimeout")
+    with pytest.raises(UnsupportedOperationException, match="Java"):
+        spark.udf.registerJavaFunction("java", "some.Class")
+
+
+def in_udtf(frame, function):
+    return F.udtf(type("Table", (), {"eval": lambda self, row: function()}), returnType="a int")(frame.asTable())
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda frame, function: frame.select(F.udf(function)()),
+        lambda frame, function: frame.mapInArrow(lambda _: function(), "a int"),
+        lambda frame, function: frame.groupBy("id").applyInPandas(lambda _: function(), "a int"),
+        in_udtf,
+    ],
+    ids=["udf", "map", "groups", "udtf"],
+)
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [(lambda: sys.exit(3), "SystemExit: 3"), (lambda: os.kill(os.getpid(), signal.SIGSEGV), "signal 11")],
+    ids=["exit", "crash"],
+)
+def test_a_function_that_dies_fails_only_its_query(spark, use, function, words):
+    with pytest.raises(PythonException, match=words):
+        use(spark.range(1), function).collect()
+    assert apply(spark, lambda n: n + 1, "int") == 1
+
+
+def test_a_numpy_result_is_not_silently_null(spark):
+    with pytest.raises(PythonException, match=r"NumPy value.*item\(\)"):
+        apply(spark, np.int64, "long", useArrow=False)
+
+
+def test_a_null_struct_may_have_fields_that_are_not_nullable(spark):
+    frame = spark.sql("SELECT if(id = 0, NULL, struct(1 AS a)) AS s, try_parse_json(NULL) AS v FROM range(0, 2, 1, 1)")
+    expected = [{"s": None, "v": None}, {"s": {"a": 1}, "v": None}]
+    assert frame.toArrow().to_pylist() == expected
+    assert frame.groupBy().applyInArrow(lambda table: table, frame.schema).toArrow().to_pylist() == expected
 
 
 def test_udfs_and_foreach_share_variables(spark):

@@ -44,12 +44,12 @@ mod with_columns;
 mod zip;
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
 use std::rc::Rc;
 
 use datafusion::logical_expr::LogicalPlan;
 use firesteel_functions::Binder;
-use firesteel_plan::{Memo, Relation, Result, Snapshot, SqlConf, StructField};
+use firesteel_plan::{Memo, PythonFunctions, Relation, Result, SqlConf, StructField};
 
 pub use crate::catalog::{Candidate, Catalog, Names};
 pub use crate::check::{Checked, check};
@@ -80,6 +80,8 @@ struct Analyzer<'a> {
     time_windows: Vec<TimeWindow>,
     /// Each `rand()` derives its own from this.
     seed: u64,
+    /// In a DataFrame, the Python functions that were registered when it was built.
+    functions: Option<PythonFunctions>,
     /// That of the DataFrame that is being analysed.
     memo: Memo,
     /// The variables of the lambdas around the expression that is being analysed, innermost last.
@@ -114,7 +116,8 @@ impl<'a> Analyzer<'a> {
             subqueries: HashMap::new(),
             time_windows: vec![],
             memo: Memo::default(),
-            seed: Snapshot::take(conf).seed,
+            seed: RandomState::new().hash_one(()),
+            functions: None,
             variables: vec![],
             calls: vec![],
             hidden_columns: catalog::HiddenColumns::Kept,

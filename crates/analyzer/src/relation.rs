@@ -21,6 +21,7 @@ impl Analyzer<'_> {
         if let Some((_, known)) = self.known.take_if(|(id, _)| relation.plan_id == Some(*id)) {
             return Ok(known);
         }
+        self.catalog.count_relation()?;
         let resolved = with_stack(|| self.as_built(relation))?;
         let mut resolved = self.with_cache(relation, resolved)?;
         resolved.lineage.extend(relation.plan_id.map(|id| (id, resolved.output.clone().into())));
@@ -32,8 +33,9 @@ impl Analyzer<'_> {
         let binder = self.binder.as_of(snapshot)?;
         let around = (replace(&mut self.binder, binder), replace(&mut self.seed, snapshot.seed));
         let memo = replace(&mut self.memo, snapshot.memo.clone());
+        let functions = self.functions.replace(snapshot.functions.clone());
         let resolved = self.by_kind(relation);
-        self.memo = memo;
+        (self.memo, self.functions) = (memo, functions);
         (self.binder, self.seed) = around;
         resolved
     }

@@ -69,7 +69,9 @@ impl Analyzer<'_> {
             let scope = Scope::of(input).with_aliases(&items, Precedence::Lateral(None));
             let more = match expr {
                 Expr::Star(star) => self.expand(scope, star)?,
-                Expr::Regex { pattern, .. } => self.matching(input, pattern)?.into_iter().map(Item::from).collect(),
+                Expr::Regex { pattern, table } => {
+                    self.matching(input, table, pattern)?.into_iter().map(Item::from).collect()
+                }
                 _ => vec![self.item(scope, expr)?],
             };
             items.extend(more);
@@ -108,10 +110,23 @@ impl Analyzer<'_> {
             }
             _ => {
                 let mut item = Item::from(self.expression(scope, expr).map_err(within_item)?);
-                item.name = name_of_cast(expr).unwrap_or_else(|| item.typed.sql.clone());
+                item.name = self.name_of_cast(scope, expr).unwrap_or_else(|| item.typed.sql.clone());
                 item
             }
         })
+    }
+
+    /// A cast of a column is named as the column is. That of a field is so only if it was written `df["a.b"]`.
+    fn name_of_cast(&self, scope: Scope, expr: &Expr) -> Option<String> {
+        let Expr::Cast { expr, origin, .. } = expr else { return None };
+        match expr.as_ref() {
+            Expr::Attribute { name, plan_id: None, .. } if matches!(self.find(&scope.input.output, name, 0), Ok(Some((_, used))) if used < name.len()) => {
+                None
+            }
+            Expr::Attribute { name, .. } | Expr::Alias { name, .. } => name.last().cloned(),
+            // Only a DataFrame names a cast of a cast so.
+            inner => self.name_of_cast(scope, inner).filter(|_| origin.line == 0),
+        }
     }
 
     /// A select list with an aggregate in it makes one group of all rows.
@@ -270,16 +285,6 @@ pub fn attribute_for(item: Item, computed: &mut Vec<(Value, String)>) -> Arc<Att
         Some(same) if same.column == column && same.field == field => same,
         Some(changed) => changed.with(|own| (own.column, own.field) = (column, field)),
         None => Attribute::new(column, field),
-    }
-}
-
-/// A cast of a column is named as the column is.
-fn name_of_cast(expr: &Expr) -> Option<String> {
-    let Expr::Cast { expr, origin, .. } = expr else { return None };
-    match expr.as_ref() {
-        Expr::Attribute { name, .. } | Expr::Alias { name, .. } => name.last().cloned(),
-        // Only a DataFrame names a cast of a cast so.
-        inner => name_of_cast(inner).filter(|_| origin.line == 0),
     }
 }
 

@@ -32,7 +32,8 @@ impl DataFrame {
     pub(crate) fn new(session: &SparkSession, build: impl FnOnce(&mut Inputs) -> Result<Kind>) -> Self {
         static NEXT_ID: AtomicI64 = AtomicI64::new(0);
         let plan_id = Some(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let plan = Part::new(|inputs| Ok(Arc::new(Relation { plan_id, kind: build(inputs)? })));
+        let snapshot = Some(session.session.snapshot());
+        let plan = Part::new(|inputs| Ok(Arc::new(Relation { plan_id, kind: build(inputs)?, snapshot })));
         Self { session: session.clone(), plan }
     }
 

@@ -23,6 +23,9 @@ pub struct Relation {
     pub snapshot: Option<Snapshot>,
 }
 
+/// Those registered in a session, by their names in lower case.
+pub type PythonFunctions = Arc<BTreeMap<String, Arc<crate::PythonUdf>>>;
+
 /// Spark analyses a DataFrame once, as it is built. With this, each action's analysis finds the same meaning.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -30,6 +33,7 @@ pub struct Snapshot {
     pub settings: [String; SqlConf::KEPT.len()],
     /// For the random functions that were given none.
     pub seed: u64,
+    pub functions: PythonFunctions,
     pub memo: Memo,
 }
 
@@ -54,9 +58,9 @@ impl PartialEq for Memo {
 }
 
 impl Snapshot {
-    pub fn take(conf: &SqlConf) -> Self {
+    pub fn take(conf: &SqlConf, functions: PythonFunctions) -> Self {
         let settings = SqlConf::KEPT.map(|key| conf.get(key).unwrap_or_default().to_owned());
-        Self { settings, seed: RandomState::new().hash_one(()), memo: Memo::default() }
+        Self { settings, seed: RandomState::new().hash_one(()), functions, memo: Memo::default() }
     }
 }
 

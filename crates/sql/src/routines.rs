@@ -35,7 +35,7 @@ impl Query<'_> {
                 return exists();
             }
             let mut state = self.session.state.write();
-            state.functions.remove(&text);
+            Arc::make_mut(&mut state.functions).remove(&text);
             state.names.insert(Name::Function(text), Arc::new(Entry::Routine(routine.clone())));
             return Ok(());
         }
@@ -69,7 +69,9 @@ impl Query<'_> {
         let (name, text) = (self.qualify(parts)?, parts.join(".").to_lowercase());
         if temporary {
             let mut state = self.session.state.write();
-            if state.functions.remove(&text).is_some() || state.names.remove(&Name::Function(text.clone())).is_some() {
+            if Arc::make_mut(&mut state.functions).remove(&text).is_some()
+                || state.names.remove(&Name::Function(text.clone())).is_some()
+            {
                 return Ok(());
             }
         } else if self.store()?.get::<StoredFunction>(&name)?.is_some() {

@@ -3,10 +3,9 @@
 The rows are handed to the server once, and are freed with the last DataFrame that is built on them.
 """
 
-import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
@@ -55,7 +54,7 @@ _SETTINGS = {
     "infer_map_from_first_pair": "pyspark.legacy.inferMapTypeFromFirstPair.enabled",
 }
 # The type that is inferred for one of these does not depend on its value.
-_PLAIN = frozenset([type(None), bool, int, float, str, bytes, bytearray, Decimal, date, timedelta])
+_PLAIN: frozenset[type] = frozenset([type(None), bool, int, float, str, bytes, bytearray, Decimal, date, timedelta])
 
 
 def create(session: "Session", data: Any, schema: Any, sampling_ratio: float | None, verify: bool) -> DataFrame:
@@ -89,14 +88,8 @@ def _settings(session: "Session") -> dict[str, Any]:
     return settings | {"ntz": settings["timestamp"] == "TIMESTAMP_NTZ"}
 
 
-def _hold(session: "Session", schema: StructType, relation_id: str) -> DataFrame:
-    frame: Any = session._held(relation_id)
-    frame._cached_schema = copy.deepcopy(schema)
-    return frame  # type: ignore[no-any-return]
-
-
 def _local(session: "Session", schema: StructType, partitions: Iterable[list[bytes]]) -> DataFrame:
-    return _hold(session, schema, session._server.register_local(session.session_id, schema.json(), list(partitions)))
+    return session._held(session._server.register_local(session.session_id, schema.json(), list(partitions)))
 
 
 def _as_struct(schema: DataType) -> StructType:
@@ -118,7 +111,9 @@ def _from_rows(session: "Session", rows: list[Any], schema: Any, verify: bool) -
     elif not rows:
         raise PySparkValueError(errorClass="CANNOT_INFER_EMPTY_SCHEMA", messageParameters={})
     else:
-        stored = _complete(reduce(_merge_type, map(_inference(session, schema), _unlike(rows))))
+        infer = _inference(session, schema)
+        plain = _PLAIN if infer.keywords["prefer_timestamp_ntz"] else _PLAIN | {datetime}
+        stored = _complete(reduce(_merge_type, map(infer, _unlike(rows, plain))))
         schema = _renamed(stored, schema)
     parts = map(rows.__getitem__, cut(len(rows), session.sparkContext.defaultParallelism))
     return _local(session, schema, ([block for block, _ in worker.encode_rows(stored, True, part)] for part in parts))
@@ -131,16 +126,16 @@ def _from_rdd(session: "Session", rdd: Any, schema: Any, sampling_ratio: float |
     else:
         stored = _infer_from_rdd(rdd, _inference(session, schema), sampling_ratio)
         schema, blocks = _renamed(stored, schema), rdd._to_blocks(partial(worker.encode_rows, stored, True))
-    return _hold(session, schema, session._server.register(session.session_id, schema.json(), blocks))
+    return session._held(session._server.register(session.session_id, schema.json(), blocks))
 
 
-def _inference(session: "Session", names: list[str] | None) -> Infer:
+def _inference(session: "Session", names: list[str] | None) -> "partial[StructType]":
     settings = _settings(session)
     options = {name: value for name, value in settings.items() if name.startswith("infer_")}
     return partial(_infer_schema, names=names, prefer_timestamp_ntz=settings["ntz"], **options)
 
 
-def _unlike(rows: list[Any]) -> Iterator[Any]:
+def _unlike(rows: list[Any], plain: frozenset[type]) -> Iterator[Any]:
     """Leaves out rows that cannot tell inference anything new, as it takes long over each."""
     seen = set()
     for row in rows:
@@ -152,7 +147,7 @@ def _unlike(rows: list[Any]) -> Iterator[Any]:
             shape = (object,), ()
         if shape not in seen:
             yield row
-            if _PLAIN.issuperset(shape[0]):
+            if plain.issuperset(shape[0]):
                 seen.add(shape)
 
 
@@ -235,4 +230,8 @@ def _table_of_frame(frame: Any, schema: Any, settings: dict[str, Any]) -> tuple[
         raise PySparkTypeError(f"{schema.simpleString()} does not describe {len(frame.columns)} columns.")
     types = (_deduplicate_field_names(field.dataType) for field in schema)
     columns = list(zip((column for _, column in frame.items()), types))
-    return create_arrow_table_from_pandas(columns, timezone=settings["zone"], safecheck=settings["safely"]), schema
+    table = create_arrow_table_from_pandas(columns, timezone=settings["zone"], safecheck=settings["safely"])
+    for field, column in zip(schema, table.columns):
+        if column.null_count and not field.nullable:
+            raise PySparkValueError(f"`{field.name}` has missing values, but is not nullable.")
+    return table, schema

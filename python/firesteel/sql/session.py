@@ -29,7 +29,6 @@ from firesteel.sql.client import LocalChannel, drop_network_precautions
 class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     """A Connect session with a SparkContext. Its second base is only there for `isinstance`."""
 
-    __qualname__ = "SparkSession"
     Builder = SparkSession.Builder  # type: ignore[assignment]
     addArtifact = addArtifacts = SparkSession.addArtifacts
     _sc: Any
@@ -126,8 +125,6 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
 
 class Reader(pyspark.sql.DataFrameReader):
     """Looks for its source at once, as scripts that catch a missing file or replace a view expect."""
-
-    __module__, __qualname__ = "pyspark.sql.readwriter", "DataFrameReader"
 
     def _df(self, plan: LogicalPlan) -> ConnectDataFrame:
         frame = super()._df(plan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from pyspark.sql.types import (
@@ -25,13 +26,19 @@ def _is_special(data_type: DataType) -> bool:
     return _has_type(data_type, (UserDefinedType, VariantType))
 
 
+def _variant(row: Any) -> VariantVal:
+    """Classic Spark's variants hold bytearrays, which shows in their repr."""
+    parts: Any = [bytearray(row[name]) for name in ("value", "metadata")]
+    return VariantVal(*parts)
+
+
 def _converter(data_type: DataType, to_objects: bool) -> Convert:
     """Between the objects of variants and user-defined types, and the plain values that store them."""
     convert: Convert
     if not _is_special(data_type):
         return lambda value: value
     if isinstance(data_type, VariantType):
-        convert = (lambda row: VariantVal(row["value"], row["metadata"])) if to_objects else vars
+        convert = _variant if to_objects else vars
     elif isinstance(data_type, UserDefinedType):
         stored = _converter(data_type.sqlType(), to_objects)
         steps = (stored, data_type.deserialize) if to_objects else (data_type.serialize, stored)
@@ -100,6 +107,25 @@ def encode_column(
     except pa.ArrowInvalid:
         column = pa.array(values).cast(arrow_type, safely)
     return encode_table(pa.table([column], [""]))
+
+
+def cast(column: Any, to: Any) -> Any:
+    """Under a null struct, even fields that are not nullable may be null. PyArrow accepts that only in an import."""
+    import pyarrow as pa
+
+    def loosened(kind: Any) -> Any:
+        if pa.types.is_map(kind):
+            return pa.map_(loosened(kind.key_type), loosened(kind.item_type))
+        if pa.types.is_struct(kind):
+            return pa.struct([(field.name, loosened(field.type)) for field in kind])
+        return pa.list_(loosened(kind.value_type)) if pa.types.is_list(kind) else kind
+
+    def relabelled(array: Any) -> Any:
+        capsules = to.__arrow_c_schema__(), array.__arrow_c_array__()[1]
+        return pa.array(SimpleNamespace(__arrow_c_array__=lambda requested_schema=None: capsules))
+
+    column = column.cast(loosened(to))
+    return pa.chunked_array(map(relabelled, column.chunks), to) if to.num_fields else column
 
 
 def encode_table(table: Any) -> bytes:

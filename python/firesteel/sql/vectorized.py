@@ -20,6 +20,7 @@ from pyspark.sql.pandas.types import _deduplicate_field_names, to_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 from pyspark.util import PythonEvalType as Kind
 
+from firesteel.sql.values import cast
 from firesteel.sql.worker import BLOCK_ROWS, Call
 
 _ARROW_KINDS = (
@@ -90,6 +91,7 @@ class ArrowFunction:
 
     def _send(self) -> None:
         if self._writer is not None:
+            self._writer.close()
             self.call.emit(self._sink.getvalue().to_pybytes(), self._rows)
         self._rows, self._sink, self._writer = 0, pa.BufferOutputStream(), None
 
@@ -259,18 +261,11 @@ def read(functions: list[ArrowFunction], blocks: Iterator[bytes]) -> Iterator[Bl
     fields = [field for function in functions for field in function.call.schema]
     schema = pa.schema(pa.field(field.name, convert(field.dataType, call.zone), field.nullable) for field in fields)
 
-    def cast(column: Any, field: StructField, to: Any) -> Any:
-        with suppress(pa.ArrowInvalid):
-            return column.cast(to)
-        # Under a null struct, even fields that are not nullable may be null.
-        return column.cast(convert(field.dataType._as_nullable(), call.zone))
-
     for block in blocks:
         table = pa.ipc.open_stream(block).read_all()
         starts = table.column(len(fields)).to_pylist() if call.grouped else [False] * table.num_rows
-        columns = list(map(cast, table.columns, fields, schema.types))
-        own = pa.schema(field.with_type(column.type) for field, column in zip(schema, columns))
-        yield pa.table(columns, schema=own) if columns else table.select([]), starts
+        columns = list(map(cast, table.columns, schema.types))
+        yield pa.table(columns, schema=schema) if columns else table.select([]), starts
 
 
 def spans(starts: list[bool]) -> Iterator[tuple[int, int]]:
@@ -287,7 +282,7 @@ def _whole_groups(blocks: Iterator[Block]) -> Iterator[Block]:
     """Joins the blocks over which a large group is spread."""
     for run in _runs((starts[0], (table, starts)) for table, starts in blocks):
         tables, starts = zip(*run)
-        whole = tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="default").combine_chunks()
+        whole = tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
         del tables
         yield whole, list(chain.from_iterable(starts))
 

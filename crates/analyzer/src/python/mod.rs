@@ -12,7 +12,7 @@ use firesteel_functions::types::TypeClass;
 use firesteel_functions::{PythonNode, Typed, function_kind};
 use firesteel_plan::{
     DataType, Expr, FrameBound, FrameKind, Literal, PythonCall, PythonMap, PythonUdf, Result, Role, SortOrder,
-    SparkError, StructField, UdfKind, WindowFrame, WindowSpec,
+    SparkError, StructField, UdfKind, WindowFrame, WindowSpec, session_name,
 };
 
 use crate::plans::{self, fresh, has_aggregate, has_window};
@@ -37,10 +37,16 @@ struct Feed {
 }
 
 impl Analyzer<'_> {
-    /// A registered function. Table functions have names of their own, and hide no scalar one.
+    /// A registered function, unless a built-in one has its name.
     pub(crate) fn registered(&self, name: &str) -> Option<Arc<PythonUdf>> {
-        let is_hidden = |udf: &PythonUdf| udf.kind() == Some(UdfKind::Table) && function_kind(name).is_some();
-        self.catalog.function(name).filter(|udf| !is_hidden(udf))
+        function_kind(&name.to_lowercase()).is_none().then(|| self.python_function(name))?
+    }
+
+    fn python_function(&self, name: &str) -> Option<Arc<PythonUdf>> {
+        let parts: Vec<_> = name.split('.').map(str::to_owned).collect();
+        let name = session_name(&parts).map_or(name, |name| name);
+        let current = self.catalog.function(name);
+        self.functions.as_ref().map_or(current, |functions| functions.get(&name.to_lowercase()).cloned())
     }
 
     pub(crate) fn python(&mut self, scope: Scope, udf: &Arc<PythonUdf>, arguments: &[Expr]) -> Result<Typed> {

@@ -23,7 +23,7 @@ use crate::{Analyzer, plans};
 
 impl Analyzer<'_> {
     pub(crate) fn registered_udtf(&self, name: &str) -> Option<Arc<PythonUdf>> {
-        self.catalog.function(name).filter(|udf| udf.kind() == Some(UdfKind::Table))
+        self.python_function(name).filter(|udf| udf.kind() == Some(UdfKind::Table))
     }
 
     pub(crate) fn udtf(&mut self, udf: &Arc<PythonUdf>, exprs: &[Expr]) -> Result<Resolved> {
@@ -38,6 +38,12 @@ impl Analyzer<'_> {
                 _ => self.standalone(expr)?,
             };
             arguments.push((keyword, value));
+        }
+        let mut columns = arguments.iter().flat_map(|(_, value)| value.expr.column_refs());
+        if udf.is_arrow_udtf() && columns.any(|column| self.parameter(&column.name).is_some()) {
+            let message =
+                format!("`{}` takes whole batches, so it cannot be joined to each row. Pass a table.", udf.name);
+            return Err(SparkError::analysis("LATERAL_JOIN_WITH_ARROW_UDTF_UNSUPPORTED", message));
         }
         let index = table.as_ref().map(|(index, _)| *index);
         let (schema, analysis) = match &udf.return_type {

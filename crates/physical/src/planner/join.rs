@@ -148,8 +148,8 @@ impl Planner<'_> {
                 return Ok(Transformed::no(expr));
             }
             let Some(input) = inputs.iter_mut().find(|input| is_over(&expr, &[input])) else {
-                let what = "a Python UDF over both sides of a join other than an inner one";
-                return Err(external(SparkError::unsupported(what)));
+                let message = "Only an inner join's condition can give a Python UDF columns of both sides.";
+                return Err(external(SparkError::analysis("UNSUPPORTED_FEATURE.PYTHON_UDF_IN_ON_CLAUSE", message)));
             };
             let name = self.fresh_name("condition");
             let columns = input.schema().columns().into_iter().map(Expr::Column).chain([expr.alias(&name)]);

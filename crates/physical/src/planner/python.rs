@@ -132,18 +132,10 @@ impl Planner<'_> {
 
     /// A Python aggregate has no partial form, so whole groups are shuffled.
     pub(super) fn python_aggregate(&self, aggregate: &Aggregate) -> Result<Fragment<'_>> {
-        for call in &aggregate.aggr_expr {
-            let (condition, message) = match call.clone().unalias() {
-                call if PythonUdf::called_by(&call).is_none() => (
-                    "INVALID_PANDAS_UDF_PLACEMENT",
-                    "Python aggregates cannot be mixed with built-in ones. Compute them apart, and join the results.",
-                ),
-                Expr::AggregateFunction(call) if call.params.filter.is_some() => {
-                    ("UNSUPPORTED_FEATURE.PANDAS_UDAF_IN_PIVOT", "A pivot cannot use a Python aggregate.")
-                }
-                _ => continue,
-            };
-            return Err(external(SparkError::analysis(condition, message)));
+        if aggregate.aggr_expr.iter().any(|call| PythonUdf::called_by(call).is_none()) {
+            let message =
+                "Python aggregates cannot be mixed with built-in ones. Compute them apart, and join the results.";
+            return Err(external(SparkError::analysis("INVALID_PANDAS_UDF_PLACEMENT", message)));
         }
         let (mut input, names) = (self.plan(&aggregate.input)?, names(&aggregate.schema));
         let keys = input.keys(&aggregate.group_expr)?;

@@ -59,7 +59,7 @@ impl Operator for EvalPython {
         };
         let mut blocks = std::iter::from_fn(move || blocks.next().transpose()).peekable();
         // A function of a whole partition may make rows out of none.
-        let maps_partition = self.kept == Kept::Nothing && self.keys.as_ref().is_none_or(Vec::is_empty);
+        let maps_partition = self.kept == Kept::Nothing && self.keys.is_none();
         if !maps_partition && blocks.peek().is_none() {
             return Ok(Box::new(std::iter::empty()));
         }

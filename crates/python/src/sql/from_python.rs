@@ -151,7 +151,10 @@ impl Coercion {
                         row.len()?,
                         fields.len()
                     );
-                    return Err(PyValueError::new_err(message));
+                    return Err(match self {
+                        Self::None => PyValueError::new_err(message),
+                        _ => to_py(SparkError::illegal_argument("STRUCT_ARRAY_LENGTH_MISMATCH", message)),
+                    });
                 }
                 for (column, value) in columns.iter_mut().zip(row.try_iter()?) {
                     column.push(value?);
@@ -177,6 +180,10 @@ impl Coercion {
     ) -> PyResult<C> {
         let checked = |value: &Object<'py>| match if value.is_none() { return Ok(None) } else { convert(value)? } {
             None if self == Self::None => Err(PyTypeError::new_err("A value needs coercion.")),
+            None if value.get_type().module()? == "numpy" => {
+                let message = format!("{value:?} is a NumPy value. Convert it first, with `item()` or `tolist()`.");
+                Err(PyTypeError::new_err(message))
+            }
             converted => Ok(converted),
         };
         values.iter().map(checked).collect()

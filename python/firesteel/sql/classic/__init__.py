@@ -16,6 +16,11 @@ def overrides(owner: Any) -> Callable[[Callable[..., Any]], None]:
     return install
 
 
+def error(kind: Any, condition: str, sql_state: str | None, message: str) -> Any:
+    """One of the client's exceptions, for a mistake that classic PySpark leaves to the JVM to find."""
+    return kind(f"[{condition}] {message}", errorClass=condition, sql_state=sql_state)
+
+
 def adopt(*pairs: tuple[type, type]) -> None:
     """Give each classic class the members of its Connect twin, and have the client use it in the twin's place.
 

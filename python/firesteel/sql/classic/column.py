@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from pyspark.errors import IllegalArgumentException
+from pyspark.errors.exceptions.connect import SparkRuntimeException
 from pyspark.sql.connect import column, functions
 from pyspark.sql.connect.column import Column
 from pyspark.sql.connect.expressions import (
@@ -17,8 +18,7 @@ from pyspark.sql.connect.expressions import (
 from pyspark.sql.types import _from_numpy_type
 from pyspark.sql.utils import get_lit_sql_str
 
-from firesteel.sql.classic import overrides
-from firesteel.sql.client import exception
+from firesteel.sql.classic import error, overrides
 
 _SYMBOLS = {"==": "=", "not": "!"}
 
@@ -26,7 +26,7 @@ _SYMBOLS = {"==": "=", "not": "!"}
 def _refuse_collection(value: object) -> None:
     if isinstance(value, list | tuple | set | dict):
         message = f"A {type(value).__name__} cannot be a literal here. Use array, create_map or struct, or isin."
-        raise exception("org.apache.spark.SparkRuntimeException", "UNSUPPORTED_FEATURE.LITERAL_TYPE", "0A000", message)
+        raise error(SparkRuntimeException, "UNSUPPORTED_FEATURE.LITERAL_TYPE", "0A000", message)
 
 
 @overrides(LiteralExpression)

@@ -19,6 +19,7 @@ _frame: Any = DataFrame
 _frame.rdd = property(bridge.to_rdd)
 _frame._sc = property(lambda frame: frame.sparkSession.sparkContext)
 _frame.sql_ctx = property(lambda frame: SQLContext(frame._sc, frame.sparkSession))
+_frame.__reduce__ = lambda frame: frame.sparkSession.__reduce__()
 _frame.foreach = lambda frame, f: frame.rdd.foreach(f)
 _frame.foreachPartition = lambda frame, f: frame.rdd.foreachPartition(f)
 _frame.toLocalIterator = lambda frame, prefetchPartitions=False: frame.rdd.toLocalIterator(prefetchPartitions)

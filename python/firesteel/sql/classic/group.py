@@ -5,15 +5,13 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
+from pyspark.errors.exceptions.connect import AnalysisException, UnsupportedOperationException
 from pyspark.sql.connect import functions
 from pyspark.sql.connect.group import GroupedData
 from pyspark.sql.types import NumericType
 
-from firesteel.sql.classic import overrides
-from firesteel.sql.client import exception
+from firesteel.sql.classic import error, overrides
 
-_ANALYSIS = "org.apache.spark.sql.AnalysisException"
-_UNSUPPORTED = "java.lang.UnsupportedOperationException"
 _SYNONYMS = {"average": "avg", "mean": "avg", "size": "count", "std": "stddev"}
 _BITS = 0xFFFF_FFFF
 
@@ -64,16 +62,16 @@ def _numeric_agg(old: Any, grouped: GroupedData, function: str, cols: list[str])
     for field in grouped._df.select(cols).schema:
         if not isinstance(field.dataType, NumericType):
             message = f"`{field.name}` is not numeric. Use agg for other types."
-            raise exception(_ANALYSIS, "_LEGACY_ERROR_TEMP_1323", None, message)
+            raise error(AnalysisException, "_LEGACY_ERROR_TEMP_1323", None, message)
     return grouped.agg(*(functions.call_function(function, name) for name in cols))
 
 
 @overrides(GroupedData)
 def pivot(_: Any, grouped: GroupedData, pivot_col: Any, values: Any = None) -> GroupedData:
     if grouped._group_type == "pivot":
-        raise exception(_UNSUPPORTED, "REPEATED_CLAUSE", "42614", "A grouping can have only one pivot.")
+        raise error(UnsupportedOperationException, "REPEATED_CLAUSE", "42614", "A grouping can have only one pivot.")
     if grouped._group_type != "groupby":
         message = "Only groupBy can have a pivot."
-        raise exception(_UNSUPPORTED, "UNSUPPORTED_FEATURE.PIVOT_AFTER_GROUP_BY", "0A000", message)
+        raise error(UnsupportedOperationException, "UNSUPPORTED_FEATURE.PIVOT_AFTER_GROUP_BY", "0A000", message)
     column = grouped._df[pivot_col] if isinstance(pivot_col, str) else functions.builtin._to_col(pivot_col)
     return type(grouped)(grouped._df, "pivot", grouped._grouping_cols, column, values and list(values))

@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.pandas.conversion import PandasConversionMixin
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from firesteel.sql import values, worker
 from firesteel.sql.classic import overrides
@@ -17,14 +18,18 @@ def collect(_: Any, frame: DataFrame) -> Any:
     return list(worker.decode_rows(schema or frame.schema, blocks))
 
 
-def _collect_as_arrow(frame: DataFrame, empty_list_if_zero_records: bool = True, **_: bool) -> Any:
+@overrides(DataFrame)
+def toArrow(_: Any, frame: DataFrame) -> Any:
+    is_large = frame.sparkSession.conf.get("spark.sql.execution.arrow.useLargeVarTypes") == "true"
+    schema = to_arrow_schema(
+        frame._schema, error_on_duplicated_field_names_in_struct=True, timezone="UTC", prefers_large_types=is_large
+    )
     table = frame._to_table()[0]
-    if table.num_rows or empty_list_if_zero_records:
-        return table.to_batches()
-    return [pa.RecordBatch.from_pylist([], table.schema)]
+    table = table.combine_chunks() if table.num_rows <= worker.BLOCK_ROWS else table
+    return pa.table(list(map(values.cast, table.columns, schema.types)), schema=schema) if schema else table
 
 
-# The classic conversions need nothing of the JVM but the batches and `SparkSession._jconf`.
+# The classic conversion needs nothing of the JVM but the batches and `SparkSession._jconf`.
 _frame: Any = DataFrame
-_frame._collect_as_arrow = _collect_as_arrow
-_frame._to_pandas, _frame.toArrow = PandasConversionMixin._to_pandas, PandasConversionMixin.toArrow
+_frame._collect_as_arrow = lambda frame, **_: frame._to_table()[0].to_batches()
+_frame._to_pandas = PandasConversionMixin._to_pandas
