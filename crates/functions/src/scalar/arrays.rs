@@ -91,6 +91,8 @@ pub(super) fn register(r: &mut Registry) {
         b.call("array_insert", [array, Typed::int(if b.name == "array_append" { -1 } else { 1 }), element])
     });
     r.rule("array_insert", |b, [array, position, element]| {
+        let is_narrow = matches!(position.data_type, DataType::Byte | DataType::Short) && !b.ansi();
+        let position = if is_narrow { b.cast(position, &DataType::Integer)? } else { position };
         if position.data_type != DataType::Integer {
             return Err(b.wrong_type(&position, "INT"));
         }
@@ -168,11 +170,14 @@ impl Typed {
     }
 }
 
-/// The type in which the elements of arrays or the keys of maps meet other values. Few functions widen a decimal.
+/// The type in which the elements of arrays or the keys of maps meet other values. Most functions widen no decimal, and
+/// in every mode let an integer become a float.
 pub(super) fn shared_type(b: &Bind, own: &DataType, other: &DataType) -> Option<DataType> {
-    let widens_decimals = matches!(b.name, "array_contains" | "map_contains_key" | "$zip_maps");
+    if matches!(b.name, "array_contains" | "map_contains_key" | "$zip_maps") {
+        return b.wider_type_without_strings(own, other);
+    }
     let keeps = |common: &DataType| [own, other].iter().all(|side| !side.is_decimal() || *side == common);
-    b.wider_type_without_strings(own, other).filter(|common| widens_decimals || keeps(common))
+    b.with_mode(Mode::Legacy).wider_type_without_strings(own, other).filter(keeps)
 }
 
 pub(super) fn with_element(b: &Bind, array: Typed, element: Typed) -> Result<(Typed, Typed)> {
