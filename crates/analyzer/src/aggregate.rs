@@ -95,7 +95,11 @@ fn inferred_keys(items: &[Item]) -> Result<Vec<Typed>> {
 impl Analyzer<'_> {
     pub(crate) fn aggregate(&mut self, clauses: Clauses) -> Result<Resolved> {
         let input = self.relation(clauses.input)?;
-        let input = self.with_window_key(input, clauses.grouping)?;
+        let mut input = self.with_window_key(input, clauses.grouping)?;
+        // A key is null in the sets that lack it.
+        if let Grouping::Sets { .. } = clauses.grouping {
+            input.output = input.output.iter().map(|column| column.with(|own| own.field.nullable = true)).collect();
+        }
         let mut items = self.select_list(&input, clauses.output)?;
         let scope = Scope::of(&input).with_aliases(&items, Precedence::Columns);
         let (keys, sets) = match clauses.grouping {

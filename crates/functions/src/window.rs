@@ -124,7 +124,7 @@ impl Binder {
                 return Ok(Some(offset));
             }
             _ if rows => return refuse("SPECIFIED_WINDOW_FRAME_UNACCEPTED_TYPE", "rows"),
-            [(key, ..)] => &key.data_type,
+            [(key, ..)] => self.key(key.clone()).map(|_| &key.data_type)?,
             _ => {
                 return Err(mismatch(
                     "RANGE_FRAME_MULTI_ORDER",
@@ -138,9 +138,11 @@ impl Binder {
                 Integer | YearMonthInterval { .. } | DayTimeInterval { end: IntervalField::Day, .. } | CalendarInterval,
             ) => {}
             (Timestamp | TimestampNtz, _) if given.is_interval() => {}
-            _ if key.is_datetime() => return refuse("RANGE_FRAME_INVALID_TYPE", &format!("values of {}", key.sql())),
             _ if !key.is_numeric() && !key.is_interval() => {
-                return refuse("SPECIFIED_WINDOW_FRAME_UNACCEPTED_TYPE", &format!("values of {}", key.sql()));
+                let is_cast_to = key.is_text() || *key == DataType::Boolean;
+                let kind =
+                    if is_cast_to { "SPECIFIED_WINDOW_FRAME_UNACCEPTED_TYPE" } else { "RANGE_FRAME_INVALID_TYPE" };
+                return refuse(kind, &format!("values of {}", key.sql()));
             }
             _ if *key == given => {}
             _ => {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder};
 use arrow::compute::{SortOptions, cast};
-use arrow::datatypes::{DataType as Arrow, Decimal128Type, DurationMicrosecondType, Int64Type, IntervalYearMonthType};
+use arrow::datatypes::{
+    DataType as Arrow, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type, IntervalYearMonthType,
+};
 use arrow::row::{RowConverter, Rows, SortField};
 use firesteel_plan::{DataType, Result, SparkError};
 
@@ -22,16 +24,12 @@ pub(crate) fn register(r: &mut Registry) {
     })
     .kernel(total)
     .fallible();
+    r.rule("$unscaled", |b, [total]| b.kernel([total], DataType::Double)).kernel(|_, arguments| {
+        Ok(Arc::new(arguments.arrays[0].as_primitive::<Decimal128Type>().unary::<_, Float64Type>(|total| total as f64)))
+    });
     r.rule("$interval_share", |b, [total, count, result]| b.kernel([total, count], result.data_type))
         .kernel(interval_share)
         .fallible();
-
-    // Integers that sort as the doubles do, with NaN last.
-    let flip = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
-    r.rows::<f64, i64>("$ordered_bits", move |_, value| {
-        flip(if value.is_nan() { f64::NAN } else { value }.to_bits() as i64)
-    });
-    r.rows::<i64, f64>("$from_ordered_bits", move |_, bits| f64::from_bits(flip(bits) as u64));
 
     r.rule("$joined", |b, [items, delimiter, result]| b.kernel([items, delimiter], result.data_type))
         .nullable()

@@ -34,7 +34,7 @@ use self::ranked::extreme;
 use crate::binder::{Bind, Modifiers};
 use crate::cast::Mode;
 use crate::collation::is_collated;
-use crate::decimal::bounded;
+use crate::decimal::{POWERS, bounded};
 use crate::error::mismatch;
 use crate::frames::Reduction;
 use crate::guard::can_fail;
@@ -50,7 +50,8 @@ pub(crate) fn register(r: &mut Registry) {
     r.rule("avg mean try_avg", |b, [value]| average(b, summable(b, value)?));
     r.rule("min max", |b, [value]| match value.data_type.clone() {
         own if own.is_floating() && b.modifiers.over.is_none() => {
-            b.cast(b.call("$from_ordered_bits", [again(b, b.name, [b.call("$ordered_bits", [value])?])?])?, &own)
+            let extreme = if b.name == "min" { totals::Doubles::Least } else { totals::Doubles::Greatest };
+            b.cast(folded(b, extreme, [b.cast(value, &DataType::Double)?], DataType::Double)?, &own)
         }
         own if b.modifiers.over.is_some() || own.is_nested() || is_collated(&own) || !own.is_orderable() => {
             extreme(b, value.clone(), value)
@@ -294,6 +295,13 @@ fn sum(b: &Bind, value: Typed) -> Result<Typed> {
 fn average(b: &Bind, value: Typed) -> Result<Typed> {
     let count = again(b, "count", [value.clone()])?;
     match value.data_type.clone() {
+        // Spark averages short decimals as doubles, which shows where the mean lies halfway between two results.
+        DataType::Decimal { precision: precision @ ..=11, scale } => {
+            let (unscaled, quiet) = (b.call("$unscaled", [exact_sum(b, value)?])?, b.with_mode(Mode::Try));
+            let unit = Typed::value(POWERS[scale as usize] as f64, DataType::Double);
+            let mean = quiet.call("/", [quiet.call("/", [unscaled, count])?, unit])?;
+            quiet.cast(mean, &bounded(i32::from(precision) + 4, i32::from(scale) + 4))
+        }
         DataType::Decimal { precision, scale } => {
             let result = Typed::null(&bounded(i32::from(precision) + 4, i32::from(scale) + 4))?;
             b.with_mode(mode(b)).call("$average", [sum(b, value)?, b.cast(count, &bounded(20, 0))?, result])

@@ -1,5 +1,6 @@
 //! Aggregates that count each distinct value, of any type, by its bytes in Arrow's row format.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
@@ -20,6 +21,9 @@ use crate::hash::{State, murmur3};
 use crate::registry::Registry;
 use crate::typed::Typed;
 use crate::types::TypeClass;
+
+/// Up to this many values, Spark's table for `mode` keeps its first 64 slots, whose order decides ties.
+const SMALL_TABLE: usize = 44;
 
 pub(super) fn register(r: &mut Registry) {
     r.rule("collect_set collect_union", |b, [value]| {
@@ -104,10 +108,8 @@ impl Counts {
         }
     }
 
-    /// The values that were counted at least `least` times, in order.
-    fn values(&self, least: i64) -> Vec<Bytes> {
-        let mut values: Vec<_> =
-            self.counts.iter().filter(|(_, count)| **count >= least).map(|(value, _)| value.clone()).collect();
+    fn sorted(&self) -> Vec<Bytes> {
+        let mut values: Vec<_> = self.counts.keys().cloned().collect();
         values.sort_unstable();
         values
     }
@@ -189,7 +191,14 @@ impl Fold for Tally {
     }
 
     fn value(&self, state: &mut Counts) -> Vec<Bytes> {
-        state.values(if let Self::Mode { .. } = self { state.counts.values().copied().max().unwrap_or(0) } else { 0 })
+        let Self::Mode { least } = self else { return state.sorted() };
+        let most = state.counts.values().max();
+        let tied = state.counts.iter().filter(|(_, count)| Some(*count) == most).map(|(value, _)| value);
+        match least {
+            None if state.counts.len() <= SMALL_TABLE => tied.cloned().collect::<BTreeSet<_>>().into_iter().collect(),
+            Some(false) => tied.max().into_iter().cloned().collect(),
+            _ => tied.min().into_iter().cloned().collect(),
+        }
     }
 
     /// Spark promises no order, but people compare outputs, so common types follow the order of its hash tables.
@@ -204,9 +213,7 @@ impl Fold for Tally {
             let (own, first) = (start..start + group.len() as u32, order.len());
             start = own.end;
             match self {
-                Self::Mode { least: Some(true) } => order.push(own.min()),
-                Self::Mode { least: Some(false) } => order.push(own.max()),
-                Self::Mode { least: None } => {
+                Self::Mode { .. } => {
                     order.push(own.min_by_key(|&at| 0i32.mix(&hashes[at as usize].to_le_bytes()) & 63))
                 }
                 _ => {
@@ -277,7 +284,7 @@ impl Fold for Distinct {
     }
 
     fn value(&self, state: &mut Counts) -> Vec<Bytes> {
-        state.values(0)
+        state.sorted()
     }
 
     fn array(&self, groups: Vec<Vec<Bytes>>, shape: &Shape) -> Result<ArrayRef> {

@@ -46,17 +46,19 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
-/// Takes the values strictly in order, so that they round as in Spark.
+/// Takes the values strictly in order, so that they round as in Spark, and the first of two zeros wins.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Doubles {
     Sum,
     Product,
+    Least,
+    Greatest,
 }
 
 impl Fold for Doubles {
     type State = Option<f64>;
     type Value = Option<f64>;
-    const NAME: &str = "float_total";
+    const NAME: &str = "doubles";
 
     fn adder(&self, arguments: &[ArrayRef]) -> Result<impl Fn(&mut Option<f64>, usize) -> Result<()>> {
         let values = arguments[0].as_primitive::<Float64Type>().values();
@@ -69,6 +71,9 @@ impl Fold for Doubles {
             (_, None) => *total,
             (Self::Sum, Some(later)) => Some(total.unwrap_or(0.0) + later),
             (Self::Product, Some(later)) => Some(total.unwrap_or(1.0) * later),
+            // NaN is greater than any number.
+            (Self::Least, &Some(later)) => total.filter(|&own| own <= later || later.is_nan()).or(Some(later)),
+            (Self::Greatest, &Some(later)) => total.filter(|&own| own >= later || own.is_nan()).or(Some(later)),
         };
         Ok(())
     }

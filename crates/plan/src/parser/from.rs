@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::query::rename;
 use super::{Kind, Parser};
-use crate::{Expr, Join, JoinCriteria, JoinKind, Pivot, Relation, RelationKind, Result, Unpivot};
+use crate::{
+    Expr, Function, Join, JoinCriteria, JoinKind, Literal, Pivot, Relation, RelationKind, Result, SparkError, Unpivot,
+};
 
 const JOINS: [(&str, JoinKind); 13] = [
     ("JOIN", JoinKind::Inner),
@@ -22,7 +24,7 @@ const JOINS: [(&str, JoinKind); 13] = [
     ("LEFT ANTI JOIN", JoinKind::LeftAnti),
 ];
 
-const NEVER_AN_ALIAS: [&str; 20] = [
+const NEVER_AN_ALIAS: [&str; 22] = [
     "APPROX NEAREST",
     "EXACT NEAREST",
     "ASOF JOIN",
@@ -43,6 +45,8 @@ const NEVER_AN_ALIAS: [&str; 20] = [
     "UNPIVOT INCLUDE",
     "UNPIVOT EXCLUDE",
     "TABLESAMPLE (",
+    "TABLESAMPLE BERNOULLI",
+    "TABLESAMPLE SYSTEM",
 ];
 
 impl Parser<'_> {
@@ -144,6 +148,14 @@ impl Parser<'_> {
             self.parenthesized(Self::from)?
         } else if self.is("VALUES") && !self.ends_item(self.at + 1) {
             return self.values();
+        } else if self.eat("UNNEST (") {
+            let arrays = self.expressions()?;
+            self.expect(")")?;
+            let arguments = [vec![Literal::Boolean(self.eat("WITH ORDINALITY")).into()], arrays].concat();
+            RelationKind::TableFunction(Function { name: "$unnest".into(), arguments, origin, ..Function::default() })
+                .build()
+        } else if self.is("JSON_TABLE (") {
+            return Err(self.unsupported("JSON_TABLE"));
         } else if self.is("STREAM") && (self.is_at(self.at + 1, "(")) {
             return Err(self.unsupported("streaming tables"));
         } else {
@@ -173,7 +185,10 @@ impl Parser<'_> {
     }
 
     pub(super) fn sampled(&mut self, input: Arc<Relation>) -> Result<Arc<Relation>> {
-        if !self.eat("TABLESAMPLE (") {
+        if self.is("TABLESAMPLE SYSTEM") {
+            return Err(SparkError::unsupported("TABLESAMPLE SYSTEM"));
+        }
+        if !self.eat("TABLESAMPLE (") && !self.eat("TABLESAMPLE BERNOULLI (") {
             return Ok(input);
         }
         let fraction = if self.eat("BUCKET") {
@@ -190,7 +205,9 @@ impl Parser<'_> {
             return Ok(RelationKind::Limit { input, limit }.build());
         };
         if !(0.0..=1.0).contains(&fraction) {
-            return Err(self.error("INVALID_SAMPLE_FRACTION", "A sample must be from 0 to 100 percent of its table."));
+            return Err(
+                self.error("INVALID_TABLESAMPLE_FRACTION", "A sample must be from 0 to 100 percent of its table.")
+            );
         }
         self.expect(")")?;
         let seed = self.after("REPEATABLE", |p| p.parenthesized(Self::number))?;

@@ -7,7 +7,7 @@ use crate::{Expr, PipeOperator, Relation, RelationKind, Result, Star};
 
 const RESULT_CLAUSES: [&str; 6] = ["ORDER BY", "SORT BY", "CLUSTER BY", "DISTRIBUTE BY", "LIMIT", "OFFSET"];
 const SET_OPERATORS: [&str; 4] = ["UNION", "EXCEPT", "MINUS", "INTERSECT"];
-const OTHERS: [&str; 20] = [
+const OTHERS: [&str; 21] = [
     "SELECT",
     "EXTEND",
     "SET",
@@ -16,6 +16,7 @@ const OTHERS: [&str; 20] = [
     "AS",
     "AGGREGATE",
     "TABLESAMPLE (",
+    "TABLESAMPLE BERNOULLI",
     "PIVOT (",
     "UNPIVOT",
     "JOIN",
@@ -70,7 +71,7 @@ impl Parser<'_> {
             RelationKind::Alias { input, alias: self.identifier()? }.build()
         } else if self.eat("AGGREGATE") {
             pipe(input, self.pipe_aggregate()?)
-        } else if self.is("TABLESAMPLE (") {
+        } else if self.is("TABLESAMPLE") {
             self.sampled(input)?
         } else if self.any_at(self.at, &SET_OPERATORS) {
             self.set_operation(Some(input), self.is("INTERSECT"))?
