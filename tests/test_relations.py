@@ -3,6 +3,7 @@
 from functools import reduce
 
 import pytest
+from pyspark.errors import AnalysisException
 
 
 @pytest.mark.parametrize(("operator", "rows"), [("UNION ALL", 3000), ("UNION", 1000)])
@@ -23,6 +24,14 @@ def test_hundreds_of_subqueries_and_joins(spark):
 
     joins = " ".join(f"LEFT JOIN (SELECT id, {n} AS c{n} FROM range({n})) USING (id)" for n in range(100))
     assert spark.sql(f"SELECT * FROM range(50, 51) {joins}").first()[1:] == (*[None] * 51, *range(51, 100))
+
+
+def test_a_plan_that_doubles_at_each_level_is_refused(spark):
+    levels = ", ".join(f"q{n + 1} AS (TABLE q{n} UNION ALL TABLE q{n})" for n in range(40))
+    with pytest.raises(AnalysisException, match="QUERY_TOO_LARGE"):
+        spark.sql(f"WITH q0 AS (SELECT 1), {levels} TABLE q40")
+    with pytest.raises(AnalysisException, match="QUERY_TOO_LARGE"):
+        reduce(lambda frame, _: frame.union(frame), range(40), spark.range(1))
 
 
 @pytest.mark.parametrize(

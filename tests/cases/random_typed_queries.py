@@ -116,7 +116,7 @@ class TypedQueries(random.Random):
 
     def source(self, kinds: list[str], depth: int) -> tuple[str, Columns]:
         self.aliases += 1
-        alias, kinds = f"t{self.aliases}", [*kinds, self.choice(KINDS)]
+        alias, kinds = f"q{self.aliases}", [*kinds, self.choice(KINDS)]
         names = [f"{kind[0]}{at}" for at, kind in enumerate(kinds)]
         if depth > 0 and self.random() < 0.6:
             rows = f"({self.query(kinds, depth - 1, [])})"

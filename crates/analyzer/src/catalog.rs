@@ -31,6 +31,9 @@ pub trait Catalog {
     /// A plan that reads the relation from the cache, if it or one of the same meaning is persisted.
     fn cached(&self, relation: &Relation, candidate: Candidate) -> Result<Option<LogicalPlan>>;
 
+    /// Counts one more relation of the query, through however many views, and refuses one too many.
+    fn count_relation(&self) -> Result<()>;
+
     fn function(&self, name: &str) -> Option<Arc<PythonUdf>>;
 
     fn routine(&self, name: &[String]) -> Result<Option<Arc<Routine>>>;

@@ -66,7 +66,10 @@ impl Analyzer<'_> {
 
     pub(crate) fn generator_table(&mut self, function: &Function) -> Result<Resolved> {
         let conditions = ["NOT_A_TABLE_FUNCTION", "UNRESOLVABLE_TABLE_VALUED_FUNCTION"];
-        let item = self.standing_generator(&one_row(), function, conditions)?;
+        let item = match function.name.as_str() {
+            "$unnest" => self.generator(Scope::of(&one_row()), function)?,
+            _ => self.standing_generator(&one_row(), function, conditions)?,
+        };
         self.project(one_row(), vec![item])
     }
 

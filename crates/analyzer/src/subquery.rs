@@ -12,7 +12,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr as Value, LogicalPlan, ScalarUDF, ident, lit, scalar_subquery};
 use firesteel_functions::{Typed, case};
-use firesteel_plan::{DataType, Expr, Function, Relation, Result, SparkError};
+use firesteel_plan::{DataType, Expr, Function, Literal, Relation, Result, SparkError};
 
 use crate::decorrelate::{Decorrelation, has_one_row, reference};
 use crate::outer::Correlation;
@@ -57,9 +57,17 @@ fn as_logic(expr: &Expr) -> Option<(&str, &[Expr])> {
     matches!((name.as_str(), arguments.len()), ("and" | "or", 2) | ("not" | "!", 1)).then_some((name, arguments))
 }
 
+/// The sides of `x IN (query) = true` or `= false`.
+fn as_truth_test(expr: &Expr) -> Option<(&Expr, bool)> {
+    let Expr::Function(Function { name, arguments, .. }) = expr else { return None };
+    let [test @ Expr::InSubquery { .. }, Expr::Literal(Literal::Boolean(value))] = &arguments[..] else { return None };
+    matches!(name.as_str(), "=" | "==").then_some((test, *value))
+}
+
 /// Whether `expr` is an `IN` subquery, or logic over one.
 pub fn tests_membership(expr: &Expr) -> bool {
     matches!(expr, Expr::InSubquery { .. })
+        || as_truth_test(expr).is_some()
         || as_logic(expr).is_some_and(|(_, operands)| with_stack(|| operands.iter().any(tests_membership)))
 }
 
@@ -144,6 +152,10 @@ impl Analyzer<'_> {
         };
         match (expr, as_logic(expr)) {
             (Expr::InSubquery { values, query }, _) => self.in_subquery(scope, values, query, true),
+            _ if let Some((test, expected)) = as_truth_test(expr) => {
+                let sql = format!("(NOT {})", self.expression(scope, expr)?.sql);
+                Ok(if expected { self.negation(scope, test)? } else { self.expression(scope, test)? }.printed(sql))
+            }
             (_, Some(("not" | "!", [inner]))) => {
                 let value = self.expression(scope, inner)?;
                 let sql = format!("(NOT (NOT {}))", value.sql);

@@ -33,6 +33,28 @@ pub(crate) fn register(r: &mut Registry) {
         _ => Err(b.wrong_type(&array, "an array of structs")),
     })
     .keywords(&["input"]);
+    // The first argument says whether the rows are numbered.
+    r.variadic("$unnest", 2, |b, mut arrays| {
+        let is_numbered = arrays.remove(0).as_constant() == Some(&true.into());
+        let (mut fields, mut columns) = (vec![], vec![]);
+        for (at, array) in arrays.iter().enumerate() {
+            let DataType::Array { element, contains_null } = &array.data_type else {
+                return Err(b.wrong_type(array, "an array"));
+            };
+            let name = if arrays.len() == 1 { "col".to_owned() } else { format!("col{at}") };
+            fields.push(StructField::new(name, DataType::clone(element), *contains_null || arrays.len() > 1));
+            columns.push(b.call("coalesce", [array.clone(), b.call("array", [])?])?);
+        }
+        if is_numbered {
+            let count = b.call("size", [b.call("arrays_zip", columns.clone())?])?;
+            let numbers = b.call("sequence", [Typed::long(0), count.clone()])?;
+            fields.push(StructField::new("ordinality", DataType::Long, false));
+            columns.push(b.call("slice", [numbers, Typed::int(2), count])?);
+        }
+        columns.iter_mut().zip(&fields).for_each(|(column, field)| column.name = Some(field.name.clone()));
+        let data_type = DataType::array(DataType::Struct(fields.into_iter().collect()), false);
+        Ok(Typed { data_type, ..b.call("arrays_zip", columns)? })
+    });
     r.variadic("stack", 2, |b, mut values| {
         let count = b.constant(values.remove(0))?;
         if count.data_type != DataType::Integer {

@@ -22,6 +22,8 @@ use crate::query::{Query, scan};
 use crate::store::{StoredTable, Surroundings};
 use crate::views::recursive;
 
+/// A view, DataFrame or common table expression is analysed at each use, so a plan can double at each level.
+const MAX_RELATIONS: usize = 100_000;
 const MAX_VIEW_DEPTH: usize = 1000;
 
 /// Something temporary.
@@ -206,6 +208,18 @@ impl Catalog for Scope<'_> {
             found => found,
         };
         cached.map(|cached| scan("cached", cached.table.clone())).transpose()
+    }
+
+    fn count_relation(&self) -> Result<()> {
+        let relations = &mut self.query.reads.borrow_mut().relations;
+        *relations += 1;
+        if *relations > MAX_RELATIONS {
+            let message = format!(
+                "The query has over {MAX_RELATIONS} operators when written out. Checkpoint a result that it reuses."
+            );
+            return Err(SparkError::analysis("QUERY_TOO_LARGE", message));
+        }
+        Ok(())
     }
 
     fn collect(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {

@@ -45,6 +45,7 @@ pub(crate) struct Reads {
     pub files: HashMap<Read, Arc<FileTable>>,
     pub tables: HashSet<QualifiedName>,
     pub temporary_function: Option<String>,
+    pub relations: usize,
     locals: Vec<(Vec<Bytes>, Option<StructType>, Table)>,
 }
 
@@ -154,11 +155,11 @@ impl<'a> Query<'a> {
                 firesteel_sources::read(source, strings, &self.context())?
             }
         };
-        let files = &mut self.session.state.write().files;
-        if files.len() >= MAX_REMEMBERED_READS && !files.contains_key(read) {
-            files.clear();
+        let mut state = self.session.state.write();
+        if state.files.len() >= MAX_REMEMBERED_READS && !state.files.contains_key(read) {
+            state.files.clear();
         }
-        files.insert(read.clone(), table.clone());
+        state.files.insert(read.clone(), table.clone());
         Ok(table)
     }
 

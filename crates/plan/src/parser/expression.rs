@@ -112,7 +112,7 @@ impl Parser<'_> {
 
     fn unary(&mut self) -> Result<Expr> {
         let origin = self.origin();
-        if self.is_number() {
+        if self.is_number() || self.is("NOT") && self.ends_item(self.at + 1) {
             return self.postfix();
         }
         let not = ("not", NOT);
@@ -151,16 +151,24 @@ impl Parser<'_> {
             "in" => arguments.extend(self.tuple(Self::expression)?),
             "like" | "ilike" if self.any_at(self.at, &["ANY (", "SOME (", "ALL ("]) => {
                 let connective = if self.next().text.eq_ignore_ascii_case("ALL") { "and" } else { "or" };
-                let test = |pattern| negate_if(negated, call(&name, vec![arguments[0].clone(), pattern], origin));
-                self.expect("(")?;
-                let mut result = test(self.expression()?);
-                while self.eat(",") {
+                let patterns = self.tuple(Self::expression)?;
+                if patterns.iter().all(|pattern| matches!(pattern, Expr::Literal(Literal::String(_)))) {
+                    let folded = |expr| if name == "ilike" { Expr::call("lower", vec![expr]) } else { expr };
+                    let name = format!("{}like:{connective}", if negated { "not" } else { "" });
+                    return Ok(call(
+                        &name,
+                        arguments.into_iter().chain(patterns).map(folded).collect(),
+                        self.since(origin),
+                    ));
+                }
+                for _ in 1..patterns.len() {
                     self.count_copy(left_size)?;
                     self.sink()?;
-                    result = call(connective, vec![result, test(self.expression()?)], origin);
                 }
-                self.expect(")")?;
-                return Ok(result);
+                let test = |pattern| negate_if(negated, call(&name, vec![arguments[0].clone(), pattern], origin));
+                let result =
+                    patterns.into_iter().map(test).reduce(|all, next| call(connective, vec![all, next], origin));
+                return result.ok_or_else(|| self.expected("a pattern"));
             }
             "like" | "ilike" => {
                 arguments.push(self.operand(VALUE)?);

@@ -60,12 +60,14 @@ pub fn parse_interval_fields(text: &str, start: IntervalField, end: IntervalFiel
 impl Parser<'_> {
     /// Whether the word `INTERVAL` that is next starts a literal, and is not a column.
     pub(super) fn is_interval(&self) -> bool {
-        self.is("INTERVAL") && (self.token(self.at + 1).kind == Kind::String || self.is_term(self.at + 1))
+        self.is("INTERVAL") && (self.is_string(self.at + 1) || self.is_term(self.at + 1))
     }
 
     fn is_term(&self, index: usize) -> bool {
         let index = index + usize::from(self.any_at(index, &["+", "-"]));
-        matches!(self.token(index).kind, Kind::Number | Kind::String) && unit(self.token(index + 1).text).is_some()
+        let written = matches!(self.token(index).kind, Kind::Number | Kind::String).then_some(1);
+        let length = written.or_else(|| Some(self.marked_literal(index)?.1));
+        length.is_some_and(|length| unit(self.token(index + length).text).is_some())
     }
 
     pub(super) fn interval(&mut self) -> Result<Literal> {
@@ -82,8 +84,12 @@ impl Parser<'_> {
         let mut all = Vec::new();
         while self.is_term(self.at) {
             let sign = self.choose(&[("-", -1), ("+", 1)]).unwrap_or(1);
-            let is_text = self.peek().kind == Kind::String;
-            let value = if is_text { self.string()? } else { self.next().text.to_owned() };
+            let is_text = self.is_string(self.at);
+            let value = match self.peek().kind {
+                Kind::Number => self.next().text.to_owned(),
+                _ if is_text => self.string()?,
+                _ => self.number::<i64>()?.to_string(),
+            };
             let range = if self.is_at(self.at + 1, "TO") { self.interval_fields()? } else { None };
             let terms = match range {
                 Some(_) if !all.is_empty() || self.is_term(self.at) => {
