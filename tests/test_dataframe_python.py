@@ -9,7 +9,9 @@ from decimal import Decimal
 from pickle import PicklingError
 
 import numpy as np
+import pandas as pd
 import pytest
+from pyspark import BarrierTaskContext
 from pyspark.errors import AnalysisException, PythonException, UnsupportedOperationException
 from pyspark.sql import Row
 from pyspark.sql import functions as F
@@ -140,6 +142,13 @@ def test_a_function_that_dies_fails_only_its_query(spark, use, function, words):
     with pytest.raises(PythonException, match=words):
         use(spark.range(1), function).collect()
     assert apply(spark, lambda n: n + 1, "int") == 1
+
+
+def test_a_barrier_function_hears_from_every_task(spark):
+    def gather(_):
+        yield pd.DataFrame({"heard": BarrierTaskContext.get().allGather("x")})
+
+    assert spark.range(0, 2, 1, 2).mapInPandas(gather, "heard string", barrier=True).count() == 4
 
 
 def test_a_numpy_result_is_not_silently_null(spark):

@@ -53,6 +53,7 @@ def activate() -> None:
     if "pyspark" in sys.modules:
         _supply_names(sys.modules["pyspark"], [])
     when_imported("pyspark.util", _patch_util)
+    when_imported("pyspark.errors.exceptions.captured", _share_exceptions)
     refuse("pyspark.streaming.context", "StreamingContext", "streaming yet.")
     refuse("pyspark.mllib.common", "callMLlibFunc", "MLlib yet.")
     when_imported("pyspark.sql", lambda _: import_module("firesteel.sql").install())
@@ -67,6 +68,16 @@ def _patch_util(util: ModuleType) -> None:
         vars(module).update(
             InheritableThread=threads.InheritableThread, inheritable_thread_target=threads.inheritable_thread_target
         )
+
+
+def _share_exceptions(captured: ModuleType) -> None:
+    """Spark's tracebacks name this module, so scripts import from it. Its classes would catch none of our errors."""
+    from pyspark.errors.exceptions import base
+
+    vars(captured).update(
+        {name: vars(base)[name] for name in vars(captured) if name.endswith("Exception") and name in vars(base)}
+    )
+    vars(captured)["CapturedException"] = base.PySparkException
 
 
 def when_imported(name: str, hook: Callable[[ModuleType], object]) -> None:

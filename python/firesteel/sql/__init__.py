@@ -3,7 +3,6 @@
 import gc
 import os
 from functools import cache
-from types import ModuleType
 from typing import Any
 
 from firesteel import _native
@@ -28,8 +27,6 @@ def install() -> None:
 
     # `assertDataFrameEqual` imports pandas-on-Spark too, so it is refused only when it is used.
     refuse("pyspark.pandas.internal", "InternalFrame", "pandas-on-Spark yet. Use DataFrames, or toPandas().")
-
-    when_imported("pyspark.errors.exceptions.captured", _share_exceptions)
 
     # A UDF may be declared before there is a session to parse its type.
     setattr(types, "_parse_datatype_string", _parse_type)  # noqa: B010
@@ -63,16 +60,6 @@ def install() -> None:
     setattr(SparkSession.Builder, "create", create)  # noqa: B010
     setattr(SparkSession.Builder, "getOrCreate", get_or_create)  # noqa: B010
     setattr(SparkSession, "__new__", staticmethod(new))  # noqa: B010
-
-
-def _share_exceptions(captured: ModuleType) -> None:
-    """Spark's tracebacks name this module, so scripts import from it. Its classes would catch none of our errors."""
-    from pyspark.errors.exceptions import base
-
-    vars(captured).update(
-        {name: vars(base)[name] for name in vars(captured) if name.endswith("Exception") and name in vars(base)}
-    )
-    vars(captured)["CapturedException"] = base.PySparkException
 
 
 def _parse_type(text: str) -> Any:

@@ -12,14 +12,15 @@ from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
 from pyspark.sql.connect.proto import FetchErrorDetailsResponse
 
 from firesteel._native import ConnectServer, Context
-from firesteel.sql import call_sites
 from firesteel.py4j.protocol import Py4JJavaError
+from firesteel.sql import call_sites
 
 # The client builds a plan by recursion, and protobuf stops at 100 levels. The server sets the real limit.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 4_500))
 api_implementation._c_module.SetAllowOversizeProtos(True)
 call_sites.record()
-# The client drops the condition of this one error.
+# The client drops the condition and state of this one error.
+setattr(PythonException, "getSqlState", lambda self: "38000")  # noqa: B010
 setattr(PythonException, "getCondition", lambda self: "PYTHON_EXCEPTION")  # noqa: B010
 # An error with no class of its own in PySpark reaches a classic script as this.
 SparkException.__bases__ += (Py4JJavaError,)

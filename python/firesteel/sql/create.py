@@ -157,8 +157,9 @@ def _infer_from_rdd(rdd: Any, infer: Infer, sampling_ratio: float | None) -> Str
     if not schema.fields:
         raise PySparkValueError(errorClass="CANNOT_INFER_EMPTY_SCHEMA", messageParameters={})
     if sampling_ratio is not None:
-        schema = (rdd.sample(False, sampling_ratio) if sampling_ratio < 0.99 else rdd).map(infer).reduce(_merge_type)
-        return schema
+        sample = rdd.sample(False, sampling_ratio) if sampling_ratio < 0.99 else rdd
+        merged: StructType = sample.map(infer).reduce(_merge_type)
+        return merged
     for row in rdd.take(100) if _has_nulltype(schema) else []:
         if _has_nulltype(schema):
             schema = _merge_type(schema, infer(row))

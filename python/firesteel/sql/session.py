@@ -65,11 +65,11 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
         return self._sc
 
     @property
-    def _jsc(self) -> Any:  # type: ignore[override]
+    def _jsc(self) -> Any:
         return self._sc._jsc
 
     @property
-    def _jvm(self) -> Any:  # type: ignore[override]
+    def _jvm(self) -> Any:
         return self._sc._jvm
 
     @property
@@ -126,7 +126,9 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
 class Reader(pyspark.sql.DataFrameReader):
     """Looks for its source at once, as scripts that catch a missing file or replace a view expect."""
 
-    def _df(self, plan: LogicalPlan) -> ConnectDataFrame:
+    _client: Any
+
+    def _df(self, plan: LogicalPlan) -> DataFrame:
         frame = super()._df(plan)
         _ = frame.schema
         return frame

@@ -274,7 +274,7 @@ def spans(starts: list[bool]) -> Iterator[tuple[int, int]]:
 
 def _runs(pieces: Iterable[tuple[bool, Any]]) -> Iterator[Iterator[Any]]:
     """Cuts a stream before each piece that starts a group."""
-    numbered = accumulate(pieces, lambda last, piece: (last[0] + piece[0], piece[1]))  # type: ignore[misc]
+    numbered = accumulate(pieces, lambda last, piece: (last[0] + piece[0], piece[1]))
     return ((piece for _, piece in run) for _, run in groupby(numbered, itemgetter(0)))
 
 
@@ -375,7 +375,8 @@ def _keys(function: ArrowFunction, table: Any, frames: int) -> Callable[[int], l
     """Gives the arguments that come before the frames: the key of the group at a row, if the function takes it."""
     if len(inspect.getfullargspec(function.call.function).args) == frames:
         return lambda row: []
-    return lambda row, key=function.keys(table): [key(row)]  # type: ignore[misc]
+    key = function.keys(table)
+    return lambda row: [key(row)]
 
 
 def _groups(functions: list[ArrowFunction], blocks: Iterator[Block]) -> None:

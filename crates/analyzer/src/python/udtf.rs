@@ -3,7 +3,8 @@
 //! A call with only scalar arguments is a generator over one row, like `inline`, so lateral joins need no rule for it.
 //! A call with a table argument maps that table's partitions.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::AsArray;
 use firesteel_functions::Typed;
@@ -20,6 +21,9 @@ use crate::resolved::Resolved;
 use crate::scope::Scope;
 use crate::select::{Generator, Item};
 use crate::{Analyzer, plans};
+
+/// What each of a DataFrame's calls of `analyze` returned, so that it runs once.
+type Analyses = Mutex<HashMap<datafusion::logical_expr::Expr, String>>;
 
 impl Analyzer<'_> {
     pub(crate) fn registered_udtf(&self, name: &str) -> Option<Arc<PythonUdf>> {
@@ -111,7 +115,13 @@ impl Analyzer<'_> {
         }
         let analyze = Arc::new(PythonUdf { return_type: DataType::String, ..udf.clone() });
         let result = call(&analyze, Role::Analyze { table, constant }, values).expr;
-        let batches = self.catalog.collect(plans::select(one_row().plan, vec![(result, plans::fresh("analysis"))])?);
+        self.memo.set(Analyses::default());
+        let analyses = || self.memo.get::<Analyses>().and_then(|known| known.lock().ok());
+        if let Some(json) = analyses().and_then(|known| known.get(&result).cloned()) {
+            return TableAnalysis::parse(&json);
+        }
+        let plan = plans::select(one_row().plan, vec![(result.clone(), plans::fresh("analysis"))])?;
+        let batches = self.catalog.collect(plan);
         let batches = batches.map_err(|error| match error.class {
             ErrorClass::Python => SparkError::analysis(
                 "TABLE_VALUED_FUNCTION_FAILED_TO_ANALYZE_IN_PYTHON",
@@ -120,7 +130,9 @@ impl Analyzer<'_> {
             _ => error,
         })?;
         let mut texts = batches.iter().flat_map(|batch| batch.column(0).as_string_view().iter().flatten());
-        TableAnalysis::parse(texts.next().unwrap_or_default())
+        let json = texts.next().unwrap_or_default();
+        analyses().map(|mut known| known.insert(result, json.to_owned()));
+        TableAnalysis::parse(json)
     }
 }
 

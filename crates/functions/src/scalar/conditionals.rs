@@ -72,6 +72,13 @@ pub(super) fn register(r: &mut Registry) {
     .reads_nulls();
 
     r.rule("typeof", |_, [value]| Ok(Typed::string(&value.data_type.simple_string())));
+    r.rule("unwrap_udt", |_, [value]| match value.data_type.clone() {
+        DataType::Udt(user) => Ok(Typed::new(value.expr, user.sql_type.clone(), value.nullable)),
+        other => Err(firesteel_plan::SparkError::analysis(
+            "DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE",
+            format!("`unwrap_udt` needs a user-defined type, not {}.", other.sql()),
+        )),
+    });
     r.rule("raise_error", |b, [message]| b.call("$raise", [Typed::string("USER_RAISED_EXCEPTION"), message]))
         .prints(|_, arguments| format!("raise_error(USER_RAISED_EXCEPTION, map(errorMessage, {}))", arguments.concat()))
         .nullable();
@@ -120,16 +127,29 @@ fn when(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
 
 /// Evaluates every value at once, unless a later one could fail or is random.
 fn coalesce(b: &Bind, values: Vec<Typed>) -> Result<Typed> {
-    let (mut values, common) = b.unify(values, b.name)?;
+    let (values, common) = b.unify(values, b.name)?;
     let nullable = values.iter().all(|value| value.nullable);
     // `CASE` would draw a random value once to test it, and again to give it.
     let repeats_draw = values[..values.len() - 1].iter().any(|value| value.expr.is_volatile());
     if repeats_draw || !values[1..].iter().any(|value| can_fail(&value.expr) || value.expr.is_volatile()) {
         return Ok(b.kernel(values, common)?.with_nullable(nullable));
     }
-    let last: Option<Expr> = values.pop().map(|value| value.expr);
-    let branches = values.into_iter().map(|value| (value.is_not_null(), value.expr)).collect();
+    let mut values: Vec<_> = values.into_iter().flat_map(|value| alternatives(value.expr)).collect();
+    let last = values.pop();
+    let branches = values.into_iter().map(|value| (value.clone().is_not_null(), value)).collect();
     Ok(Typed::new(case(branches, last), common, nullable))
+}
+
+/// The values of an inner `coalesce`. If it stayed whole, it would double at each level.
+fn alternatives(expr: Expr) -> Vec<Expr> {
+    let tests_itself = |(test, value): &(Box<Expr>, Box<Expr>)| matches!(&**test, Expr::IsNotNull(own) if own == value);
+    match expr {
+        Expr::Case(inner) if inner.expr.is_none() && inner.when_then_expr.iter().all(tests_itself) => {
+            let values = inner.when_then_expr.into_iter().map(|(_, value)| value);
+            values.chain(inner.else_expr).map(|value| *value).collect()
+        }
+        other => vec![other],
+    }
 }
 
 fn first_present(_: &Call, arguments: &Arguments) -> Result<ArrayRef> {

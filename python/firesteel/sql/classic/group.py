@@ -10,6 +10,7 @@ from pyspark.sql.connect import functions
 from pyspark.sql.connect.group import GroupedData
 from pyspark.sql.types import NumericType
 
+from firesteel.errors import unsupported
 from firesteel.sql.classic import error, overrides
 
 _SYNONYMS = {"average": "avg", "mean": "avg", "size": "count", "std": "stddev"}
@@ -73,5 +74,7 @@ def pivot(_: Any, grouped: GroupedData, pivot_col: Any, values: Any = None) -> G
     if grouped._group_type != "groupby":
         message = "Only groupBy can have a pivot."
         raise error(UnsupportedOperationException, "UNSUPPORTED_FEATURE.PIVOT_AFTER_GROUP_BY", "0A000", message)
+    if values is not None and not len(values):
+        raise unsupported("a pivot on an empty list of values. Leave out the pivot.")
     column = grouped._df[pivot_col] if isinstance(pivot_col, str) else functions.builtin._to_col(pivot_col)
     return type(grouped)(grouped._df, "pivot", grouped._grouping_cols, column, values and list(values))
