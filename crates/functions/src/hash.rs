@@ -99,7 +99,7 @@ fn mixer<S: State>(array: &ArrayRef) -> Result<Mixer<S>> {
         Arrow::Boolean | Arrow::Int8 | Arrow::Int16 | Arrow::Int32 | Arrow::Date32 => {
             mixing!(cast(array, &Arrow::Int32).or_spark()?.as_primitive::<Int32Type>(), |int| &int.to_le_bytes())
         }
-        Arrow::Int64 | Arrow::Timestamp(..) | Arrow::Time64(_) | Arrow::Duration(_) => {
+        Arrow::Int64 | Arrow::UInt64 | Arrow::Timestamp(..) | Arrow::Time64(_) | Arrow::Duration(_) => {
             mixing!(cast(array, &Arrow::Int64).or_spark()?.as_primitive::<Int64Type>(), |long| &long.to_le_bytes())
         }
         Arrow::Interval(IntervalUnit::YearMonth) => {
