@@ -140,7 +140,8 @@ def test_only_the_files_of_managed_tables_are_ever_deleted(run, warehouse):
             assert "INVALID_SCHEMA_OR_RELATION_NAME" in failure(f"CREATE TABLE {name} (n INT)")
             assert "INVALID_SCHEMA_OR_RELATION_NAME" in failure(f"CREATE DATABASE {name}")
             sql(f"DROP TABLE IF EXISTS {name}")
-        assert "holds the warehouse" in failure(lambda: spark.range(1).write.saveAsTable("w", mode="overwrite", path="."))
+        writer = spark.range(1).write.mode("overwrite")
+        assert "holds the warehouse" in failure(lambda: writer.saveAsTable("w", path="."))
         sql("CREATE DATABASE d")
         sql("CREATE TABLE d.e USING json LOCATION 'outside'")
         assert rows("TABLE d.e") == [(1,)]

@@ -154,7 +154,7 @@ def test_a_long_message_arrives_whole(spark):
 
 def test_what_is_missing_is_refused_by_name(spark, tmp_path):
     with pytest.raises(UnsupportedOperationException, match="streaming"):
-        spark.range(1).withWatermark("id", "1 hour").collect()
+        spark.readStream.format("rate").load().collect()
     with pytest.raises(UnsupportedOperationException, match="delta"):
         spark.range(1).write.format("delta").save(str(tmp_path / "out"))
 

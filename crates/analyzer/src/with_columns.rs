@@ -63,8 +63,11 @@ impl Analyzer<'_> {
 fn can_wait(item: &Item, input: &Resolved) -> bool {
     let expr = &item.typed.expr;
     let is_own = |name: &String| input.output.iter().any(|attribute| attribute.column == *name);
-    !(item.generator.is_some() || has_aggregate(expr) || has_window(expr) || expr.is_volatile())
-        && !crate::aggregate::has_grouping(expr)
+    !(item.generator.is_some()
+        || has_aggregate(expr)
+        || has_window(expr)
+        || expr.is_volatile()
+        || crate::aggregate::has_grouping(expr))
         && expr
             .exists(|expr| Ok(matches!(expr, Value::ScalarFunction(call) if PythonUdf::of(&call.func).is_some())))
             .is_ok_and(|found| !found)
