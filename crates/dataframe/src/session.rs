@@ -15,7 +15,7 @@ use crate::{Column, DataFrame, DataFrameReader};
 #[derive(Clone)]
 pub struct SparkSession {
     context: SparkContext,
-    session: Session,
+    pub(crate) session: Session,
 }
 
 impl SparkSession {
