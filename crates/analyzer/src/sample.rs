@@ -71,6 +71,7 @@ impl Analyzer<'_> {
         let (random, column) = (self.binder.call("rand", [Typed::long(self.seed(seed))])?, plans::fresh("rand"));
         let input = self.prepare(input, vec![&mut upper])?;
         let in_range = [ident(&column).gt_eq(lower), ident(&column).lt(upper)];
-        input.map_plan(|plan| plans::filter(plans::extend(plan, vec![(random.expr, column)])?, in_range))
+        let draw = |plan| plans::extend(SparkNode::over(plan, NodeKind::Sampled), vec![(random.expr, column)]);
+        input.map_plan(|plan| plans::filter(draw(plan)?, in_range))
     }
 }

@@ -65,7 +65,7 @@ impl SparkSession {
                 Statement::Query(query) => session.pin(&query, stop),
                 Statement::Command(command) => {
                     let (schema, batches) = session.command(&command, stop)?.unwrap_or_default();
-                    session.register_local(schema, vec![batches])
+                    session.register_local(schema, vec![batches], false)
                 }
             }
         })?;

@@ -53,6 +53,8 @@ pub enum NodeKind {
     Broadcast,
     /// Changes nothing, but no filter may move beneath it.
     Barrier,
+    /// Marks the input of a sample, which draws its numbers for each partition even of a local relation.
+    Sampled,
     /// A leaf to the optimiser, since its plans are run one step at a time.
     Recursion(Arc<Recursion>),
     /// A leaf in the step of a recursion: the rows of the step before.
@@ -114,7 +116,7 @@ impl UserDefinedLogicalNodeCore for SparkNode {
             NodeKind::Resample { .. } => "Sample",
             NodeKind::Observe { .. } => "CollectMetrics",
             NodeKind::Broadcast => "Broadcast",
-            NodeKind::Barrier => "Barrier",
+            NodeKind::Barrier | NodeKind::Sampled => "Barrier",
             NodeKind::Recursion(_) => "UnionLoop",
             NodeKind::PreviousStep { .. } => "UnionLoopRef",
         }

@@ -17,5 +17,5 @@ pub use error::{from_runtime, to_runtime};
 pub use interrupt::Interrupt;
 pub use optimizer::FILE_NAME;
 pub use planner::{Engine, driver};
-pub use table::{CachedTable, RddTable};
+pub use table::{CachedTable, LOCAL_RELATION, RddTable};
 pub use task::RddScanExec;

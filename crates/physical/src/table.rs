@@ -17,6 +17,9 @@ use crate::optimizer::Estimate;
 use crate::task::rdds;
 use crate::{ArrowBatch, RddScanExec};
 
+/// The name to scan a table by, if Spark would hold its rows in the plan itself.
+pub const LOCAL_RELATION: &str = "local";
+
 /// Rows from the client or from an RDD job.
 pub struct RddTable {
     description: &'static str,

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use firesteel_analyzer::Table;
 use firesteel_functions::error::OrSpark;
 use firesteel_functions::types::{from_arrow_schema, to_arrow};
-use firesteel_physical::{ArrowBatch, FILE_NAME, Interrupt, RddTable, from_runtime};
+use firesteel_physical::{ArrowBatch, FILE_NAME, Interrupt, LOCAL_RELATION, RddTable, from_runtime};
 use firesteel_plan::{
     DataSource, DataType, Expr, Grouping, Relation, RelationKind, Result, SparkError, SqlConf, StructField, StructType,
 };
@@ -190,7 +190,7 @@ impl<'a> Query<'a> {
         let arrow = arrow_schema(&schema);
         let batches = batches.iter().map(|batch| Ok(batch.conform(&arrow).map_err(from_runtime)?.0));
         let table = RddTable::local(&self.session.shared.driver, arrow.clone(), batches.collect::<Result<_>>()?);
-        Ok(Table { schema, plan: scan("local", Arc::new(table))? })
+        Ok(Table { schema, plan: scan(LOCAL_RELATION, Arc::new(table))? })
     }
 }
 

@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use firesteel_analyzer::{Checked, Table};
 use firesteel_functions::Zone;
 use firesteel_functions::error::spark_error;
-use firesteel_physical::{Engine, Interrupt, RddTable};
+use firesteel_physical::{Engine, Interrupt, LOCAL_RELATION, RddTable};
 use firesteel_plan::{
     ExplainMode, Expr, Literal, PythonFunctions, Relation, RelationKind, Result, Snapshot, SparkError, SqlConf,
     StructType,
@@ -187,10 +187,18 @@ impl Session {
         Ok(self.register(Entry::Rows(Table { schema: schema.fields, plan })))
     }
 
-    /// Returns the id of a relation that has just these partitions.
-    pub fn register_local(&self, schema: StructType, partitions: Vec<Vec<RecordBatch>>) -> Result<String> {
+    /// Returns the id of a relation that has just these partitions. `is_rdd` says what Spark would make of them.
+    pub fn register_local(
+        &self,
+        schema: StructType,
+        partitions: Vec<Vec<RecordBatch>>,
+        is_rdd: bool,
+    ) -> Result<String> {
         let table = RddTable::partitioned(&self.shared.driver, arrow_schema(&schema.fields), partitions);
-        let plan = scan("local", Arc::new(table.map_err(firesteel_physical::from_runtime)?))?;
+        let plan = scan(
+            if is_rdd { "rdd" } else { LOCAL_RELATION },
+            Arc::new(table.map_err(firesteel_physical::from_runtime)?),
+        )?;
         Ok(self.register(Entry::Rows(Table { schema: schema.fields, plan })))
     }
 

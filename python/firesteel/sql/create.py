@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 
 Infer = Callable[[Any], StructType]
 
+# Spark keeps a smaller Arrow table in the plan itself.
+_LOCAL_RELATION_BYTES = 48 << 20
 _SETTINGS = {
     "zone": "session.timeZone",
     "timestamp": "timestampType",
@@ -88,8 +90,8 @@ def _settings(session: "Session") -> dict[str, Any]:
     return settings | {"ntz": settings["timestamp"] == "TIMESTAMP_NTZ"}
 
 
-def _local(session: "Session", schema: StructType, partitions: Iterable[list[bytes]]) -> DataFrame:
-    return session._held(session._server.register_local(session.session_id, schema.json(), list(partitions)))
+def _local(session: "Session", schema: StructType, partitions: Iterable[list[bytes]], is_rdd: bool = True) -> DataFrame:
+    return session._held(session._server.register_local(session.session_id, schema.json(), list(partitions), is_rdd))
 
 
 def _as_struct(schema: DataType) -> StructType:
@@ -204,7 +206,8 @@ def _share_table(session: "Session", table: Any, schema: StructType) -> DataFram
     count = max(1, min(table.num_rows, session.sparkContext.defaultParallelism))
     bounds = [table.num_rows * index // count for index in range(count + 1)]
     parts = (table.slice(start, stop - start).to_batches(worker.BLOCK_ROWS) for start, stop in zip(bounds, bounds[1:]))
-    return _local(session, schema, (list(map(values.encode_table, batches)) for batches in parts))
+    blocks = (list(map(values.encode_table, batches)) for batches in parts)
+    return _local(session, schema, blocks, is_rdd=table.nbytes >= _LOCAL_RELATION_BYTES)
 
 
 def _from_pandas(session: "Session", frame: Any, schema: Any, verify: bool) -> DataFrame:

@@ -212,7 +212,8 @@ impl<'a> Planner<'a> {
             NodeKind::Observe { name, keys, values } => self.plan(input()?)?.observe(name, keys, values),
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
             NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
-            NodeKind::Broadcast | NodeKind::Barrier => self.plan(input()?),
+            NodeKind::Barrier | NodeKind::Sampled => self.as_one_if_local(input()?),
+            NodeKind::Broadcast => self.plan(input()?),
         }
     }
 

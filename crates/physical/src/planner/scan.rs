@@ -4,20 +4,22 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use datafusion::logical_expr::{EmptyRelation, Expr, TableScan, Values};
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, TableScan, Values};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use firesteel_functions::node::{NodeKind, SparkNode};
 
 use super::explain::list;
 use super::fragment::Fragment;
 use super::{Planner, names};
-use crate::batch::assemble;
-use crate::optimizer::{KeyFilter, is_guarded};
+use crate::batch::{assemble, concat};
+use crate::optimizer::{KeyFilter, is_guarded, is_python_call};
 use crate::task::{rdds, stage};
-use crate::{CachedTable, RddScanExec};
+use crate::{CachedTable, LOCAL_RELATION, RddScanExec};
 
 impl Planner<'_> {
     /// The scan may use `conditions` to skip rows, but the caller still has to test them.
@@ -114,10 +116,34 @@ impl Planner<'_> {
         Ok(self.local(assemble(empty.schema.inner(), columns.collect(), rows)?))
     }
 
+    /// Spark computes what it can of a local relation as one partition, and divides it only then. Random numbers and
+    /// row ids show that.
+    pub(super) fn as_one_if_local(&self, plan: &LogicalPlan) -> Result<Fragment<'_>> {
+        if self.explaining() || plan.exists(|node| Ok(!is_local(node)))? {
+            return self.plan(plan);
+        }
+        let whole = plan.clone().transform_up(|node| match node.inputs().is_empty() {
+            true => Ok(Transformed::yes(SparkNode::over(node, NodeKind::Coalesce { partitions: 1 }))),
+            false => Ok(Transformed::no(node)),
+        })?;
+        let rows = self.plan(&whole.data)?;
+        Ok(self.local(concat(&rows.schema(), self.collect(&rows.rdd())?)?))
+    }
+
     fn local(&self, batch: RecordBatch) -> Fragment<'_> {
         let (schema, partitions) = (batch.schema(), self.driver().default_parallelism().min(batch.num_rows()).max(1));
         let columns = || list(schema.fields().iter().map(|field| field.name()));
         let explain = self.describe(|| format!("LocalTableScan [{}]", columns()), Vec::new());
         self.read(rdds::parallelize(self.driver(), vec![batch], partitions), schema, explain)
+    }
+}
+
+fn is_local(node: &LogicalPlan) -> bool {
+    let calls_python = |expr: &Expr| expr.exists(|expr| Ok(is_python_call(expr))).unwrap_or(true);
+    match node {
+        LogicalPlan::Values(_) | LogicalPlan::Limit(_) => true,
+        LogicalPlan::TableScan(scan) => scan.table_name.table() == LOCAL_RELATION,
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => !node.expressions().iter().any(calls_python),
+        _ => SparkNode::kind_of(node) == Some(&NodeKind::Barrier),
     }
 }

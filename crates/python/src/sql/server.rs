@@ -65,11 +65,12 @@ impl ConnectServer {
         session_id: &str,
         schema_json: &str,
         partitions: Vec<Vec<PyBackedBytes>>,
+        is_rdd: bool,
     ) -> PyResult<String> {
         let decode = |blocks: Vec<PyBackedBytes>| blocks.iter().map(|block| super::decode(block)).collect();
         let partitions = partitions.into_iter().map(decode).collect::<PyResult<_>>()?;
         let schema = parse_schema(schema_json).map_err(to_py)?;
-        self.0.client(session_id).session.register_local(schema, partitions).map_err(to_py)
+        self.0.client(session_id).session.register_local(schema, partitions, is_rdd).map_err(to_py)
     }
 
     fn unregister(&self, session_id: &str, id: &str) {
