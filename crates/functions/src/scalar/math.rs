@@ -19,7 +19,7 @@ use crate::types::TypeClass;
 
 type Unary = fn(f64) -> f64;
 
-/// `libm` descends from fdlibm, as Java's `StrictMath` does. The platform's library differs in the last digit.
+/// `libm` descends from fdlibm, as Java's `StrictMath` does. Where it has changed since, the platform's is closer.
 const UNARY: &[(&str, Unary)] = &[
     ("sqrt=SQRT", f64::sqrt),
     ("cbrt=CBRT", libm::cbrt),
@@ -36,10 +36,10 @@ const UNARY: &[(&str, Unary)] = &[
     ("atan=ATAN", libm::atan),
     ("sinh=SINH", libm::sinh),
     ("cosh=COSH", libm::cosh),
-    ("tanh=TANH", libm::tanh),
+    ("tanh=TANH", f64::tanh),
     ("asinh=ASINH", libm::asinh),
     ("acosh=ACOSH", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
-    ("atanh=ATANH", libm::atanh),
+    ("atanh=ATANH", |x| 0.5 * (libm::log1p(x) - libm::log1p(-x))),
     ("degrees=DEGREES", f64::to_degrees),
     ("radians=RADIANS", f64::to_radians),
     ("rint", f64::round_ties_even),
@@ -49,7 +49,7 @@ const UNARY: &[(&str, Unary)] = &[
 /// Each is null at and below its asymptote.
 const LOGARITHMS: &[(&str, f64, Unary)] = &[
     ("ln", 0.0, libm::log),
-    ("log10=LOG10", 0.0, libm::log10),
+    ("log10=LOG10", 0.0, f64::log10),
     ("log2=LOG2", 0.0, |x| libm::log(x) / LN_2),
     ("log1p=LOG1P", -1.0, libm::log1p),
 ];

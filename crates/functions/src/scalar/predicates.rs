@@ -65,6 +65,10 @@ pub(super) fn register(r: &mut Registry) {
 
     r.rule("like ilike", |b, [text, pattern]| like(b, text, pattern, Typed::string("\\"))).prints(print_like);
     r.rule("like ilike", |b, [text, pattern, escape]| like(b, text, pattern, escape)).prints(print_like);
+    r.variadic("like:or=likeany like:and=likeall notlike:or=notlikeany notlike:and=notlikeall", 2, |b, values| {
+        like_several(b, &values[0], &values[1..])
+    })
+    .prints(|name, arguments| format!("{name}({})", arguments[0]));
     r.try_rows::<(Str, Str), Str>("$like_pattern", |_, (pattern, escape)| {
         Ok(Some(like_pattern(pattern, escape)?.into()))
     });
@@ -139,6 +143,16 @@ fn round_literal(b: &Binder, literal: Typed, other: &Typed, operator: Option<Ope
 }
 
 fn compare(b: &Bind, operator: Operator, left: Typed, right: Typed) -> Result<Typed> {
+    // With ANSI mode off, Spark replaces `flag = 1` by `flag`, which shows in the column's name.
+    for (flag, number) in [(&left, &right), (&right, &left)] {
+        if operator == Operator::Eq && !b.ansi() && flag.data_type == DataType::Boolean && number.is_literal {
+            match number.as_integer() {
+                Some(1) => return Ok(flag.clone()),
+                Some(0) => return b.call("not", [flag.clone()]),
+                _ => {}
+            }
+        }
+    }
     let right = round_literal(b, right, &left, Some(operator))?;
     let left = round_literal(b, left, &right, operator.swap())?;
     let sql = format!("({} {} {})", left.sql, b.name.replace("==", "="), right.sql);
@@ -242,6 +256,17 @@ fn like(b: &Bind, text: Typed, pattern: Typed, escape: Typed) -> Result<Typed> {
     let (text, pattern) = (text?, b.call("$like_pattern", [pattern?, escape])?);
     let nullable = text.nullable || pattern.nullable;
     Ok(Typed::boolean(Expr::Like(Like::new(false, Box::new(text.expr), Box::new(pattern.expr), None, false)), nullable))
+}
+
+/// `LIKE ANY` and its kin, as a tree that stays shallow however many patterns there are.
+fn like_several(b: &Bind, text: &Typed, patterns: &[Typed]) -> Result<Typed> {
+    let [pattern] = patterns else {
+        let (first, second) = patterns.split_at(patterns.len() / 2);
+        let halves = [like_several(b, text, first)?, like_several(b, text, second)?];
+        return b.call(if b.name.ends_with("or") { "or" } else { "and" }, halves);
+    };
+    let test = b.call("like", [text.clone(), pattern.clone()])?;
+    if b.name.starts_with("not") { b.call("not", [test]) } else { Ok(test) }
 }
 
 /// The same pattern with a backslash as its escape.

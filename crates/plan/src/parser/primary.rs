@@ -83,10 +83,7 @@ impl Parser<'_> {
             return Ok(literal.into());
         }
         match self.peek().kind {
-            _ if self.is_number() => self
-                .numeric_literal()
-                .map(Expr::from)
-                .map_err(|error| crate::SparkError { class: crate::ErrorClass::Parse, ..error.at(origin) }),
+            _ if self.is_number() => self.numeric_literal().map(Expr::from).map_err(|error| error.at(origin)),
             _ if self.is_interval() => self.interval().map(Expr::from),
             _ if self.is_at(self.skip(self.at), "->") => {
                 let parameters = self.one_or_tuple(Self::identifier)?;
@@ -227,7 +224,10 @@ impl Parser<'_> {
             "L" => digits.parse().ok().map(Literal::Long),
             "F" => digits.parse().ok().filter(|value: &f32| value.is_finite()).map(Literal::Float),
             "D" => double(),
-            "BD" => return Literal::decimal(digits),
+            "BD" => {
+                return Literal::decimal(digits)
+                    .map_err(|error| crate::SparkError { class: crate::ErrorClass::Parse, ..error });
+            }
             _ if digits.contains('E') => double(),
             _ => {
                 let integer = digits.parse().map(Literal::Integer).or_else(|_| digits.parse().map(Literal::Long));
