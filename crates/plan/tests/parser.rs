@@ -18,7 +18,7 @@ fn shorthands_equal_their_long_forms() {
         ("a <> b", "NOT a = b"),
         ("a IS DISTINCT FROM b", "NOT a <=> b"),
         ("a NOT BETWEEN 1 AND 2 AND b", "(NOT between(a, 1, 2)) AND b"),
-        ("a NOT LIKE ALL ('x', 'y')", "a NOT LIKE 'x' AND a NOT LIKE 'y'"),
+        ("a NOT LIKE ALL (x, 'y')", "a NOT LIKE x AND a NOT LIKE 'y'"),
         ("CASE a WHEN 1 THEN 2 ELSE 3 END", "CASE WHEN a = 1 THEN 2 ELSE 3 END"),
         ("a::map<int,array<int>>", "CAST(a AS MAP<INTEGER, ARRAY<INT> >)"),
         ("trim(LEADING 'x' FROM s)", "ltrim('x', s)"),
