@@ -74,15 +74,20 @@ def spill() -> bool:
     return report("with 512 MB", results, unlimited, checked="10x the input")
 
 
-def tpc(suite: str, engines: list[str], scale: int, master: str) -> bool:
+def tpc(suite: str, engines: list[str], scale: int, masters: list[str]) -> bool:
     """`suite` is `tpch` or `tpcds`."""
     generator = peer("duckdb") / "bin/tpcgen-cli"
     data = generated(f"{suite}-{scale}", lambda folder: [generator, suite, "parquet", f"-s{scale}", "-o", folder])
     queries = next(peer("sail").glob(f"lib/*/site-packages/pysail/data/{suite}/queries"))
     scripts: dict[str, Arguments] = {engine: [HERE / "queries.py", data, queries] for engine in ENGINES}
     scripts["duckdb"] = [HERE / "duckdb_queries.py", data, queries]
-    engines = [engine for engine in engines if master == LOCAL or engine in ("firesteel", "spark")]
-    return compare(f"TPC-{suite[3:].upper()} at scale {scale} on {master}", data, scripts, engines, master)
+    if suite == "tpcds":
+        del scripts["duckdb"]  # It cannot parse query 90.
+    passed = True
+    for master in masters:
+        able = [engine for engine in engines if master == LOCAL or engine in ("firesteel", "spark")]
+        passed &= compare(f"TPC-{suite[3:].upper()} at scale {scale} on {master}", data, scripts, able, master)
+    return passed
 
 
 def startup(engines: list[str]) -> bool:
@@ -160,8 +165,8 @@ def main() -> int:
         "rust": rust,
         "operators": lambda: operators(options.engines),
         "spill": spill,
-        "tpch": lambda: tpc("tpch", options.engines, options.scale, LOCAL),
-        "tpcds": lambda: all([tpc("tpcds", options.engines, options.scale, master) for master in (LOCAL, CLUSTER)]),
+        "tpch": lambda: tpc("tpch", options.engines, options.scale, [LOCAL]),
+        "tpcds": lambda: tpc("tpcds", options.engines, options.scale, [LOCAL, CLUSTER]),
         "startup": lambda: startup(options.engines),
     }
     parser = argparse.ArgumentParser(description=__doc__)
