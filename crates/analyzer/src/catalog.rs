@@ -22,8 +22,8 @@ pub struct Names(pub(crate) Option<Resolved>);
 
 /// What only the session knows.
 pub trait Catalog {
-    /// A view or table, and its full name.
-    fn table(&self, name: &[String]) -> Result<Option<(Table, Vec<String>)>>;
+    /// A view or table, with its full name last.
+    fn table(&self, name: &[String]) -> Result<Option<(Table, Names, Vec<String>)>>;
 
     /// The rows of files, of an RDD, or that the client sent.
     fn source(&self, relation: &Relation) -> Result<(Table, Names)>;
@@ -98,14 +98,21 @@ impl Analyzer<'_> {
         let home = self.calls.last().and_then(|call| call.routine.database.clone()).filter(|_| name.len() == 1);
         let missing =
             || SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", format!("There is no table or view {}.", quoted(name)));
-        let (table, qualifier) =
+        let (table, Names(query), qualifier) =
             self.catalog.table(&Vec::from_iter(home.into_iter().chain(name.to_vec())))?.ok_or_else(missing)?;
-        Ok(Resolved::from_table(table)?.qualified(&qualifier))
+        let mut resolved = Resolved::from_table(table)?;
+        if let Some(query) = query {
+            for (own, inner) in resolved.output.iter_mut().zip(&query.output) {
+                *own = own.with(|own| own.id = inner.id);
+            }
+            resolved.lineage = query.behind_view().lineage;
+        }
+        Ok(resolved.qualified(&qualifier))
     }
 
     pub(crate) fn source(&self, relation: &Relation) -> Result<Resolved> {
         match self.catalog.source(relation)? {
-            (_, Names(Some(query))) => Ok(Resolved { lineage: vec![], ..query }),
+            (_, Names(Some(query))) => Ok(query.behind_view()),
             (table, _) => Resolved::from_table(table),
         }
     }

@@ -55,7 +55,9 @@ impl Analyzer<'_> {
             if let Expr::Attribute { name, plan_id, .. } = column
                 && let Some(Item { attribute: Some(found), .. }) = self.lookup(scope, name, *plan_id)?
             {
-                output.retain(|attribute| attribute.id != found.id);
+                // Spark cannot tell `left.key` from `right.key` if they have one origin, and drops the left.
+                let dropped = plan_id.and_then(|_| input.first_twin(&found)).unwrap_or(&found);
+                output.retain(|attribute| attribute.id != dropped.id);
             }
         }
         Ok(input.with_output(output))

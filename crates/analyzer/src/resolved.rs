@@ -36,7 +36,8 @@ pub struct Resolved {
     pub merged: Attributes,
     /// What the projections beneath dropped, nearest first. Filters and sorts still see it.
     pub dropped: VecDeque<Attributes>,
-    /// The output of each DataFrame that this one was made from, by its plan id.
+    /// The output of each DataFrame that this one was made from, by its plan id. The id of one that was read
+    /// through a view has its bits inverted.
     pub lineage: Vec<(i64, Arc<Attributes>)>,
 }
 
@@ -111,6 +112,31 @@ impl Resolved {
     /// Forgets the columns that are not in the output.
     pub fn sealed(self) -> Self {
         Self { merged: vec![], dropped: VecDeque::new(), ..self }
+    }
+
+    /// The DataFrames within a view lend their columns to `df.column` only if nothing else does.
+    pub fn behind_view(mut self) -> Self {
+        let shown: HashSet<_> = self.output.iter().map(|attribute| attribute.id).collect();
+        self.lineage.retain(|(_, output)| output.iter().any(|attribute| shown.contains(&attribute.id)));
+        self.lineage.iter_mut().for_each(|(id, _)| *id = (*id).min(!*id));
+        self
+    }
+
+    /// The output of each use of a DataFrame.
+    pub fn uses_of(&self, plan_id: i64) -> impl Iterator<Item = &Attributes> {
+        let wanted = if self.lineage.iter().any(|(id, _)| *id == plan_id) { plan_id } else { !plan_id };
+        self.lineage.iter().filter(move |(id, _)| *id == wanted).map(|(_, output)| &**output)
+    }
+
+    /// The first column of the output that is the same column of the same DataFrame as this one. There can be another
+    /// after a join of two DataFrames that have a common ancestor.
+    pub fn first_twin(&self, attribute: &Attribute) -> Option<&Arc<Attribute>> {
+        let frames = || self.lineage.iter().map(|(id, output)| ((*id).max(!*id), output));
+        let (origin, at) =
+            frames().find_map(|(id, output)| Some((id, output.iter().position(|own| own.id == attribute.id)?)))?;
+        let twins: HashSet<_> =
+            frames().filter(|(id, _)| *id == origin).filter_map(|(_, output)| Some(output.get(at)?.id)).collect();
+        self.output.iter().find(|own| twins.contains(&own.id))
     }
 
     pub fn map_plan(self, change: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>) -> Result<Self> {

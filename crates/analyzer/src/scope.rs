@@ -176,10 +176,9 @@ impl Analyzer<'_> {
     /// `df.column` is the attribute that the name meant in `df`, if it has come this far.
     pub(crate) fn find_in_frame(&self, scope: Scope, name: &[String], plan_id: i64) -> Result<Option<Found>> {
         let sides = scope.sides.iter().filter(|(id, _)| *id == Some(plan_id)).map(|(_, output)| output);
-        let ancestors = scope.input.lineage.iter().filter(|(id, _)| *id == plan_id).map(|(_, output)| &**output);
         let mut frames: Vec<_> = sides.collect();
         if frames.is_empty() {
-            frames.extend(ancestors);
+            frames.extend(scope.input.uses_of(plan_id));
         }
         let found = frames
             .into_iter()

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::aggregate::{Aggregate, Extreme, check_length, kept, lists, slide};
 use crate::call::ANY;
 use crate::error::OrSpark;
-use crate::types::to_arrow;
+use crate::types::{TypeClass, to_arrow};
 
 /// What becomes of the rows of a frame.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -115,6 +115,12 @@ impl Framed {
     pub fn of(function: &WindowFunctionDefinition) -> Option<&Self> {
         let WindowFunctionDefinition::WindowUDF(function) = function else { return None };
         function.inner().downcast_ref()
+    }
+
+    /// Whether the results depend on the order of rows that tie, beyond how a sum is rounded.
+    pub fn tells_peers_apart(&self) -> bool {
+        let is_total = matches!(self.reduction, Reduction::Fold(_)) && self.result.is_numeric();
+        !(is_total || self.reduction == Reduction::Count) || self.edges.iter().any(|edge| matches!(edge, Edge::Rows(_)))
     }
 
     pub fn result_field(&self, name: &str) -> FieldRef {

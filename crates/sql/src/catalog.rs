@@ -165,18 +165,18 @@ impl<'a> Scope<'a> {
 }
 
 impl Catalog for Scope<'_> {
-    fn table(&self, parts: &[String]) -> Result<Option<(Table, Vec<String>)>> {
+    fn table(&self, parts: &[String]) -> Result<Option<(Table, Names, Vec<String>)>> {
         let query = self.query;
         if let Some(name) = Name::parse(parts, &query.conf)
-            && let Some((table, _)) = self.temporary(&name)?
+            && let Some((table, names)) = self.temporary(&name)?
         {
-            return Ok(Some((table, parts.to_vec())));
+            return Ok(Some((table, names, parts.to_vec())));
         } else if let [format, path] = parts
             && firesteel_sources::is_format(format, &query.conf)
             && !query.store().and_then(|store| store.database(&query.fold(format))).is_ok_and(|found| found.is_some())
         {
             let source = DataSource { format: Some(format.clone()), paths: vec![path.clone()], ..Default::default() };
-            return Ok(Some((query.read(None, &source)?, parts.to_vec())));
+            return Ok(Some((query.read(None, &source)?, Names::default(), parts.to_vec())));
         }
         let name = query.qualify(parts)?;
         let Some(stored) = query.store()?.get::<StoredTable>(&name)? else { return Ok(None) };
@@ -185,7 +185,7 @@ impl Catalog for Scope<'_> {
             Some(view) => query.read_view(&name, view, &stored.schema)?,
             None => query.read_table(&stored)?,
         };
-        Ok(Some((table, name.parts())))
+        Ok(Some((table, Names::default(), name.parts())))
     }
 
     fn source(&self, relation: &Relation) -> Result<(Table, Names)> {

@@ -94,7 +94,11 @@ impl Planner<'_> {
                 fragment = fragment.cluster(keys)?;
             }
             let order = partition_by.iter().map(|key| key.clone().sort(true, true)).chain(order_by.iter().cloned());
-            fragment = fragment.sort(&order.collect::<Vec<_>>(), None)?;
+            let order: Vec<_> = order.collect();
+            fragment = match alike.iter().any(|(call, _)| tells_peers_apart(call)) {
+                true => fragment.sort_stably(&order)?,
+                false => fragment.sort(&order, None)?,
+            };
             let (framed, rankings): (Vec<_>, Vec<_>) =
                 alike.iter().partition(|(call, _)| Framed::of(&call.fun).is_some());
             let texts = alike.iter().map(|(call, _)| Expr::from(call.clone()));
@@ -103,6 +107,12 @@ impl Planner<'_> {
         }
         Ok(fragment)
     }
+}
+
+/// Whether the results depend on the order of rows that tie.
+fn tells_peers_apart(call: &WindowFunction) -> bool {
+    let is_rank = matches!(call.fun.name(), "rank" | "dense_rank" | "percent_rank" | "cume_dist");
+    Framed::of(&call.fun).map_or(!is_rank, Framed::tells_peers_apart)
 }
 
 impl Fragment<'_> {

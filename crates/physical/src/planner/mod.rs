@@ -211,7 +211,7 @@ impl<'a> Planner<'a> {
             &NodeKind::Resample { mean, seed } => Ok(self.plan(input()?)?.resample(f64::from_bits(mean), seed)),
             NodeKind::Observe { name, keys, values } => self.plan(input()?)?.observe(name, keys, values),
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
-            NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort(order, None),
+            NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort_stably(order),
             NodeKind::Barrier | NodeKind::Sampled => self.as_one_if_local(input()?),
             NodeKind::Broadcast => self.plan(input()?),
         }

@@ -7,7 +7,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, SortExpr, Window};
 use firesteel_functions::error::external;
 use firesteel_functions::types::to_arrow;
-use firesteel_functions::{Binder, PythonNode, PythonUdf};
+use firesteel_functions::{PythonNode, PythonUdf};
 use firesteel_plan::{PythonCall, SparkError};
 
 use super::explain::{Explain, list};
@@ -62,14 +62,8 @@ impl Fragment<'_> {
         if !self.is_clustered_by(&columns) {
             self = self.cluster(keys.to_vec())?;
         }
-        if keys.is_empty() && order.is_empty() {
-            return Ok(self);
-        }
-        let position = Binder::new(self.planner.conf).and_then(|binder| binder.call("monotonically_increasing_id", []));
-        let position = column(&self.keys(&[position.map_err(external)?.expr])?.remove(0));
-        let ascending = |key: Expr| key.sort(true, true);
-        let order = columns.into_iter().map(ascending).chain(order.iter().cloned()).chain([ascending(position)]);
-        self.sort(&order.collect::<Vec<_>>(), None)
+        let order = columns.into_iter().map(|key| key.sort(true, true)).chain(order.iter().cloned());
+        self.sort_stably(&order.collect::<Vec<_>>())
     }
 
     fn run_python(self, operator: &str, work: Work, kept: Kept) -> Result<Self> {

@@ -11,6 +11,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
+use firesteel_functions::Binder;
+use firesteel_functions::error::external;
 use firesteel_functions::node::{NodeKind, SparkNode};
 
 use super::explain::list;
@@ -41,6 +43,17 @@ impl Fragment<'_> {
         }))
     }
 
+    /// Sorts each partition, and leaves rows that tie in the order in which they came, as Spark mostly does.
+    pub fn sort_stably(mut self, order: &[SortExpr]) -> Result<Self> {
+        if order.is_empty() || self.planner.explaining() {
+            return self.sort(order, None);
+        }
+        let columns: Vec<_> = self.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let position = Binder::new(self.planner.conf).and_then(|binder| binder.call("monotonically_increasing_id", []));
+        let position = column(&self.keys(&[position.map_err(external)?.expr])?.remove(0));
+        self.sort(&[order, &[position.sort(true, true)]].concat(), None)?.select(&columns)
+    }
+
     /// Appends the keys of `order`, so that they are computed once, and returns it over those columns.
     fn sort_keys(&mut self, order: &[SortExpr]) -> Result<(Vec<String>, Vec<SortExpr>)> {
         let names = self.keys(&keys(order))?;
@@ -64,7 +77,8 @@ impl Planner<'_> {
                 if input.partitions != 1 || self.explaining() || !self.coalesces() {
                     input = self.split_by_range(input, &sort.input, None, keys, &order)?;
                 }
-                let sorted = input.sort(&order, None)?;
+                // Breaking ties takes time, so only a result of one partition has them in Spark's order.
+                let sorted = if input.partitions == 1 { input.sort_stably(&order) } else { input.sort(&order, None) }?;
                 if sort.fetch.is_some() { self.take(sorted, 0, sort.fetch) } else { Ok(sorted) }
             }
         }

@@ -71,9 +71,16 @@ impl Parser<'_> {
         let expr = self.expression()?;
         let explicit = self.eat("AS");
         if !(explicit || self.is_bare_alias() || self.is("(")) {
-            return Ok(expr);
+            return Ok(self.pattern_in(&expr).unwrap_or(expr));
         }
         Ok(Expr::Alias { expr: Box::new(expr), name: self.one_or_tuple(Self::identifier)?, metadata: None })
+    }
+
+    fn pattern_in(&self, expr: &Expr) -> Option<Expr> {
+        let Expr::Attribute { name, .. } = expr else { return None };
+        let (pattern, table) = name.split_last().filter(|_| self.parameters.quoted_patterns)?;
+        let is_plain = pattern.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+        (!is_plain).then(|| Expr::Regex { pattern: pattern.clone(), table: table.to_vec() })
     }
 
     pub(super) fn sort_orders(&mut self) -> Result<Vec<SortOrder>> {

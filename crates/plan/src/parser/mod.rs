@@ -36,6 +36,8 @@ pub struct Parameters<'a> {
     pub prefers_ntz: bool,
     /// Whether a backslash in a string is just a backslash.
     pub raw_strings: bool,
+    /// Whether a name in backquotes, as an item of a select list, is a pattern for names.
+    pub quoted_patterns: bool,
 }
 
 impl Parameters<'_> {
@@ -43,6 +45,7 @@ impl Parameters<'_> {
         Self {
             prefers_ntz: conf.timestamp_type() == DataType::TimestampNtz,
             raw_strings: conf.flag("spark.sql.parser.escapedStringLiterals"),
+            quoted_patterns: conf.flag("spark.sql.parser.quotedRegexColumnNames"),
             ..Self::default()
         }
     }
