@@ -1,7 +1,6 @@
 //! `PIVOT` and `UNPIVOT`.
 
 use datafusion::logical_expr::Expr as Value;
-use datafusion::logical_expr::expr::NullTreatment;
 use firesteel_functions::types::TypeClass;
 use firesteel_functions::{Modifiers, Typed};
 use firesteel_plan::{DataType, Expr, Pivot, Result, SparkError, Unpivot};
@@ -177,11 +176,9 @@ fn restrict(expr: Value, condition: &Value, skips_nulls: bool) -> Result<Value> 
             return Err(SparkError::analysis("UNSUPPORTED_FEATURE.PANDAS_UDAF_IN_PIVOT", message));
         }
         let mut call = call.clone();
-        if skips_nulls && matches!(call.func.name(), "first_value" | "last_value") {
-            call.params.null_treatment = Some(NullTreatment::IgnoreNulls);
-        }
-        call.params.filter =
-            Some(Box::new(call.params.filter.into_iter().fold(condition.clone(), |all, own| all.and(*own))));
+        let value = call.params.args.first().filter(|_| skips_nulls && matches!(call.func.name(), "first" | "last"));
+        let conditions = call.params.filter.map(|own| *own).into_iter().chain(value.cloned().map(Value::is_not_null));
+        call.params.filter = Some(Box::new(conditions.fold(condition.clone(), Value::and)));
         Ok(Some(Value::AggregateFunction(call)))
     })
 }

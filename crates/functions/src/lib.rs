@@ -43,6 +43,7 @@ mod variant;
 mod window;
 mod zone;
 
+pub use aggregate::distinct_count;
 pub use assignment::{Assignment, check_nullability};
 pub use binder::{Binder, Modifiers};
 pub use canonical::canonical;

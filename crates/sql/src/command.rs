@@ -45,6 +45,9 @@ impl Session {
             Command::Explain { query, mode } => {
                 return rows("plan STRING", [[self.explain(query, *mode, interrupt)?]]).map(Some);
             }
+            Command::Write(write) if write.format.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("noop")) => {
+                self.shared.engine.discard(query.analyze(&write.input)?.0.plan, &query.conf, interrupt)?
+            }
             Command::Write(write) => query.write(write, query.analyze(&write.input)?.0, vec![])?,
             Command::RegisterFunction(function) => {
                 let (name, mut state) = (function.name.to_lowercase(), self.state.write());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{
     DataType as Arrow, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type, IntervalYearMonthType,
@@ -35,6 +35,11 @@ pub(crate) fn register(r: &mut Registry) {
         .nullable()
         .reads_nulls()
         .kernel(joined);
+    r.rule("$bytes", |b, [value]| b.kernel([value], DataType::Binary)).kernel(|_, arguments| {
+        let rows = encode(&arguments.arrays, &[])?.try_into_binary().or_spark()?;
+        let (offsets, bytes, _) = rows.into_parts();
+        Ok(Arc::new(BinaryArray::try_new(offsets, bytes, arguments.arrays[0].logical_nulls()).or_spark()?))
+    });
     crate::window::register_helpers(r);
 }
 

@@ -5,6 +5,7 @@
 
 mod count_min;
 mod digests;
+mod distinct_count;
 mod fold;
 mod helpers;
 mod hyperloglog;
@@ -20,9 +21,10 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::functions_aggregate::{array_agg, bool_and_or, count, first_last, min_max};
+use datafusion::functions_aggregate::{array_agg, bool_and_or, count, min_max};
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{AggregateUDF, Expr, lit};
+pub use distinct_count::distinct_count;
 use firesteel_plan::{DataType, Literal, Result, SparkError};
 pub(crate) use fold::{check_length, kept, lists, slide};
 pub(crate) use helpers::register as register_helpers;
@@ -30,7 +32,7 @@ pub(crate) use primitive::Aggregate;
 pub(crate) use ranked::Extreme;
 
 use self::primitive::Kind;
-use self::ranked::extreme;
+use self::ranked::{End, extreme};
 use crate::binder::{Bind, Modifiers};
 use crate::cast::Mode;
 use crate::collation::is_collated;
@@ -131,6 +133,8 @@ fn count(b: &Bind, mut values: Vec<Typed>) -> Result<Typed> {
         _ if value.nullable || !can_fail(&value.expr) && value.as_constant().is_none() => value,
         _ => Typed::long(1),
     };
+    // DataFusion's set of nested values would keep a whole batch for each.
+    let value = if b.modifiers.distinct && value.data_type.is_nested() { b.call("$bytes", [value])? } else { value };
     let count = match b.modifiers.over {
         Some(over) => over.call(Reduction::Count, vec![value], 0..1, b.modifiers.filter, DataType::Long),
         None => builtin(b.modifiers, count::count_udaf(), vec![value], DataType::Long),
@@ -145,12 +149,13 @@ fn first_or_last(b: &Bind, [value, skip]: [Typed; 2]) -> Result<Typed> {
     };
     let (ignore_nulls, from_end, own) =
         (b.modifiers.ignore_nulls || skip, b.name.starts_with("last"), value.data_type.clone());
+    let required = 0..usize::from(ignore_nulls);
     if let Some(over) = b.modifiers.over {
-        let required = 0..usize::from(ignore_nulls);
         return Ok(over.call(Reduction::Nth { index: 0, from_end }, vec![value], required, b.modifiers.filter, own));
     }
-    let function = if from_end { first_last::last_value_udaf() } else { first_last::first_value_udaf() };
-    Ok(builtin(Modifiers { ignore_nulls, distinct: false, ..b.modifiers }, function, vec![value], own))
+    let kind = if from_end { Kind::Last(End) } else { Kind::First(End) };
+    let function = Arc::new(Aggregate { kind, required, result: own.clone() }.into());
+    Ok(builtin(Modifiers { ignore_nulls: false, distinct: false, ..b.modifiers }, function, vec![value], own))
 }
 
 /// Another aggregate over the same rows.

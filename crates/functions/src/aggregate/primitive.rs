@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 
 use super::count_min::CountMin;
 use super::digests::{Histogram, Summary};
+use super::distinct_count::DistinctCount;
 use super::fold::{AnyFold, Shape};
 use super::hyperloglog::HyperLogLog;
 use super::moments::{Comoments, Moments};
 use super::quantiles::Percentile;
-use super::ranked::{Extreme, Ranked};
+use super::ranked::{Extreme, First, Last, Ranked};
 use super::sums::{ExactSum, Sum, Sums};
 use super::tally::{Distinct, Tally};
 use super::totals::{Bitmap, Bitwise, Doubles, Vectors};
@@ -49,8 +50,8 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Bitmap, Bitwise, Comoments, CountMin, Doubles, ExactSum, Extreme, Histogram, HyperLogLog, Moments, Percentile, Ranked,
-    Summary, Tally, Vectors
+    Bitmap, Bitwise, Comoments, CountMin, DistinctCount, Doubles, ExactSum, Extreme, First, Histogram, HyperLogLog, Last,
+    Moments, Percentile, Ranked, Summary, Tally, Vectors
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -80,6 +80,59 @@ fn listagg(b: &Bind, [value, delimiter]: [Typed; 2]) -> Result<Typed> {
     Ok(b.call("$joined", [items, delimiter, Typed::null(&own)?])?.printed(sql))
 }
 
+/// The value of the first argument that each group chose, or null.
+fn chosen(values: &[Option<Bytes>], shape: &Shape) -> Result<ArrayRef> {
+    let mut positions = 0..;
+    let present: UInt32Array = values.iter().map(|value| value.as_ref().and_then(|_| positions.next())).collect();
+    take(&decode(values.iter().flatten(), &shape.arguments[..1])?[0], &present, None).or_spark()
+}
+
+/// The first or last value to come. DataFusion's would keep a whole batch of nested values for each group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct End<const LAST: bool>;
+
+pub(super) type First = End<false>;
+pub(super) type Last = End<true>;
+
+impl<const LAST: bool> End<LAST> {
+    fn offer(kept: &mut Option<Vec<u8>>, value: &[u8]) {
+        if LAST || kept.is_none() {
+            value.clone_into(kept.get_or_insert_default());
+        }
+    }
+}
+
+impl<const LAST: bool> Fold for End<LAST> {
+    type State = Option<Vec<u8>>;
+    type Value = Option<Bytes>;
+    const NAME: &str = if LAST { "last" } else { "first" };
+
+    fn adder(&self, arguments: &[ArrayRef]) -> Result<impl Fn(&mut Self::State, usize) -> Result<()>> {
+        let values = encode(arguments, &[])?;
+        Ok(move |kept: &mut Self::State, row: usize| {
+            Self::offer(kept, values.row(row).data());
+            Ok(())
+        })
+    }
+
+    fn merge(&self, kept: &mut Self::State, later: &Self::State) -> Result<()> {
+        later.iter().for_each(|value| Self::offer(kept, value));
+        Ok(())
+    }
+
+    fn value(&self, kept: &mut Self::State) -> Option<Bytes> {
+        kept.as_deref().map(Bytes::from)
+    }
+
+    fn array(&self, values: Vec<Option<Bytes>>, shape: &Shape) -> Result<ArrayRef> {
+        chosen(&values, shape)
+    }
+
+    fn heap(kept: &Self::State) -> usize {
+        kept.as_ref().map_or(0, Vec::capacity)
+    }
+}
+
 /// Its arguments are a value and a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Extreme {
@@ -125,9 +178,7 @@ impl Fold for Extreme {
     }
 
     fn array(&self, values: Vec<Option<Bytes>>, shape: &Shape) -> Result<ArrayRef> {
-        let mut positions = 0..;
-        let present: UInt32Array = values.iter().map(|value| value.as_ref().and_then(|_| positions.next())).collect();
-        take(&decode(values.iter().flatten(), &shape.arguments[..1])?[0], &present, None).or_spark()
+        chosen(&values, shape)
     }
 
     fn heap(best: &Self::State) -> usize {

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Aggregate, Expr, Window};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Window};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_planner::create_window_expr_with_name;
+use firesteel_functions::distinct_count;
 use firesteel_functions::frames::Framed;
 use firesteel_runtime::{Operator, RddRef};
 
@@ -42,7 +43,10 @@ impl Planner<'_> {
             true => PhysicalGroupBy::new(Vec::new(), Vec::new(), Vec::new(), false),
             false => PhysicalGroupBy::new_single(groups),
         };
-        let (functions, filters) = self.aggregates(calls, call_names, &schema)?;
+        let (functions, filters) = match keys.is_empty() {
+            true => self.aggregates(calls, call_names, &schema)?,
+            false => self.aggregates(&with_small_sets(calls, &schema)?, call_names, &schema)?,
+        };
         let text = |mode: &str| format!("HashAggregate({mode}keys=[{}], functions=[{}])", list(keys), list(calls));
         let step = |mode, groups, functions, input: &Fragment| {
             AggregateExec::try_new(mode, groups, functions, filters.clone(), input.plan.clone(), schema.clone())
@@ -107,6 +111,22 @@ impl Planner<'_> {
         }
         Ok(fragment)
     }
+}
+
+/// Gives distinct counts of strings and bytes a state that suits many groups.
+fn with_small_sets(calls: &[Expr], schema: &SchemaRef) -> Result<Vec<Expr>> {
+    let schema = DFSchema::try_from(schema.clone())?;
+    let is_bytes = |value: &Expr| matches!(value.get_type(&schema), Ok(DataType::Utf8View | DataType::Binary));
+    let swap = |call: &Expr| match call.clone().unalias_nested().data {
+        Expr::AggregateFunction(mut count)
+            if count.func.name() == "count" && count.params.distinct && count.params.args.iter().all(is_bytes) =>
+        {
+            (count.func, count.params.distinct) = (distinct_count(), false);
+            Expr::AggregateFunction(count)
+        }
+        _ => call.clone(),
+    };
+    Ok(calls.iter().map(swap).collect())
 }
 
 /// Whether the results depend on the order of rows that tie.

@@ -92,6 +92,12 @@ impl Engine {
         planner.query(plan).and_then(|fragment| planner.collect(&fragment.rdd())).map_err(for_user)
     }
 
+    /// Computes every row, and keeps none.
+    pub fn discard(&self, plan: LogicalPlan, conf: &SqlConf, stop: &Interrupt) -> firesteel_plan::Result<()> {
+        let last_rows = rdds::tail(&self.driver, &self.rdd(plan, conf, stop)?, 1);
+        Planner::new(self, conf, Some(stop)).collect(&last_rows).map(drop).map_err(for_user)
+    }
+
     /// The last `rows` rows, from as few of the last partitions as hold them.
     pub fn tail(
         &self,
@@ -208,10 +214,12 @@ impl<'a> Planner<'a> {
             NodeKind::PreviousStep { .. } => {
                 Err(external(SparkError::unsupported("one recursion that reads another's step")))
             }
-            &NodeKind::Resample { mean, seed } => Ok(self.plan(input()?)?.resample(f64::from_bits(mean), seed)),
+            &NodeKind::Resample { mean, seed } => {
+                Ok(self.as_one_if_local(input()?)?.resample(f64::from_bits(mean), seed))
+            }
             NodeKind::Observe { name, keys, values } => self.plan(input()?)?.observe(name, keys, values),
             NodeKind::Coalesce { partitions } => Ok(self.plan(input()?)?.coalesce(*partitions)),
-            NodeKind::SortWithinPartitions { order } => self.plan(input()?)?.sort_stably(order),
+            NodeKind::SortWithinPartitions { order } => self.as_one_if_local(input()?)?.sort_stably(order),
             NodeKind::Barrier | NodeKind::Sampled => self.as_one_if_local(input()?),
             NodeKind::Broadcast => self.plan(input()?),
         }
