@@ -221,7 +221,13 @@ impl Analyzer<'_> {
         if let Some(having) = having {
             grouped = self.filter(grouped, having)?;
         }
-        self.project(grouped, items)
+        let result = self.project(grouped, items)?;
+        if sets.is_none() {
+            return Ok(result);
+        }
+        // A key that some sets make null is no longer the input's column.
+        let output = result.output.iter().map(|own| own.with(|own| own.id = plans::next_id())).collect();
+        Ok(result.with_output(output))
     }
 
     /// Repeats each row once for each grouping set, with the set's index.
