@@ -51,6 +51,12 @@ def operators(engines: list[str]) -> bool:
     return compare("RDD operators", CACHE / "data" / "operators", scripts, engines, LOCAL)
 
 
+def features(engines: list[str], scale: int) -> bool:
+    script: Arguments = [HERE / "features.py", str(scale * 1_000_000)]
+    scripts = dict.fromkeys(["firesteel", "spark", "sail"], script)
+    return compare("DataFrame features", CACHE / "data" / f"features-{scale}", scripts, engines, LOCAL)
+
+
 def rust() -> bool:
     """Rust's first run of each job against Scala's second."""
     example: Arguments = ["cargo", "run", "--quiet", "--release", "--example", "jobs", "--", job_data()]
@@ -164,6 +170,7 @@ def main() -> int:
         "cluster": lambda: jobs(options.engines, CLUSTER),
         "rust": rust,
         "operators": lambda: operators(options.engines),
+        "features": lambda: features(options.engines, options.scale),
         "spill": spill,
         "tpch": lambda: tpc("tpch", options.engines, options.scale, [LOCAL]),
         "tpcds": lambda: tpc("tpcds", options.engines, options.scale, [LOCAL, CLUSTER]),
@@ -172,7 +179,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=suites, default=list(suites))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
-    parser.add_argument("--scale", type=int, default=1, help="the scale factor of TPC-H and TPC-DS")
+    parser.add_argument(
+        "--scale", type=int, default=1, help="the scale factor of TPC-H and TPC-DS, and millions of rows for `features`"
+    )
     options = parser.parse_args()
     print("A ratio is the peer's time over Firesteel's: above 1, Firesteel is faster.")
     passed = [suites[name]() for name in options.suites]

@@ -26,14 +26,17 @@ def pyspark_source():
     return folder
 
 
-@pytest.mark.parametrize("group", ["rdd", "dataframe", "functions"])
-def test_the_examples_that_spark_passes(submit_command, master, pyspark_source, group):
-    runner = [HERE / "run_doctests.py", pyspark_source, group, "--only", HERE / "passing_on_spark.txt", "--verbose"]
+def test_the_examples_that_spark_passes(submit_command, master, pyspark_source):
+    runner = [HERE / "run_doctests.py", pyspark_source, "--only", HERE / "passing_on_spark.txt", "--verbose"]
     process = subprocess.run([*submit_command("", "--master", master)[:-1], *runner], capture_output=True, text=True)
     failures = dict(FAILURE.findall(process.stdout))
-    known = set(tomllib.loads((HERE / "known_failures.toml").read_text())[group])
+    lists = tomllib.loads((HERE / "known_failures.toml").read_text())
+    known = {name for names in lists.values() for name in names}
 
     assert f" passed, {len(failures)} failed" in process.stdout, process.stdout + process.stderr
     assert {name: report for name, report in failures.items() if name not in known} == {}
     assert known - failures.keys() == set(), "these pass now, so take them out of known_failures.toml"
-    assert [name for name, report in failures.items() if "Firesteel does not support" not in report] == []
+    assert [name for name in lists["refused"] if "Firesteel does not support" not in failures[name]] == []
+    for name in lists["row_order"]:
+        expected, got = (re.findall(r"(?m)^ +\|.*", part) for part in failures[name].split("\nGot:\n"))
+        assert sorted(expected) == sorted(got)
