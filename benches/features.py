@@ -13,6 +13,7 @@ import pandas as pd
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import pandas_udf
 
 TABLE = """
     SELECT id, CAST(id * 7919 % 1000 AS INT) AS k, CAST(id * 31 % 100003 AS DOUBLE) / 8 AS x,
@@ -89,11 +90,11 @@ def main() -> None:
         table.createOrReplaceTempView("t")
         flat, local = table.select("id", "k", "x", "s"), [(n, str(n)) for n in range(rows // 10)]
         programs: dict[str, Callable[[], object]] = {
-            "pandas_udf": lambda: checksum(table.select(F.pandas_udf(double, "double")("x"))),  # type: ignore[call-overload]
+            "pandas_udf": lambda: checksum(table.select(pandas_udf(double, "double")("x"))),  # type: ignore[call-overload]
             "apply_in_pandas": lambda: checksum(flat.groupBy("k").applyInPandas(centre, flat.schema)),
             "drop_duplicates": lambda: checksum(table.dropDuplicates(["s", "k"]).select("s", "k")),
             "with_columns": lambda: checksum(chain(flat).select("w0", "w199")),
-            "to_pandas": lambda: flat.toPandas().shape[0],
+            "to_pandas": lambda: len(flat.toPandas()),
             "collect": lambda: len(flat.where("id % 10 = 0").collect()),
             "create": lambda: checksum(spark.createDataFrame(local, "n long, s string")),
         }

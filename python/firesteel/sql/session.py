@@ -6,13 +6,13 @@ from types import SimpleNamespace
 from typing import Any, NoReturn, Self
 
 import pyspark.sql
-from pyspark import RDD, SparkConf, SparkContext
+from pyspark import SparkConf, SparkContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.connect.catalog import Catalog
 from pyspark.sql.connect.conf import RuntimeConf
 from pyspark.sql.connect.dataframe import DataFrame as ConnectDataFrame
 from pyspark.sql.connect.group import GroupedData, PandasCogroupedOps
-from pyspark.sql.connect.plan import CachedRelation, LogicalPlan
+from pyspark.sql.connect.plan import CachedRelation
 from pyspark.sql.connect.proto import CachedRemoteRelation, Relation
 from pyspark.sql.connect.readwriter import DataFrameReader, DataFrameWriter, DataFrameWriterV2
 from pyspark.sql.connect.session import SparkSession as ConnectSession
@@ -22,7 +22,7 @@ from pyspark.sql.connect.udtf import UDTFRegistration
 from firesteel._native import ConnectServer
 from firesteel.errors import unsupported
 from firesteel.sql import create, frames
-from firesteel.sql.classic import adopt, catalog, column, dataframe, group, results, udf  # noqa: F401
+from firesteel.sql.classic import adopt, catalog, column, dataframe, group, reader, results, udf  # noqa: F401
 from firesteel.sql.client import LocalChannel, drop_network_precautions
 
 
@@ -99,10 +99,6 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
         if not self.is_stopped:
             self._server.unregister(self.session_id, relation_id)
 
-    @property
-    def read(self) -> Any:
-        return Reader(self)
-
     def stop(self) -> None:
         self._sc.stop()
 
@@ -123,39 +119,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
         return f"<p>Firesteel, for Spark {self.version}</p>"
 
 
-class Reader(pyspark.sql.DataFrameReader):
-    """Looks for its source at once, as scripts that catch a missing file or replace a view expect."""
-
-    _client: Any
-
-    def _df(self, plan: LogicalPlan) -> DataFrame:
-        frame = super()._df(plan)
-        _ = frame.schema
-        return frame
-
-    def csv(self, path: Any, *args: Any, **options: Any) -> Any:
-        return super().csv(self._strings(path), *args, **options)
-
-    def json(self, path: Any, *args: Any, **options: Any) -> Any:
-        return super().json(self._strings(path), *args, **options)
-
-    def xml(self, path: Any, *args: Any, **options: Any) -> Any:
-        return super().xml(self._strings(path), *args, **options)
-
-    def _strings(self, source: Any) -> Any:
-        """An RDD becomes the DataFrame of strings that the client can send."""
-        if not isinstance(source, RDD):
-            return source
-        strings = source.map(lambda record: record.decode() if isinstance(record, bytes) else str(record))
-        return self._client.createDataFrame(strings, "string", verifySchema=False)
-
-    def table(self, tableName: str) -> Any:
-        super().table(tableName)  # It has now been checked to be nothing but a name.
-        return self._client.sql(f"TABLE {tableName}")
-
-
 Session.__name__ = Session.__qualname__ = "SparkSession"
-Reader.__name__ = Reader.__qualname__ = "DataFrameReader"
 frames.install()
 adopt(
     (pyspark.sql.Catalog, Catalog),
