@@ -19,6 +19,8 @@ SETTINGS = {
     "cluster": ["--master", "local-cluster[2,1,1024]"],
     "one-slot-with-retries": [
         *("--master", "local[1,2]"),
+        # Seeded samples depend on it, and the answers were recorded on two cores.
+        *("--conf", "spark.default.parallelism=2"),
         *("--conf", "spark.sql.shuffle.partitions=7"),
         *("--conf", "spark.sql.autoBroadcastJoinThreshold=-1"),
         *("--conf", "spark.firesteel.testing.failFirstAttempts=true"),

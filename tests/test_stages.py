@@ -138,7 +138,7 @@ def test_udfs_run_wherever_an_expression_can(spark):
     assert sorted(rows.join(other, half("id") == other.n).collect()) == [(0, 0), (1, 0), (2, 1), (3, 1)]
     assert rows.join(other, half(rows.id + other.n) == 0).count() == 3
     assert sorted(rows.join(other, half(rows.id) < half(other.n + 1), "left_semi").collect()) == [(0,), (1,)]
-    with pytest.raises(PySparkException, match="both sides of a join"):
+    with pytest.raises(PySparkException, match="PYTHON_UDF_IN_ON_CLAUSE.*both sides"):
         rows.join(other, half(rows.id + other.n) == 0, "left").collect()
 
 

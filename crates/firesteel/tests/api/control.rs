@@ -62,7 +62,7 @@ fn a_persisted_rdd_goes_with_its_last_user() {
         drop(rdd);
         assert_eq!((child.max().unwrap(), child.min().unwrap(), sc.persistent_rdds()), (Some(6), Some(1), vec![id]));
         drop(child);
-        assert_eq!(sc.persistent_rdds(), []);
+        assert_eq!(sc.persistent_rdds(), [0u64; 0]);
     });
 }
 
