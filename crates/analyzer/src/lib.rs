@@ -56,6 +56,7 @@ pub use crate::check::{Checked, check};
 use crate::cte::Definition;
 use crate::outer::Outer;
 use crate::resolved::Resolved;
+pub use crate::scope::quoted;
 use crate::subquery::Subquery;
 use crate::time_window::TimeWindow;
 

@@ -16,7 +16,8 @@ use firesteel_functions::types::to_arrow;
 use firesteel_plan::{Expr, Result};
 
 use crate::Analyzer;
-use crate::plans::{self, column_names, has_aggregate, has_window};
+use crate::aggregate::needs_groups;
+use crate::plans::{self, column_names, has_window};
 use crate::resolved::Resolved;
 use crate::scope::{Precedence, Scope};
 use crate::select::{Item, attribute_for};
@@ -63,11 +64,7 @@ impl Analyzer<'_> {
 fn can_wait(item: &Item, input: &Resolved) -> bool {
     let expr = &item.typed.expr;
     let is_own = |name: &String| input.output.iter().any(|attribute| attribute.column == *name);
-    !(item.generator.is_some()
-        || has_aggregate(expr)
-        || has_window(expr)
-        || expr.is_volatile()
-        || crate::aggregate::has_grouping(expr))
+    !(item.generator.is_some() || needs_groups(expr) || has_window(expr) || expr.is_volatile())
         && expr
             .exists(|expr| Ok(matches!(expr, Value::ScalarFunction(call) if PythonUdf::of(&call.func).is_some())))
             .is_ok_and(|found| !found)

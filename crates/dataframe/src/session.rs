@@ -1,7 +1,7 @@
 //! Where DataFrames come from.
 
 use firesteel_physical::{ArrowBatch, to_runtime};
-use firesteel_plan::parser::{Parameters, parse_name, parse_schema, parse_statement};
+use firesteel_plan::parser::{parse_name, parse_schema};
 use firesteel_plan::{Origin, RelationKind, SqlConf, Statement, StructType};
 use firesteel_rdd::{Data, Rdd, Result, SparkContext, capture};
 use firesteel_runtime::{Batch, Encoded};
@@ -57,11 +57,7 @@ impl SparkSession {
         let id = self.run(|session, stop| {
             let mut inputs = Inputs::default();
             let named = values.into_iter().map(|(name, value)| Ok((name.to_owned(), inputs.column(value)?)));
-            let parameters = Parameters {
-                named: named.collect::<firesteel_plan::Result<_>>()?,
-                ..Parameters::under(&session.conf())
-            };
-            match parse_statement(&session.conf().substitute(text), &parameters)? {
+            match session.parse(text, named.collect::<firesteel_plan::Result<_>>()?, Vec::new())? {
                 Statement::Query(query) => session.pin(&query, stop),
                 Statement::Command(command) => {
                     let (schema, batches) = session.command(&command, stop)?.unwrap_or_default();

@@ -117,10 +117,11 @@ fn uniform(b: &Bind, [low, high, seed]: [Typed; 3]) -> Result<Typed> {
 pub fn for_partition(udf: &ScalarUDF, partition: usize) -> Option<ScalarUDF> {
     let (source, partition) = (udf.inner().downcast_ref::<Sequence>()?.source, partition as i64);
     let seed = match source {
-        Source::Uniform(seed) | Source::Normal(seed) | Source::Uuid(seed) | Source::Text(seed, _) => {
-            seed.wrapping_add(partition)
-        }
-        Source::Shuffle(seed) => seed.wrapping_add(partition),
+        Source::Uniform(seed)
+        | Source::Normal(seed)
+        | Source::Uuid(seed)
+        | Source::Shuffle(seed)
+        | Source::Text(seed, _) => seed.wrapping_add(partition),
         _ => 0,
     };
     let (bytes, twister) =

@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use firesteel_analyzer::quoted;
 use firesteel_physical::from_runtime;
-use firesteel_plan::{Result, SparkError, StructField, quote_identifier};
+use firesteel_plan::{Result, SparkError, StructField};
 
 use crate::catalog::{Entry, Name};
 use crate::query::Query;
@@ -132,10 +133,6 @@ impl Query<'_> {
         change(&mut table)?;
         lock.put(name, &table)
     }
-}
-
-pub(crate) fn quoted(parts: &[String]) -> String {
-    parts.iter().map(|part| quote_identifier(part)).collect::<Vec<_>>().join(".")
 }
 
 pub(crate) fn not_found(parts: &[String]) -> SparkError {

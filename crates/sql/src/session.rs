@@ -10,9 +10,10 @@ use firesteel_analyzer::{Checked, Table};
 use firesteel_functions::Zone;
 use firesteel_functions::error::spark_error;
 use firesteel_physical::{Engine, Interrupt, LOCAL_RELATION, RddTable};
+use firesteel_plan::parser::{Parameters, parse_statement};
 use firesteel_plan::{
     ExplainMode, Expr, Literal, PythonFunctions, Relation, RelationKind, Result, Snapshot, SparkError, SqlConf,
-    StructType,
+    Statement, StructType,
 };
 use firesteel_runtime::{Driver, Encoded, RddHandle};
 use firesteel_sources::FileTable;
@@ -101,9 +102,11 @@ impl Session {
         Ok(result)
     }
 
-    /// The text of a name that `IDENTIFIER` computes, perhaps from variables.
-    pub fn spelled_name(&self, expr: Expr) -> Result<String> {
-        Query::new(self, &Interrupt::default()).spelled_name(expr)
+    /// Reads SQL text under this session's settings and variables, with values for its `:name` and `?` markers.
+    pub fn parse(&self, text: &str, named: Vec<(String, Expr)>, positional: Vec<Expr>) -> Result<Statement> {
+        let (conf, evaluate) = (self.conf(), |expr| Query::new(self, &Interrupt::default()).spelled_name(expr));
+        let (named, evaluate) = (named.into_iter().collect(), Some(&evaluate as _));
+        parse_statement(&conf.substitute(text), &Parameters { named, positional, evaluate, ..Parameters::under(&conf) })
     }
 
     /// Even this may run a job, to infer a file's schema or find a pivot's values.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_plan::parser::{Parameters, parse_name, parse_statement};
+use firesteel_plan::parser::parse_name;
 use firesteel_plan::{Command, Relation, RelationKind, Result, SparkError, Statement};
 
 use super::python::python_udf;
@@ -37,9 +37,7 @@ impl Converter<'_> {
         refuse_if(!args.is_empty() || !pos_args.is_empty(), "the deprecated args and pos_args")?;
         let named = named_arguments.iter().map(|(name, value)| Ok((name.clone(), self.expression(value)?)));
         let named = named.collect::<Result<_>>()?;
-        let query = self.client.session.conf().substitute(query);
-        let (positional, evaluate) = (self.expressions(pos_arguments)?, |expr| self.client.session.spelled_name(expr));
-        parse_statement(&query, &Parameters { named, positional, evaluate: Some(&evaluate), ..self.syntax() })
+        self.client.session.parse(query, named, self.expressions(pos_arguments)?)
     }
 
     pub fn create_view(&mut self, view: &proto::CreateDataFrameViewCommand) -> Result<Command> {

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, DynComparator, Int64Array, ListArray, UInt32Array,
-    make_comparator,
+    Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int64Array, ListArray, UInt32Array, make_comparator,
 };
 use arrow::compute::{SortOptions, take};
 use datafusion::logical_expr::SortExpr;
@@ -98,10 +97,6 @@ pub(super) fn register(r: &mut Registry) {
         Ok(b.kernel(arrays, DataType::Boolean)?.with_nullable(nullable))
     })
     .kernel(overlap);
-    r.rule("$order_bytes", |b, [value]| b.kernel([value], DataType::Binary)).kernel(|_, arguments| {
-        let (offsets, bytes, _) = comparable(&arguments.arrays[0])?.try_into_binary().or_spark()?.into_parts();
-        Ok(Arc::new(BinaryArray::try_new(offsets, bytes, arguments.nulls()).or_spark()?))
-    });
 }
 
 impl Binder {
@@ -109,7 +104,7 @@ impl Binder {
     pub fn sort_key(&self, value: Typed, ascending: bool, nulls_first: bool) -> Result<SortExpr> {
         let mut key = self.key(value)?;
         if key.data_type.is_nested() && ascending != nulls_first {
-            key = self.call("$order_bytes", [key])?;
+            key = self.call("$bytes", [key])?;
         }
         Ok(key.expr.sort(ascending, nulls_first))
     }

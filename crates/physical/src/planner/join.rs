@@ -57,10 +57,7 @@ impl Side {
 fn is_hinted(plan: &LogicalPlan) -> bool {
     let mut chain =
         std::iter::successors(Some(plan), |plan| <[_; 1]>::try_from(plan.inputs()).ok().map(|[input]| input));
-    chain.any(|plan| {
-        matches!(plan, LogicalPlan::Extension(extension)
-        if matches!(extension.node.as_any().downcast_ref(), Some(SparkNode { kind: NodeKind::Broadcast, .. })))
-    })
+    chain.any(|plan| SparkNode::kind_of(plan) == Some(&NodeKind::Broadcast))
 }
 
 /// One input of a join, planned, and the columns that hold its keys.
