@@ -193,3 +193,36 @@ def test_the_bridge_reports_analysis_errors(spark):
 def test_a_view_keeps_its_rdd(spark):
     spark.sparkContext.parallelize([(1,), (2,)]).toDF(["n"]).createOrReplaceTempView("from_rdd")
     assert spark.sql("SELECT sum(n) FROM from_rdd").first()[0] == 3
+
+
+def test_a_checkpoint_outlives_its_source(submit, master, tmp_path):
+    script = """
+        import os, shutil, sys
+        from pyspark.sql import SparkSession
+
+        spark, folder = SparkSession.builder.getOrCreate(), sys.argv[1]
+        spark.sparkContext.setCheckpointDir(f"{folder}/checkpoints")
+        spark.range(0, 10, 1, 3).write.parquet(f"{folder}/source")
+        frame = spark.read.parquet(f"{folder}/source").where("id > 4").checkpoint()
+        shutil.rmtree(f"{folder}/source")
+        print(sorted(row.id for row in frame.collect()), any(files for *_, files in os.walk(f"{folder}/checkpoints")))
+    """
+    run = submit(script, "--master", master, args=[tmp_path])
+    assert run.stdout == "[5, 6, 7, 8, 9] True\n", run.stderr
+
+
+def test_udfs_and_rdd_functions_share_workers(submit):
+    script = """
+        import os
+        from pyspark.sql import SparkSession, functions as F
+
+        frame = SparkSession.builder.getOrCreate().range(1)
+        pids = [
+            frame.sparkSession.sparkContext.range(1).map(lambda _: os.getpid()).collect()[0],
+            frame.select(F.udf(lambda _: os.getpid(), "long")("id")).collect()[0][0],
+            frame.mapInPandas(lambda parts: (part + os.getpid() for part in parts), "id long").collect()[0][0],
+        ]
+        print(len(set(pids)), os.getpid() in pids)
+    """
+    run = submit(script, "--master", "local[1]")
+    assert run.stdout == "1 False\n", run.stderr

@@ -4,6 +4,7 @@ from functools import reduce
 
 import pytest
 from pyspark.errors import AnalysisException
+from pyspark.sql.functions import broadcast
 
 
 @pytest.mark.parametrize(("operator", "rows"), [("UNION ALL", 3000), ("UNION", 1000)])
@@ -47,3 +48,13 @@ def test_a_hint_in_sql_broadcasts_the_table_that_it_names(spark, query, broadcas
     session = spark.newSession()
     session.conf.set("spark.sql.autoBroadcastJoinThreshold", "-1")
     assert ("BroadcastHashJoin" in session.sql(f"EXPLAIN {query}").first().plan) == broadcasts
+
+
+def test_a_hint_on_a_data_frame_broadcasts_it(spark, capsys):
+    session = spark.newSession()
+    session.conf.set("spark.sql.autoBroadcastJoinThreshold", "-1")
+    large, small = session.range(99), session.range(9)
+    for side, broadcasts in (small, False), (small.hint("broadcast"), True), (broadcast(small), True):
+        joined = large.join(side, "id")
+        joined.explain()
+        assert ("BroadcastHashJoin" in capsys.readouterr().out, joined.count()) == (broadcasts, 9)
