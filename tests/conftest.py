@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,8 @@ import firesteel
 import pytest
 
 firesteel.activate()
+# No test may look for keys at a cloud's metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 FIRESTEEL = str(Path(sys.executable).with_name("firesteel"))
 

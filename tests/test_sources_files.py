@@ -107,7 +107,11 @@ def test_bad_input_is_named(spark, tmp_path):
     with pytest.raises(PySparkException, match="UNABLE_TO_INFER_SCHEMA"):
         spark.read.parquet(str(tmp_path)).collect()
     (tmp_path / "cut.parquet").write_bytes(b"PAR1 and no footer")
-    for path, words in [(tmp_path, "cut.parquet"), (tmp_path / "none", "PATH_NOT_FOUND"), ("s3a://b/k", "s3a")]:
+    for path, words in [
+        (tmp_path, "cut.parquet"),
+        (tmp_path / "none", "PATH_NOT_FOUND"),
+        ("nosuchfs://b/k", "nosuchfs"),
+    ]:
         with pytest.raises(PySparkException, match=words):
             spark.read.parquet(str(path)).collect()
     with pytest.raises(PySparkException, match="`orc`"):

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("Firesteel does not support {0}")]
     Unsupported(String),
     #[error("{context}: {message}")]
-    Io { context: String, message: String },
+    Io { context: String, message: String, is_not_found: bool },
     /// A user's function raised an exception or panicked, or its process died.
     #[error("{traceback}")]
     Function { traceback: String },
@@ -40,7 +40,14 @@ pub enum Error {
 
 impl Error {
     pub fn io(context: impl Display, error: impl Into<std::io::Error>) -> Self {
-        Self::Io { context: context.to_string(), message: error.into().to_string() }
+        let error = error.into();
+        let is_not_found = error.kind() == std::io::ErrorKind::NotFound;
+        Self::Io { context: context.to_string(), message: error.to_string(), is_not_found }
+    }
+
+    /// Whether a file is missing.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { is_not_found: true, .. })
     }
 
     pub(crate) fn result_too_large(limit: usize) -> Self {

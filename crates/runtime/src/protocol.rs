@@ -17,6 +17,7 @@ use crate::batch::Parcel;
 use crate::files::AddedFile;
 use crate::operator::AnyOperator;
 use crate::ship::Package;
+use crate::storage::settings::Settings;
 use crate::{Result, StorageLevel};
 
 /// A thread's local properties, which its jobs' tasks can read.
@@ -37,6 +38,8 @@ pub(crate) enum ResourceId {
 pub(crate) enum ToExecutor {
     Launch(Launch),
     Kill(TaskId),
+    /// The settings of file systems, ahead of the first task since they changed.
+    Configure(Arc<Settings>),
     /// Drop its blocks and whatever was learnt about it.
     Forget(ResourceId),
     /// The first RDD has been redefined. Its blocks now belong to the second, which may be itself, at this level.

@@ -42,7 +42,7 @@ impl Sizing {
             let starts = (0..*length).step_by(step as usize);
             pieces.extend(starts.map(|start| Piece { file, start, end: (start + step).min(*length) }));
         }
-        let split = |Piece { file, start, end }| (file, Split { path: files[file].path.clone(), start, end });
+        let split = |Piece { file, start, end }| (file, Split::of(&files[file], start, end));
         self.pack(&pieces).into_iter().map(|task| task.into_iter().map(split).collect()).collect()
     }
 

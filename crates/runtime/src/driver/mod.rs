@@ -90,6 +90,7 @@ impl Driver {
     /// Returns once the executors are ready.
     pub fn start(conf: SparkConf, programs: Programs) -> Result<Self> {
         conf.check()?;
+        crate::storage::settings::Settings::reset(&conf)?;
         let master: Master = conf.master().parse()?;
         let (slots, budget, max_failures) = match master {
             Master::Local { threads, max_failures } => {

@@ -16,6 +16,7 @@ use super::resources::Resources;
 use super::status::{ExecutorInfo, JobInfo, JobStatus, StageInfo, Status};
 use crate::batch::Parcel;
 use crate::protocol::*;
+use crate::storage::settings::Settings;
 use crate::{Error, Result};
 
 /// The batches of each partition of a job.
@@ -31,6 +32,8 @@ pub(super) struct ExecutorLink {
     messages: mpsc::Sender<ToExecutor>,
     address: Option<SocketAddr>,
     tasks: HashMap<TaskId, TaskDescription>,
+    /// Of the settings of file systems that it has been sent.
+    settings_version: u64,
 }
 
 pub(super) struct State {
@@ -115,7 +118,13 @@ impl State {
     fn launch(&mut self, executor: ExecutorId, task: TaskDescription) {
         let properties = self.status.jobs.get(&task.job).map(|job| job.properties.clone()).unwrap_or_default();
         self.status.update(task.stage, |stage| stage.active_tasks += 1);
-        self.executors.entry(executor).and_modify(|link| _ = link.tasks.insert(task.id, task.clone()));
+        if let Some(link) = self.executors.get_mut(&executor) {
+            link.tasks.insert(task.id, task.clone());
+            let settings = Settings::current();
+            if std::mem::replace(&mut link.settings_version, settings.version) != settings.version {
+                self.send(executor, ToExecutor::Configure(settings));
+            }
+        }
         self.send(executor, ToExecutor::Launch(Launch { description: task, properties, files: self.files }));
     }
 
@@ -166,7 +175,8 @@ impl State {
     ) -> mpsc::Receiver<ToExecutor> {
         let (messages, receiver) = mpsc::channel();
         if self.stopped.is_none() {
-            self.executors.insert(id, ExecutorLink { messages, address, tasks: HashMap::default() });
+            self.executors
+                .insert(id, ExecutorLink { messages, address, tasks: HashMap::default(), settings_version: 0 });
             self.handle(Event::ExecutorAdded { executor: id, slots });
         }
         receiver

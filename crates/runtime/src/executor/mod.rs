@@ -89,6 +89,7 @@ impl Executor {
                     launch.send(task).map_err(Error::internal)?;
                 }
                 ToExecutor::Kill(task) => self.running.lock().get(&task).into_iter().for_each(Task::cancel),
+                ToExecutor::Configure(settings) => settings.install(),
                 ToExecutor::Forget(resource) => {
                     self.store.remove(resource);
                     self.forget(resource);

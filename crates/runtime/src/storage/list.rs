@@ -1,124 +1,160 @@
 //! From what a user typed to a sorted list of files, by Hadoop's rules.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::fs::Metadata;
+use std::io;
 use std::time::SystemTime;
 
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobMatcher};
+use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::local_path;
+use super::place::split_origin;
+use super::tree::{Entry, Tree, join};
+use super::{Remote, is_local, qualify, shown};
 use crate::{Error, Result};
 
 /// How many patterns the braces of one glob may stand for.
 const MAX_ALTERNATIVES: usize = 100_000;
 /// Hadoop has no such limit, and loops on a symbolic link to a parent.
 const MAX_DEPTH: usize = 32;
+const WILDCARDS: [char; 5] = ['*', '?', '[', '\\', '{'];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileStatus {
-    /// Absolute, with no scheme.
+    /// Qualified.
     pub path: String,
     pub size: u64,
     pub modified: SystemTime,
+    /// Names the version of a remote file.
+    pub tag: Option<String>,
+}
+
+impl FileStatus {
+    pub(super) fn local(path: String, metadata: &Metadata) -> io::Result<Self> {
+        Ok(Self { path, size: metadata.len(), modified: metadata.modified()?, tag: None })
+    }
+
+    pub(super) fn remote(path: String, object: ObjectMeta) -> Self {
+        Self { path, size: object.size, modified: object.last_modified.into(), tag: object.e_tag }
+    }
 }
 
 /// The input of `textFile`: comma-separated files, directories and globs, each of which must match something.
 pub fn list(patterns: &str) -> Result<Vec<FileStatus>> {
     let mut files = Vec::new();
     for pattern in split_commas(patterns) {
-        let matches = glob(pattern)?;
+        let matches = search(pattern, |tree, entry| files_in(tree, entry, 1))?;
         if matches.is_empty() {
-            return Err(Error::Invalid(format!("Input path does not exist: file:{}", local_path(pattern)?.display())));
+            return Err(Error::Invalid(format!("Input path does not exist: {}", shown(&qualify(pattern)?))));
         }
-        for path in matches {
-            walk(Path::new(&path), 1, &mut files)?;
-        }
+        files.extend(matches.into_iter().flat_map(|(_, files)| files));
     }
     Ok(files)
 }
 
-/// The file at `path`, or every visible file at any depth under it.
-pub fn list_recursive(path: &str) -> Result<Vec<FileStatus>> {
-    let mut files = Vec::new();
-    walk(&local_path(path)?, MAX_DEPTH, &mut files)?;
-    Ok(files)
+/// Each file or directory that a pattern matches, with every visible file at any depth under it.
+pub fn find(pattern: &str) -> Result<Vec<(String, Vec<FileStatus>)>> {
+    search(pattern, |tree, entry| files_in(tree, entry, MAX_DEPTH))
 }
 
-/// The files and directories that one pattern matches, which may be none. A path that exists is taken literally.
+/// The file at a qualified path, or every visible file at any depth under it. There may be nothing there.
+pub fn list_recursive(path: &str) -> Result<Vec<FileStatus>> {
+    let tree = tree_at(path)?;
+    tree.get(path)?.map_or(Ok(Vec::new()), |entry| files_in(&tree, entry, MAX_DEPTH))
+}
+
+/// The files and directories that one pattern matches, which may be none.
 pub fn glob(pattern: &str) -> Result<Vec<String>> {
-    let literal = local_path(pattern)?;
-    if literal.exists() {
-        return Ok(vec![text(&literal)?]);
+    Ok(search(pattern, |_, _| Ok(()))?.into_iter().map(|(path, ())| path).collect())
+}
+
+/// Visits what a pattern matches. A path that exists is taken literally.
+fn search<T>(pattern: &str, visit: impl Fn(&Tree, Entry) -> Result<T>) -> Result<Vec<(String, T)>> {
+    let visit = |tree: &Tree, entry: Entry| Ok((entry.path().to_owned(), visit(tree, entry)?));
+    let literal = qualify(pattern)?;
+    let alternatives = expand_braces(pattern)?.into_iter().map(|text| qualify(&text)).collect::<Result<Vec<_>>>()?;
+    // One listing serves them all, so that what is found comes from one version of a table.
+    let base = literal_part(&literal);
+    let tree = if is_local(&literal) || base == literal {
+        tree_at(&literal)?
+    } else {
+        let first = |pattern: &String| Some(pattern.strip_prefix(base)?.split('/').nth(1)?.to_owned());
+        let mut names: Vec<String> = alternatives.iter().chain([&literal]).filter_map(first).collect();
+        names.sort();
+        names.dedup();
+        let matchers: Vec<_> = names.iter().filter_map(|name| matcher(name).ok()?).collect();
+        let wanted = |name: &str| names.iter().any(|own| own == name) || matchers.iter().any(|own| own.is_match(name));
+        Tree::under(&Remote::of(base)?, wanted)?
+    };
+    if let Some(entry) = tree.get(&literal)? {
+        return Ok(vec![visit(&tree, entry)?]);
     }
     let mut found = Vec::new();
-    for alternative in expand_braces(pattern)? {
-        let mut paths = vec![PathBuf::new()];
-        for part in local_path(&alternative)?.iter() {
-            paths = step(paths, &part.to_string_lossy())?;
+    for alternative in &alternatives {
+        let base = literal_part(alternative);
+        if is_local(base) != is_local(&literal) {
+            return Err(Error::Unsupported("braces around whole URLs. Give the paths one by one.".into()));
         }
-        found.extend(paths);
+        let mut entries: Vec<Entry> = tree.get(base)?.into_iter().collect();
+        for part in alternative[base.len()..].split('/').filter(|part| !part.is_empty()) {
+            entries = step(&tree, &entries, part)?;
+        }
+        found.extend(entries);
     }
-    found.sort();
-    found.dedup();
-    found.iter().map(|path| text(path)).collect()
+    found.sort_by(|a, b| a.path().split('/').cmp(b.path().split('/')));
+    found.dedup_by(|a, b| a.path() == b.path());
+    found.into_iter().map(|entry| visit(&tree, entry)).collect()
+}
+
+fn tree_at(path: &str) -> Result<Tree> {
+    if is_local(path) { Ok(Tree::Local) } else { Tree::of(&Remote::of(path)?) }
+}
+
+/// A qualified pattern, up to its first name with a wildcard.
+pub(super) fn literal_part(pattern: &str) -> &str {
+    let (origin, path) = split_origin(pattern);
+    let Some(wildcard) = path.find(WILDCARDS) else { return pattern };
+    let end = path[..wildcard].rfind('/').unwrap_or_default();
+    &pattern[..origin.len() + end.max(usize::from(is_local(pattern)))]
+}
+
+fn matcher(part: &str) -> Result<Option<GlobMatcher>> {
+    let glob = part.contains(WILDCARDS).then(|| GlobBuilder::new(part).backslash_escape(true).build());
+    Ok(glob.transpose().map_err(|error| Error::Invalid(error.to_string()))?.map(|glob| glob.compile_matcher()))
 }
 
 /// The children of `parents` that one component of a glob matches.
-fn step(parents: Vec<PathBuf>, part: &str) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
+fn step(tree: &Tree, parents: &[Entry], part: &str) -> Result<Vec<Entry>> {
+    let (mut entries, matcher) = (Vec::new(), matcher(part));
     for parent in parents {
-        let child = parent.join(part);
-        match fs::metadata(&child) {
-            Ok(_) => paths.push(child),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(listing(&child, error)),
-            Err(_) if part.contains(['*', '?', '[', '\\']) && parent.is_dir() => {
-                let glob = GlobBuilder::new(part).backslash_escape(true).build();
-                let matcher = glob.map_err(|error| Error::Invalid(error.to_string()))?.compile_matcher();
-                let matches = |path: &PathBuf| path.file_name().is_some_and(|name| matcher.is_match(name));
-                paths.extend(visible_children(&parent)?.into_iter().filter(matches));
+        let Entry::Directory(parent) = parent else { continue };
+        if let Some(child) = tree.get(&join(parent, part))? {
+            entries.push(child);
+        } else if let Some(matcher) = matcher.as_ref().map_err(Clone::clone)? {
+            entries.extend(tree.children(parent, |name| matcher.is_match(name))?);
+        }
+    }
+    Ok(entries)
+}
+
+fn files_in(tree: &Tree, entry: Entry, depth: usize) -> Result<Vec<FileStatus>> {
+    let (mut files, mut pending) = (Vec::new(), vec![(entry, depth)]);
+    while let Some((entry, depth)) = pending.pop() {
+        match entry {
+            Entry::File(file) => files.push(file),
+            Entry::Special(path) => {
+                return Err(Error::Invalid(format!("{path} is a pipe or a device. Copy it to a file first.")));
             }
-            Err(_) => {}
+            Entry::Directory(path) if depth == 0 => {
+                let message = format!("{path} is a directory inside the input. To read it, use a glob: {path}/*");
+                return Err(Error::Invalid(message));
+            }
+            Entry::Directory(path) => {
+                pending.extend(tree.children(&path, |_| true)?.into_iter().rev().map(|child| (child, depth - 1)));
+            }
         }
     }
-    Ok(paths)
-}
-
-fn walk(path: &Path, depth: usize, files: &mut Vec<FileStatus>) -> Result<()> {
-    let metadata = fs::metadata(path).map_err(|error| listing(path, error))?;
-    if metadata.is_file() {
-        let modified = metadata.modified().map_err(|error| listing(path, error))?;
-        files.push(FileStatus { path: text(path)?, size: metadata.len(), modified });
-    } else if !metadata.is_dir() {
-        return Err(Error::Invalid(format!("{} is a pipe or a device. Copy it to a file first.", path.display())));
-    } else if depth == 0 {
-        let path = path.display();
-        return Err(Error::Invalid(format!(
-            "{path} is a directory inside the input. To read it, use a glob: {path}/*"
-        )));
-    } else {
-        for child in visible_children(path)? {
-            walk(&child, depth - 1, files)?;
-        }
-    }
-    Ok(())
-}
-
-fn visible_children(directory: &Path) -> Result<Vec<PathBuf>> {
-    let mut children = Vec::new();
-    for entry in fs::read_dir(directory).map_err(|error| listing(directory, error))? {
-        let entry = entry.map_err(|error| listing(directory, error))?;
-        let name = entry.file_name();
-        let name = name.to_string_lossy();
-        // `_day=1` is a partition of a table, and `_SUCCESS` is a marker.
-        let hidden = name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
-        if !hidden && !name.ends_with("._COPYING_") {
-            children.push(entry.path());
-        }
-    }
-    children.sort();
-    Ok(children)
+    Ok(files)
 }
 
 /// Splits at the commas that are outside braces.
@@ -146,13 +182,4 @@ fn expand_braces(pattern: &str) -> Result<Vec<String>> {
         }
     }
     Err(Error::Invalid(format!("The braces in a path stand for more than {MAX_ALTERNATIVES} paths. Use * instead.")))
-}
-
-fn text(path: &Path) -> Result<String> {
-    let invalid = || Error::Invalid(format!("The name of {} is not UTF-8. Rename it.", path.display()));
-    path.to_str().map(str::to_owned).ok_or_else(invalid)
-}
-
-fn listing(path: &Path, error: std::io::Error) -> Error {
-    Error::io(format_args!("listing {}", path.display()), error)
 }

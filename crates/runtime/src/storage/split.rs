@@ -17,6 +17,9 @@ pub struct Split {
     pub path: String,
     pub start: u64,
     pub end: u64,
+    /// The file's, as it was listed.
+    pub size: u64,
+    pub tag: Option<String>,
 }
 
 /// Cuts files where `sc.textFile` cuts them. An empty file has no split, and a compressed one has one.
@@ -31,7 +34,7 @@ pub fn splits(files: &[FileStatus], min_partitions: usize) -> Vec<Split> {
             // The last split may be a tenth larger than the others.
             let cut = splittable && (file.size - start) * 10 > size * 11;
             let end = if cut { start + size } else { file.size };
-            splits.push(Split { path: file.path.clone(), start, end });
+            splits.push(Split::of(file, start, end));
             start = end;
         }
     }
@@ -39,6 +42,10 @@ pub fn splits(files: &[FileStatus], min_partitions: usize) -> Vec<Split> {
 }
 
 impl Split {
+    pub fn of(file: &FileStatus, start: u64, end: u64) -> Self {
+        Self { path: file.path.clone(), start, end, size: file.size, tag: file.tag.clone() }
+    }
+
     /// The offset of the split's first line, and the bytes of its lines.
     pub fn open(&self) -> Result<(u64, Box<dyn Read + Send>)> {
         if Compression::of(&self.path)? != Compression::None {

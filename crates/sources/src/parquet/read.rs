@@ -200,7 +200,7 @@ impl Reader for ParquetReader {
 }
 
 fn partitioned_file(piece: &Piece, scan: &Scan) -> PlanResult<PartitionedFile> {
-    let FileStatus { path, size, modified } = &scan.index.files[piece.file];
+    let FileStatus { path, size, modified, .. } = &scan.index.files[piece.file];
     let location = object_store::path::Path::from_filesystem_path(path)?;
     let meta = ObjectMeta { location, last_modified: (*modified).into(), size: *size, e_tag: None, version: None };
     let values = scan.partitions.columns().iter().map(|column| ScalarValue::try_from_array(column, piece.file));

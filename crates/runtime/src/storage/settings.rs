@@ -1,0 +1,155 @@
+//! Hadoop's settings for file systems.
+//!
+//! They belong to the process, as Hadoop's cache of file systems does, so a path alone is enough to reach a file. The
+//! driver sends them to an executor ahead of its next task whenever they have changed. They hold secrets, so nothing
+//! here implements `Debug`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::list::literal_part;
+use super::{is_local, is_within, qualify, reading};
+use crate::{Error, Result, SparkConf};
+
+pub(super) type Values = BTreeMap<String, String>;
+
+const TOPICS: &[&str] = &["fs.", "dfs.", "hadoop.security.", "hadoop.rpc.", "google.cloud."];
+const MAX_INCLUDE_DEPTH: usize = 8;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    /// Grows with each change.
+    pub version: u64,
+    shared: Values,
+    /// The options of reads and writes, each with the path under which they hold. The latest is last.
+    bound: Vec<(String, Values)>,
+}
+
+static CURRENT: LazyLock<RwLock<Arc<Settings>>> = LazyLock::new(RwLock::default);
+
+impl Settings {
+    pub fn current() -> Arc<Self> {
+        CURRENT.read().clone()
+    }
+
+    /// Adopts the driver's settings. An executor in the driver's process has them already, or newer ones.
+    pub fn install(self: Arc<Self>) {
+        let mut current = CURRENT.write();
+        if self.version > current.version {
+            *current = self;
+        }
+    }
+
+    /// Starts afresh from Hadoop's files and an application's settings.
+    pub fn reset(conf: &SparkConf) -> Result<()> {
+        let mut shared = Values::new();
+        let directories = ["YARN_CONF_DIR", "HADOOP_CONF_DIR", "SPARK_CONF_DIR"].map(std::env::var_os);
+        for directory in directories.iter().flatten() {
+            let files = ["core-site.xml", "hdfs-site.xml"].map(|name| Path::new(directory).join(name));
+            files.iter().filter(|file| file.exists()).try_for_each(|file| read_site(file, 0, &mut shared))?;
+        }
+        shared.extend(conf.iter().filter_map(|(key, value)| Some((hadoop_key(key)?.to_owned(), value.to_owned()))));
+        update(|settings| (settings.shared, settings.bound) = (shared, Vec::new()));
+        Ok(())
+    }
+
+    /// Which options hold for a URL.
+    pub(super) fn binding(&self, url: &str) -> Option<usize> {
+        self.bound.iter().rposition(|(root, _)| is_within(url, root))
+    }
+
+    /// The shared settings, and then those of a binding, which override them.
+    pub(super) fn values(&self, binding: Option<usize>) -> impl Iterator<Item = (&String, &String)> {
+        self.shared.iter().chain(binding.and_then(|at| self.bound.get(at)).into_iter().flat_map(|(_, values)| values))
+    }
+}
+
+fn update(change: impl FnOnce(&mut Settings)) {
+    let mut current = CURRENT.write();
+    let mut changed = Settings::clone(&current);
+    change(&mut changed);
+    if changed != **current {
+        changed.version += 1;
+        *current = Arc::new(changed);
+    }
+}
+
+/// Hadoop's name for a setting or an option, if it is one that bears on file systems.
+pub fn hadoop_key(key: &str) -> Option<&str> {
+    let key = key.strip_prefix("spark.hadoop.").unwrap_or(key);
+    let key = if key == "fs.default.name" { "fs.defaultFS" } else { key };
+    TOPICS.iter().any(|topic| key.starts_with(topic)).then_some(key)
+}
+
+pub fn get(key: &str) -> Option<String> {
+    CURRENT.read().shared.get(hadoop_key(key)?).map(|value| value.trim().to_owned())
+}
+
+/// Sets or removes a setting for the whole application. One that does not bear on file systems is ignored.
+pub fn set(key: &str, value: Option<&str>) {
+    let Some(key) = hadoop_key(key) else { return };
+    update(|settings| match value {
+        Some(value) => _ = settings.shared.insert(key.to_owned(), value.to_owned()),
+        None => _ = settings.shared.remove(key),
+    });
+}
+
+/// Makes the options of a read or a write hold for the files of its path or glob, until the next one names them.
+pub fn bind(pattern: &str, options: &BTreeMap<String, String>) -> Result<()> {
+    if options.keys().any(|key| key.eq_ignore_ascii_case("fs.defaultFS")) {
+        return Err(Error::Unsupported("fs.defaultFS as an option. Write the file system in the path.".into()));
+    }
+    if options.is_empty() && CURRENT.read().bound.is_empty() {
+        return Ok(());
+    }
+    let pattern = qualify(pattern)?;
+    let root = literal_part(&pattern);
+    update(|settings| {
+        let held = settings.binding(root).map(|at| &settings.bound[at].1);
+        let is_same = held.map_or(options.is_empty(), |held| held == options);
+        let is_overridden = settings.bound.iter().any(|(path, own)| is_within(path, root) && own != options);
+        if !is_local(root) && (!is_same || is_overridden) {
+            settings.bound.retain(|(path, _)| !is_within(path, root));
+            settings.bound.push((root.to_owned(), options.clone()));
+        }
+    });
+    Ok(())
+}
+
+fn read_site(file: &Path, depth: usize, values: &mut Values) -> Result<()> {
+    let name = file.to_string_lossy();
+    let invalid = |fault: String| Error::Invalid(format!("{name} is not a Hadoop configuration file: {fault}."));
+    let text = std::fs::read_to_string(file).map_err(reading(&name))?;
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    let document = roxmltree::Document::parse_with_options(&text, options).map_err(|e| invalid(e.to_string()))?;
+    for node in document.descendants() {
+        let field = |name: &str| node.children().find(|child| child.has_tag_name(name))?.text();
+        if let Some(included) = node.attribute("href").filter(|_| node.tag_name().name() == "include") {
+            let included = file.with_file_name(included);
+            if depth == MAX_INCLUDE_DEPTH {
+                return Err(invalid("its includes go round in a circle".into()));
+            } else if included.exists() || !node.has_children() {
+                read_site(&included, depth + 1, values)?;
+            }
+        } else if let Some(key) = field("name").and_then(|key| hadoop_key(key.trim())) {
+            values.insert(key.to_owned(), expand(field("value").unwrap_or_default().trim(), values));
+        }
+    }
+    Ok(())
+}
+
+/// Replaces each `${env.NAME}`, and each `${key}` of an earlier setting.
+fn expand(value: &str, values: &Values) -> String {
+    let replace = |piece: &str| {
+        let (name, rest) = piece.split_once('}')?;
+        let value = name.strip_prefix("env.").map_or(values.get(name).cloned(), |name| std::env::var(name).ok());
+        Some(value? + rest)
+    };
+    let mut pieces = value.split("${");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |text, piece| text + &replace(piece).unwrap_or_else(|| format!("${{{piece}")))
+}

@@ -1,0 +1,308 @@
+"""Reading from a real S3 server and a real HDFS."""
+
+import gzip
+import os
+import socket
+import threading
+import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import pytest
+import servers
+from pyspark import SparkFiles
+
+
+class Proxy:
+    """Forwards TCP. It breaks `drops` connections once `limit` bytes of replies have passed through each."""
+
+    def __init__(self, address):
+        host, port = address.split(":")
+        self.target, self.drops, self.limit, self.sent = (host, int(port)), 0, 0, bytearray()
+        self.server = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.server.getsockname()[1]}"
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                client, server = self.server.accept()[0], socket.create_connection(self.target)
+                for ends in [(client, server, False), (server, client, True)]:
+                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
+
+    def pump(self, source, sink, is_reply):
+        passed = 0
+        with suppress(OSError), source:
+            while data := source.recv(16384):
+                passed += len(data)
+                if not is_reply:
+                    self.sent += data
+                elif self.drops and passed > self.limit:
+                    self.drops -= 1
+                    sink.sendall(data[: len(data) // 2])
+                    break
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.server.shutdown(socket.SHUT_RDWR)
+        self.server.close()
+
+
+@contextmanager
+def hadoop_settings(sc, settings):
+    conf = sc._jsc.hadoopConfiguration()
+    for key, value in settings.items():
+        conf.set(key.removeprefix("spark.hadoop."), value)
+    try:
+        yield
+    finally:
+        for key in settings:
+            conf.unset(key.removeprefix("spark.hadoop."))
+
+
+def put(place, name, content):
+    """Writes a file with another client than ours."""
+    if isinstance(place, servers.S3):
+        with place.client.open_output_stream(f"{place.bucket}/{name}", compression=None) as file:
+            file.write(content)
+    else:
+        url = f"{place.web}{place.root}/{urllib.parse.quote(name)}?op=CREATE&overwrite=true&noredirect=true"
+        location = servers.fetch(f"{url}&user.name={os.environ.get('USER', 'root')}", "PUT")
+        servers.fetch(location.decode().split('"')[3], "PUT", content)
+
+
+@pytest.fixture(params=["s3", "hdfs"])
+def place(request, sc):
+    place = request.getfixturevalue(request.param)
+    with hadoop_settings(sc, getattr(place, "settings", {})):
+        yield place
+
+
+@pytest.fixture
+def proxy(s3, sc):
+    with Proxy(s3.address) as proxy:
+        with hadoop_settings(sc, s3.settings | {"fs.s3a.endpoint": f"http://{proxy.address}"}):
+            yield proxy
+
+
+def numbered(count, prefix="line"):
+    return "".join(f"{prefix} {n:09}\n" for n in range(count)).encode()
+
+
+def test_rdds_read_files_directories_and_globs(sc, place):
+    files = {"a 1%.txt": b"one\ntwo\n", "b.txt.gz": gzip.compress(b"three\n"), "empty": b"", "_SUCCESS": b"x"}
+    for name, content in files.items():
+        put(place, f"rdd/in/{name}", content)
+    put(place, "rdd/input/c.txt", b"four\n")
+    url = place.url("rdd")
+    assert sc.textFile(f"{url}/in").collect() == ["one", "two", "three"]
+    assert sc.textFile(f"{url}/in*/*.txt").collect() == ["one", "two", "four"]
+    assert sc.textFile(f"{url}/{{in,input}}/[bc]*,{url}//in/./a 1%.txt").collect() == ["three", "four", "one", "two"]
+    assert sc.wholeTextFiles(f"{url}/in/").collect() == [
+        (f"{url}/in/a 1%.txt", "one\ntwo\n"),
+        (f"{url}/in/b.txt.gz", "three\n"),
+        (f"{url}/in/empty", ""),
+    ]
+    assert sc.binaryFiles(f"{url}/in/b*").values().collect() == [files["b.txt.gz"]]
+    assert sc.binaryRecords(f"{url}/in/a*", 4).collect() == [b"one\n", b"two\n"]
+    assert sc.textFile(f"{url}/in/empty").collect() == []
+    for missing in ["i", "in/z*", "none/*"]:
+        with pytest.raises(Exception, match="does not exist"):
+            sc.textFile(f"{url}/{missing}").count()
+    with pytest.raises(Exception, match="is a directory inside the input"):
+        sc.textFile(url).count()
+    with hadoop_settings(sc, {"mapreduce.input.fileinputformat.input.dir.recursive": "true"}):
+        assert sc.textFile(url).count() == 4
+
+
+def test_a_large_file_is_split(sc, place):
+    content = numbered(400_000)
+    put(place, "large.txt", content)
+    for partitions in [1, 7]:
+        assert sc.textFile(place.url("large.txt"), partitions).collect() == content.decode().splitlines()
+
+
+def test_pickles_checkpoints_and_added_files(sc, place):
+    sc.parallelize(range(100), 3).saveAsPickleFile(place.url("pickles"))
+    assert sc.pickleFile(place.url("pickles")).collect() == list(range(100))
+
+    sc.setCheckpointDir(place.url("checkpoints"))
+    doubled = sc.parallelize(range(100), 3).map(lambda n: 2 * n)
+    doubled.checkpoint()
+    assert doubled.sum() == doubled.sum() == 9900
+    assert doubled.getCheckpointFile().startswith(place.url("checkpoints/"))
+    assert sc.binaryFiles(doubled.getCheckpointFile()).count() == 3
+
+    name = type(place).__name__
+    put(place, f"{name}/sub/_words", b"hello")
+    sc.addFile(place.url(name), recursive=True)
+    assert sc.parallelize([0]).map(lambda _: open(SparkFiles.get(f"{name}/sub/_words")).read()).collect() == ["hello"]
+
+
+@pytest.mark.parametrize("source", ["csv", "json", "parquet", "orc"])
+def test_dataframes_find_partitions(spark, place, source):
+    url = place.url(f"frames/{source}")
+    spark.range(30).selectExpr("id", "concat('a b/', id % 3) AS k").write.partitionBy("k").save(url, source)
+    frame = spark.read.load(url, source, "id LONG")
+    assert sorted(frame.where("k = 'a b/1'").collect()) == [(n, "a b/1") for n in range(1, 30, 3)]
+    assert all(file.startswith(f"{url}/k=a%20b%252F") for file in frame.inputFiles())
+    assert spark.read.load(f"{url}/k=*2", source, "id LONG", basePath=url).select("k").distinct().count() == 1
+    with pytest.raises(Exception, match="PATH_NOT_FOUND"):
+        spark.read.load(url + "x", source)
+
+
+def test_tables(place, submit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = """
+        import sys
+        from pyspark.sql import SparkSession
+        spark, url = SparkSession.builder.getOrCreate(), sys.argv[1]
+        rows = lambda query: sorted(map(tuple, spark.sql(query).collect()))
+        spark.range(4).selectExpr("id", "int(id % 2) AS k").write.partitionBy("k").parquet(f"{url}/external")
+        spark.sql(f"CREATE TABLE e USING parquet LOCATION '{url}/external'")
+        spark.sql("MSCK REPAIR TABLE e")
+        spark.sql("INSERT INTO e VALUES (9, 2)")
+        assert rows("SHOW PARTITIONS e") == [("k=0",), ("k=1",), ("k=2",)]
+        assert ("Location", f"{url}/external", "") in rows("DESCRIBE EXTENDED e")
+        spark.sql("ALTER TABLE e DROP PARTITION (k = 0)")
+        assert rows("SELECT * FROM e") == [(1, 1), (3, 1), (9, 2)]
+
+        spark.sql(f"CREATE DATABASE d LOCATION '{url}/d'")
+        spark.table("e").write.saveAsTable("d.m")
+        spark.sql("INSERT OVERWRITE d.m SELECT * FROM e WHERE k = 2")
+        assert rows("SELECT * FROM d.m") == rows(f"SELECT * FROM parquet.`{url}/d/m`") == [(9, 2)]
+        spark.sql("DROP TABLE d.m")
+        spark.sql("DROP TABLE e")
+        assert spark.read.option("recursiveFileLookup", True).parquet(url).count() == 5
+    """
+    settings = getattr(place, "settings", {}) | {"spark.sql.warehouse.dir": place.url("warehouse")}
+    result = submit(script, *(f"--conf={key}={value}" for key, value in settings.items()), args=[place.url("tables")])
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_listing_takes_a_request_for_each_page(spark, s3, proxy):
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda n: put(s3, f"paged/k={n % 70}/{n}.txt", b"%d\n" % n), range(1100)))
+    s3.client.create_dir(f"{s3.bucket}/paged/k=70")
+    for pattern in ["paged", "paged/*/*"]:
+        proxy.sent.clear()
+        frame = spark.read.text(s3.url(pattern))
+        assert b"continuation-token" in proxy.sent
+        assert proxy.sent.count(b" HTTP/1.1\r\n") < 30
+        assert len(frame.inputFiles()) == 1100
+    proxy.drops, proxy.limit = 2, 50_000
+    assert sorted(int(row.value) for row in spark.read.text(s3.url("paged")).collect()) == list(range(1100))
+    assert proxy.drops == 0
+
+
+def test_hdfs_lists_in_pages_and_reconnects(sc, hdfs):
+    sc.parallelize(range(120), 120).saveAsTextFile(hdfs.url("paged"))
+    with Proxy(hdfs.address) as proxy:
+        proxy.drops, proxy.limit = 3, 20_000
+        assert sc.textFile(f"hdfs://{proxy.address}{hdfs.root}/paged").map(int).collect() == list(range(120))
+        assert proxy.drops == 0
+
+
+def test_a_dropped_connection_resumes(spark, sc, s3, proxy):
+    content = numbered(300_000)
+    put(s3, "dropped.txt", content)
+    proxy.drops, proxy.limit = 15, 200_000
+    assert sc.textFile(s3.url("dropped.txt"), 2).collect() == content.decode().splitlines()
+    assert proxy.drops == 0
+
+    frame = spark.range(100_000).selectExpr("xxhash64(id) AS hash")
+    frame.write.parquet(s3.url("dropped"))
+    proxy.drops, proxy.limit = 3, 100_000
+    assert spark.read.parquet(s3.url("dropped")).exceptAll(frame).count() == 0
+    assert proxy.drops == 0
+
+
+def test_a_replaced_file_is_noticed(sc, place):
+    put(place, "replaced.txt", numbered(1000, "old"))
+    lines = sc.textFile(place.url("replaced.txt"), 2)
+    assert lines.first() == "old 000000000"
+    put(place, "replaced.txt", numbered(1000, "new"))
+    with pytest.raises(Exception, match="replaced.txt.*was replaced"):
+        lines.collect()
+
+
+@pytest.mark.parametrize("way", ["session", "options", "hadoop", "bucket"])
+def test_settings_reach_executors(s3, submit, way):
+    put(s3, "settings/a.csv", b"1\n2\n")
+    script = f"""
+        import sys
+        from pyspark.sql import SparkSession
+        spark, way, url = SparkSession.builder.getOrCreate(), sys.argv[1], {s3.url("settings")!r}
+        spark.range(2).count()
+        settings = {{key.removeprefix("spark.hadoop."): value for key, value in {s3.settings!r}.items()}}
+        for key, value in settings.items():
+            if way == "session":
+                spark.conf.set(key, value)
+            elif way == "hadoop":
+                spark._jsc.hadoopConfiguration().set(key, value)
+            elif way == "bucket":
+                spark.conf.set(key.replace("s3a.", "s3a.bucket.{s3.bucket}."), value)
+        options = settings if way == "options" else {{}}
+        frame = spark.read.options(**options).csv(url, inferSchema=True)
+        frame.write.options(**options).parquet(url + way)
+        again = spark.read.options(**options).parquet(url + way)
+        again.explain(True)
+        spark.sql("SET").show(100, False)
+        print(again.groupBy().sum().first()[0])
+    """
+    # Should the settings be lost, requests still stay on this machine.
+    result = submit(
+        script, "--master=local-cluster[2,1,1024]", "--conf=spark.hadoop.fs.s3a.endpoint=http://127.0.0.1:1", args=[way]
+    )
+    assert result.stdout.endswith("\n3\n"), result.stderr
+    assert s3.secret_key not in result.stdout + result.stderr
+
+
+def test_refusals_name_the_cause_and_no_secret(spark, sc, s3):
+    with hadoop_settings(sc, s3.settings):
+        with pytest.raises(Exception, match="NoSuchBucket"):
+            spark.read.text("s3a://no-such-bucket/a")
+        with pytest.raises(Exception, match="SignatureDoesNotMatch") as error:
+            spark.read.option("fs.s3a.secret.key", "a-wrong-secret").text(s3.url("refused"))
+        assert "a-wrong-secret" not in str(error.value)
+        put(s3, "refused/a", b"a\n")
+        assert spark.read.text(s3.url("refused")).count() == 1
+
+
+def test_the_default_file_system_comes_from_hadoops_files(hdfs, submit, tmp_path, monkeypatch):
+    put(hdfs, "default/a.txt", b"remote\n")
+    (tmp_path / "b.txt").write_text("local\n")
+    sites = {
+        "core-site.xml": {"fs.defaultFS": "hdfs://pair"},
+        "hdfs-site.xml": {
+            "dfs.ha.namenodes.pair": "down,up",
+            "dfs.namenode.rpc-address.pair.down": f"127.0.0.1:{servers.free_port()}",
+            "dfs.namenode.rpc-address.pair.up": hdfs.address,
+        },
+    }
+    for name, settings in sites.items():
+        rows = "".join(
+            f"<property><name>{key}</name><value>{value}</value></property>" for key, value in settings.items()
+        )
+        (tmp_path / name).write_text(f"<configuration>{rows}</configuration>")
+    monkeypatch.setenv("HADOOP_CONF_DIR", str(tmp_path))
+    script = """
+        import sys
+        from pyspark.sql import SparkSession
+        spark, (remote, local) = SparkSession.builder.getOrCreate(), sys.argv[1:]
+        both = spark.read.text([f"{remote}/a.txt", f"file:{local}/b.txt"])
+        both.write.saveAsTable("both")
+        spark.table("both").write.text(f"{remote}/out")
+        spark.table("both").write.text(f"file:{local}/out")
+        for path in [f"hdfs://{remote}/out", f"file://{local}/out"]:
+            print(sorted(spark.sparkContext.textFile(path).collect()))
+    """
+    warehouse = f"--conf=spark.sql.warehouse.dir=file:{tmp_path}/warehouse"
+    result = submit(script, "--master=local-cluster[1,1,1024]", warehouse, args=[f"{hdfs.root}/default", tmp_path])
+    assert result.stdout == "['local', 'remote']\n" * 2, result.stderr
+    assert list((tmp_path / "warehouse/both").glob("*.parquet"))
