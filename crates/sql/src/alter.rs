@@ -2,10 +2,10 @@
 
 use firesteel_plan::{Alteration, Result, SaveMode, SparkError, StructField};
 
-use crate::names::{Found, QualifiedName, already_exists, not_found, resolve_location};
+use crate::names::{Found, QualifiedName, already_exists, not_found};
 use crate::partitions::directories;
 use crate::query::Query;
-use crate::store::{StoredTable, check_name, remove_if_empty};
+use crate::store::{StoredTable, check_name};
 use crate::tables::{check_free, files, named, no_column, nullable};
 
 impl Query<'_> {
@@ -38,7 +38,7 @@ impl Query<'_> {
             })?,
             // The files there are not the catalog's to delete.
             Alteration::Location(location) => self.update(&name, |table| {
-                let location = resolve_location(location, &self.database(&name.database)?.location)?;
+                let location = self.database(&name.database)?.location.resolve(location)?;
                 (table.location, table.external) = (location, true);
                 table.partitions = directories(table)?;
                 Ok(())
@@ -86,14 +86,15 @@ impl Query<'_> {
         check_name(&to.name)?;
         let (store, lock) = (self.store()?, self.store()?.lock()?);
         let table: StoredTable = store.get(from)?.ok_or_else(|| not_found(&from.parts()))?;
-        let location = table.location.with_file_name(&to.name);
+        let location = table.location.sibling(&to.name);
         if store.get::<StoredTable>(&to)?.is_some() {
             return Err(already_exists(&to));
         } else if !table.is_managed() {
             return lock.rename(from, &to).map(|()| to);
         }
+        location.require_local("renaming a managed table")?;
         check_free(&location)?;
-        remove_if_empty(&location);
+        location.remove_if_empty();
         lock.rename(from, &to)?;
         lock.relocate(&to, &table, &location).map(|()| to)
     }

@@ -1,6 +1,5 @@
 //! Persisted queries. A later query reads one wherever it contains that DataFrame, or anything of the same meaning.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -11,6 +10,7 @@ use firesteel_runtime::StorageLevel;
 
 use crate::Session;
 use crate::catalog::{Definition, Entry, Name};
+use crate::location::Location;
 use crate::meaning::hash;
 use crate::names::{Found, QualifiedName};
 use crate::query::{Query, Reads, arrow_schema};
@@ -182,7 +182,7 @@ impl Query<'_> {
     }
 
     /// After a write, DataFrames over the files that it changed are computed afresh, as in Spark.
-    pub fn wrote(&self, path: &Path) {
+    pub fn wrote(&self, path: &Location) {
         let has_changed = |cached: &Cached| !cached.reads.files.values().all(|table| table.is_current(&self.conf));
         self.recache(|cached| cached.reads.is_under(path) && has_changed(cached));
     }

@@ -2,9 +2,9 @@
 
 use firesteel_plan::{Properties, Result, SparkError};
 
-use crate::names::{DEFAULT_DATABASE, GLOBAL_DATABASE, QualifiedName, resolve_location};
+use crate::names::{DEFAULT_DATABASE, GLOBAL_DATABASE, QualifiedName};
 use crate::query::Query;
-use crate::store::{Database, StoredFunction, StoredTable, check_name, remove_if_empty};
+use crate::store::{Database, StoredFunction, StoredTable, check_name};
 use crate::tables::remove_table;
 
 impl Query<'_> {
@@ -14,7 +14,7 @@ impl Query<'_> {
             return Err(SparkError::analysis("RESERVED_DATABASE_NAME", format!("{name} holds the global views.")));
         }
         let store = self.store()?;
-        let mut database = Database { location: store.warehouse.join(format!("{name}.db")), ..Database::default() };
+        let mut database = Database { location: store.warehouse.join(&format!("{name}.db")), ..Database::default() };
         self.set_database_properties(&mut database, properties)?;
         let lock = store.lock()?;
         match store.database(name)? {
@@ -38,7 +38,7 @@ impl Query<'_> {
     fn set_database_properties(&self, database: &mut Database, properties: &Properties) -> Result<()> {
         database.properties.extend(properties.clone());
         if let Some(location) = database.properties.remove("location") {
-            database.location = resolve_location(&location, &self.store()?.warehouse)?;
+            database.location = self.store()?.warehouse.resolve(&location)?;
         }
         Ok(())
     }
@@ -63,7 +63,7 @@ impl Query<'_> {
         tables.iter().try_for_each(|table| remove_table(store, &lock, table))?;
         functions.iter().try_for_each(|function| lock.remove::<StoredFunction>(function))?;
         lock.remove::<Database>(&QualifiedName::of_database(name))?;
-        remove_if_empty(&database.location);
+        database.location.remove_if_empty();
         drop(lock);
         self.recache(|cached| cached.reads.tables.iter().any(|table| table.database == name));
         Ok(())

@@ -1,11 +1,10 @@
 //! Sends each statement about the catalog to its rule.
 
-use firesteel_physical::from_runtime;
 use firesteel_plan::{Ddl, ErrorClass, Result, SparkError};
-use firesteel_runtime::storage::local_path;
 
 use crate::cache::named_level;
 use crate::catalog::Name;
+use crate::location::Location;
 use crate::names::{CATALOG, quoted};
 use crate::query::Query;
 use crate::tables::named;
@@ -54,7 +53,7 @@ impl Query<'_> {
                 });
             }
             Ddl::RefreshPath(path) => {
-                let path = local_path(path).map_err(from_runtime)?;
+                let path = Location::of(path)?;
                 self.recache(|cached| cached.reads.is_under(&path));
             }
             Ddl::Cache { name, query, lazy, level } => {

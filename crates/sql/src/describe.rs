@@ -4,7 +4,7 @@ use firesteel_functions::padding::show_lengths;
 use firesteel_plan::{PartitionSpec, Properties, Result, SparkError, StructField, quote_identifier, quote_if_needed};
 
 use crate::Rows;
-use crate::names::{CATALOG, Found, QualifiedName, url};
+use crate::names::{CATALOG, Found, QualifiedName};
 use crate::partitions::{no_partition, partitions};
 use crate::query::Query;
 use crate::rows::rows;
@@ -22,7 +22,7 @@ impl Query<'_> {
             ("Catalog Name", CATALOG.to_owned()),
             ("Namespace Name", name.to_owned()),
             ("Comment", database.properties.remove("comment").unwrap_or_default()),
-            ("Location", url(&database.location)),
+            ("Location", database.location.url()),
             ("Owner", std::env::var("USER").unwrap_or_default()),
         ];
         if extended {
@@ -54,7 +54,7 @@ impl Query<'_> {
                 return Err(no_partition(&name));
             }
             let (values, location) =
-                (format!("[{}]", directory.replace('/', ", ")), url(&table.location.join(directory)));
+                (format!("[{}]", directory.replace('/', ", ")), table.location.join(&directory).url());
             section = (
                 "Partition",
                 vec![
@@ -141,7 +141,7 @@ pub(crate) fn details(name: &QualifiedName, table: &StoredTable) -> Details {
     lines.extend([
         ("Table Properties", pairs(&table.own_properties())),
         ("Statistics", table.statistics.clone().unwrap_or_default()),
-        ("Location", if is_table { url(&table.location) } else { String::new() }),
+        ("Location", if is_table { table.location.url() } else { String::new() }),
         ("Storage Properties", pairs(&table.options)),
         ("Partition Provider", if layout.partition_by.is_empty() { "" } else { "Catalog" }.into()),
     ]);
@@ -184,7 +184,7 @@ pub(crate) fn create_statement(name: &QualifiedName, table: &StoredTable) -> Str
         names("SORTED BY", &layout.sort_by),
         if layout.buckets > 0 { format!("INTO {} BUCKETS\n", layout.buckets) } else { String::new() },
         comment,
-        if table.external { format!("LOCATION {}\n", string(&url(&table.location))) } else { String::new() },
+        if table.external { format!("LOCATION {}\n", string(&table.location.url())) } else { String::new() },
         properties,
     ]
     .concat()

@@ -13,13 +13,13 @@ use firesteel_plan::{
     CastMode, DataType, Expr, Insert, Literal, Options, Relation, RelationKind, Result, SaveMode, SortOrder,
     SparkError, StructField, StructType, Write,
 };
-use firesteel_runtime::storage::local_path;
 use firesteel_sources::writer_options;
 
+use crate::location::Location;
 use crate::names::{Found, QualifiedName};
 use crate::partitions::{directories, partitions};
 use crate::query::Query;
-use crate::store::{StoredTable, changing};
+use crate::store::StoredTable;
 use crate::tables::{files, no_column};
 
 const OVERWRITE_MODE: &str = "partitionoverwritemode";
@@ -62,21 +62,21 @@ impl Query<'_> {
         let before = if adopts { files(&table)? } else { vec![] };
         self.write_table(&table, rows, mode, &options, replaced)?;
         if self.store()?.get::<StoredTable>(&name)?.is_none_or(|now| now.location != table.location) {
-            let location = table.location.display();
+            let location = &table.location;
             let message = format!("{name} was dropped or moved during the insert, whose files are in {location}.");
             return Err(SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", message));
         }
         if let Some(directory) = &directory {
-            std::fs::create_dir_all(table.location.join(directory)).map_err(changing(&table.location))?;
+            table.location.join(directory).create()?;
         }
         if adopts || table.statistics.is_some() {
             let before: std::collections::HashSet<_> = before.into_iter().map(|file| file.path).collect();
             self.update(&name, |table| {
                 table.statistics = None;
                 if adopts {
-                    let (root, existing) = (format!("{}/", table.location.display()), directories(table)?);
+                    let (root, existing) = (table.location.clone(), directories(table)?);
                     let written = files(table)?.into_iter().filter(|file| !before.contains(&file.path));
-                    let parent = |path: &str| Some(path.strip_prefix(&root)?.rsplit_once('/')?.0.to_owned());
+                    let parent = |path: &str| Some(root.relative(path)?.rsplit_once('/')?.0.to_owned());
                     table.partitions.extend(written.filter_map(|file| parent(&file.path)).chain(directory));
                     table.partitions.retain(|partition| existing.contains(partition));
                 }
@@ -177,9 +177,8 @@ impl Query<'_> {
         options: &Options,
         replaced: Vec<String>,
     ) -> Result<()> {
-        if self.store()?.warehouse.starts_with(&table.location) {
-            let message =
-                format!("{} holds the warehouse. Give the table a directory of its own.", table.location.display());
+        if table.location.contains(&self.store()?.warehouse) || table.location.contains(&self.store()?.home) {
+            let message = format!("{} holds the warehouse. Give the table a directory of its own.", table.location);
             return Err(SparkError::analysis("UNSUPPORTED_OVERWRITE.PATH", message));
         }
         let layout = &table.layout;
@@ -199,7 +198,7 @@ impl Query<'_> {
         let write = Write {
             input: RelationKind::OneRow.build(),
             format: Some(table.provider.clone()),
-            path: Some(table.location.to_string_lossy().into_owned()),
+            path: Some(table.location.path()),
             mode,
             partition_by: layout.partition_by.clone(),
             options: writer_options(&table.options, options),
@@ -210,7 +209,7 @@ impl Query<'_> {
     pub fn write(&self, write: &Write, Table { schema, plan }: Table, replaced: Vec<String>) -> Result<()> {
         let rows = || self.session.shared.engine.rdd(plan, &self.conf, self.interrupt);
         firesteel_sources::write(write, &StructType::new(schema), rows, replaced, &self.context())?;
-        if let Some(Ok(path)) = write.path.as_ref().or(write.options.get("path")).map(|path| local_path(path)) {
+        if let Some(Ok(path)) = write.path.as_ref().or(write.options.get("path")).map(|path| Location::of(path)) {
             self.wrote(&path);
         }
         Ok(())

@@ -11,6 +11,7 @@ mod describe;
 mod insert;
 mod inspect;
 mod listing;
+mod location;
 mod meaning;
 mod names;
 mod partitions;

@@ -4,7 +4,7 @@ use firesteel_functions::types::TypeClass;
 use firesteel_physical::Interrupt;
 use firesteel_plan::{Result, SparkError, StructField};
 
-use crate::names::{CATALOG, Found, matcher, url};
+use crate::names::{CATALOG, Found, matcher};
 use crate::query::Query;
 use crate::rows::rows;
 use crate::{Rows, Session};
@@ -56,7 +56,7 @@ impl Query<'_> {
     fn database_rows(&self, names: Vec<String>) -> Result<Rows> {
         let row = |name: String| {
             let mut database = self.database(&name)?;
-            Ok((name, CATALOG, database.properties.remove("comment").unwrap_or_default(), url(&database.location)))
+            Ok((name, CATALOG, database.properties.remove("comment").unwrap_or_default(), database.location.url()))
         };
         let found = names.into_iter().map(row).collect::<Result<Vec<_>>>()?;
         rows("name STRING, catalog STRING, description STRING, locationUri STRING", found)

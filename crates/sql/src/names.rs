@@ -1,11 +1,9 @@
 //! From a name in a statement to the thing in the catalog.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use firesteel_analyzer::quoted;
-use firesteel_physical::from_runtime;
 use firesteel_plan::{Result, SparkError, StructField};
 
 use crate::catalog::{Entry, Name};
@@ -142,17 +140,6 @@ pub(crate) fn not_found(parts: &[String]) -> SparkError {
 pub(crate) fn already_exists(name: &QualifiedName) -> SparkError {
     let message = format!("There is a table or view {name} already. Drop it, replace it or choose another name.");
     SparkError::analysis("TABLE_OR_VIEW_ALREADY_EXISTS", message)
-}
-
-/// As in Spark, a relative location starts from `base`, and not from the working directory.
-pub(crate) fn resolve_location(location: &str, base: &Path) -> Result<PathBuf> {
-    let absolute = firesteel_runtime::storage::local_path(location).map_err(from_runtime)?;
-    let is_relative = !location.starts_with('/') && !location.starts_with("file:");
-    Ok(if is_relative { base.join(location).components().collect() } else { absolute })
-}
-
-pub(crate) fn url(path: &Path) -> String {
-    format!("file:{}", path.display())
 }
 
 /// Whether a name fits a pattern of `SHOW`, in which `*` is any text and `|` parts the alternatives.

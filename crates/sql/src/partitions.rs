@@ -12,9 +12,9 @@ use firesteel_runtime::storage::{Commit, SaveMode};
 use firesteel_sources::{parse_partition, partition_directory};
 
 use crate::insert::cast;
-use crate::names::{QualifiedName, resolve_location};
+use crate::names::QualifiedName;
 use crate::query::Query;
-use crate::store::{StoredTable, changing, children};
+use crate::store::{StoredTable, changing};
 
 /// What `PARTITION (...)` says of each partition column: nothing, null, or a value as a directory spells it.
 pub(crate) struct Selection(Vec<(String, Option<Option<String>>)>);
@@ -78,7 +78,7 @@ impl Query<'_> {
             Alteration::AddPartitions { partitions, if_not_exists } => {
                 for (spec, location) in partitions {
                     let directory = self.one_partition(table, spec)?;
-                    let location = location.as_ref().map(|location| resolve_location(location, &table.location));
+                    let location = location.as_ref().map(|location| table.location.resolve(location));
                     if location.transpose()?.is_some_and(|location| location != table.location.join(&directory)) {
                         return Err(SparkError::unsupported("a partition with a location of its own"));
                     } else if known.contains(&directory) && !if_not_exists {
@@ -112,8 +112,9 @@ impl Query<'_> {
                 } else if table.external {
                     return Err(SparkError::unsupported("renaming a partition of an external table"));
                 }
+                let root = table.location.require_local("renaming a partition")?;
                 create(table, [&to])?;
-                fs::rename(table.location.join(from), table.location.join(to)).map_err(changing(&table.location))?;
+                fs::rename(root.join(from), root.join(to)).map_err(changing(root))?;
             }
             _ if table.layout.partition_by.is_empty() => {
                 return Err(SparkError::analysis(
@@ -162,16 +163,11 @@ pub(crate) fn partitions(table: &StoredTable) -> Result<BTreeSet<String>> {
 
 /// The partitions whose directories exist.
 pub(crate) fn directories(table: &StoredTable) -> Result<BTreeSet<String>> {
-    let mut found = BTreeSet::from_iter(table.layout.partition_by.first().map(|_| String::new()));
-    for column in &table.layout.partition_by {
-        let is_partition =
-            |child: &String| parse_partition(child).is_some_and(|(name, _)| name.eq_ignore_ascii_case(column));
-        for parent in std::mem::take(&mut found) {
-            let below = children(&table.location.join(&parent))?.into_iter().filter(is_partition);
-            found.extend(below.map(|child| if parent.is_empty() { child } else { format!("{parent}/{child}") }));
-        }
-    }
-    Ok(found)
+    let columns = &table.layout.partition_by;
+    let is_partition = |level: usize, child: &str| {
+        parse_partition(child).is_some_and(|(name, _)| name.eq_ignore_ascii_case(&columns[level]))
+    };
+    table.place()?.directories(columns.len(), is_partition)
 }
 
 pub(crate) fn no_partition(name: &QualifiedName) -> SparkError {
@@ -179,12 +175,11 @@ pub(crate) fn no_partition(name: &QualifiedName) -> SparkError {
 }
 
 fn create<'a>(table: &StoredTable, partitions: impl IntoIterator<Item = &'a String>) -> Result<()> {
-    let create = |partition| fs::create_dir_all(table.location.join(partition));
-    partitions.into_iter().try_for_each(create).map_err(changing(&table.location))
+    partitions.into_iter().try_for_each(|partition| table.location.join(partition).create())
 }
 
 /// Commits a write of no files, so that all that it replaces goes at once.
 fn empty(table: &StoredTable, mode: SaveMode, replaced: Vec<String>) -> Result<()> {
-    let commit = Commit::begin(&table.location.to_string_lossy(), mode).map_err(from_runtime)?;
+    let commit = Commit::begin(&table.place()?.path(), mode).map_err(from_runtime)?;
     commit.map_or(Ok(()), |commit| commit.replacing(replaced).commit(vec![])).map_err(from_runtime)
 }

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -20,12 +19,12 @@ use firesteel_physical::{ArrowBatch, FILE_NAME, Interrupt, LOCAL_RELATION, RddTa
 use firesteel_plan::{
     DataSource, DataType, Expr, Grouping, Relation, RelationKind, Result, SparkError, SqlConf, StructField, StructType,
 };
-use firesteel_runtime::storage::local_path;
 use firesteel_runtime::{Batch, RddHandle};
-use firesteel_sources::{Context, FileTable};
+use firesteel_sources::{Context, Source};
 
 use crate::Session;
 use crate::catalog::{Entry, Name};
+use crate::location::Location;
 use crate::meaning::Meanings;
 use crate::names::QualifiedName;
 use crate::store::Surroundings;
@@ -42,7 +41,7 @@ pub(crate) struct Read {
 /// Two plans can mean the same only if they share their sources, so a query reuses those of the cached ones.
 #[derive(Default)]
 pub(crate) struct Reads {
-    pub files: HashMap<Read, Arc<FileTable>>,
+    pub files: HashMap<Read, Arc<dyn Source>>,
     pub tables: HashSet<QualifiedName>,
     pub temporary_function: Option<String>,
     pub relations: usize,
@@ -50,9 +49,9 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    pub fn is_under(&self, directory: &Path) -> bool {
+    pub fn is_under(&self, directory: &Location) -> bool {
         let mut paths = self.files.keys().flat_map(|read| &read.source.paths);
-        paths.any(|path| local_path(path).is_ok_and(|path| path.starts_with(directory) || directory.starts_with(path)))
+        paths.any(|path| Location::of(path).is_ok_and(|path| directory.contains(&path) || path.contains(directory)))
     }
 }
 
@@ -135,15 +134,15 @@ impl<'a> Query<'a> {
         Ok(Table { schema: table.spark_schema().fields.clone(), plan: scan(format, table)? })
     }
 
-    fn open(&self, read: &Read) -> Result<Arc<FileTable>> {
+    fn open(&self, read: &Read) -> Result<Arc<dyn Source>> {
         let (Read { plan_id, source }, conf) = (read, &self.conf);
         // As in Spark, a DataFrame does not see files that were added after `spark.read`.
-        let is_valid = if plan_id.is_some() { FileTable::is_intact } else { FileTable::is_current };
-        let known = self.session.state.read().files.get(read).cloned().filter(|table| is_valid(table, conf));
+        let is_valid = if plan_id.is_some() { <dyn Source>::is_intact } else { <dyn Source>::is_current };
+        let known = self.session.state.read().files.get(read).cloned().filter(|table| is_valid(&**table, conf));
         let twin = self.held(|reads| {
             let mut alike = reads.files.iter().filter(|(other, _)| other.source == *source).map(|(_, table)| table);
-            let is_same = |table: &&Arc<FileTable>| match &known {
-                Some(known) => known.has_same_files(table),
+            let is_same = |table: &&Arc<dyn Source>| match &known {
+                Some(known) => known.has_same_files(&***table),
                 None => table.is_current(conf),
             };
             alike.find(is_same).cloned()

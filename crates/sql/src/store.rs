@@ -18,22 +18,24 @@ use std::path::{Path, PathBuf};
 
 use firesteel_physical::from_runtime;
 use firesteel_plan::{DataType, Options, Properties, Result, SparkError, SqlConf, StructType, TableLayout};
-use firesteel_runtime::storage::local_path;
+use firesteel_runtime::storage::{local_path, settings};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::names::{DEFAULT_DATABASE, QualifiedName, url};
+use crate::location::Location;
+use crate::names::{DEFAULT_DATABASE, QualifiedName};
 
 const FORMAT: u64 = 1;
 const DIRECTORY: &str = "_firesteel.catalog";
 const WAREHOUSE: &str = "spark.sql.warehouse.dir";
+const DEFAULT_WAREHOUSE: &str = "file:spark-warehouse";
 const MAX_NAME: usize = 200;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Database {
-    pub location: PathBuf,
+    pub location: Location,
     pub properties: Properties,
 }
 
@@ -48,7 +50,7 @@ pub(crate) struct StoredTable {
     /// A view has none of what follows it.
     pub view: Option<View>,
     pub provider: String,
-    pub location: PathBuf,
+    pub location: Location,
     pub external: bool,
     pub options: Options,
     pub layout: TableLayout,
@@ -83,7 +85,7 @@ pub(crate) trait Record: Clone + Serialize + DeserializeOwned {
     const SUFFIX: &str;
 
     /// It is stored relative to the warehouse if it lies there, so that a warehouse can be moved.
-    fn location(&mut self) -> Option<&mut PathBuf> {
+    fn location(&mut self) -> Option<&mut Location> {
         None
     }
 }
@@ -91,7 +93,7 @@ pub(crate) trait Record: Clone + Serialize + DeserializeOwned {
 impl Record for Database {
     const SUFFIX: &str = "database.json";
 
-    fn location(&mut self) -> Option<&mut PathBuf> {
+    fn location(&mut self) -> Option<&mut Location> {
         Some(&mut self.location)
     }
 }
@@ -99,7 +101,7 @@ impl Record for Database {
 impl Record for StoredTable {
     const SUFFIX: &str = ".table.json";
 
-    fn location(&mut self) -> Option<&mut PathBuf> {
+    fn location(&mut self) -> Option<&mut Location> {
         Some(&mut self.location)
     }
 }
@@ -108,8 +110,21 @@ impl Record for StoredFunction {
     const SUFFIX: &str = ".function.json";
 }
 
+impl StoredTable {
+    /// The location, with the settings for its file system that the table's options hold in force.
+    pub fn place(&self) -> Result<&Location> {
+        let own =
+            self.options.iter().filter_map(|(key, value)| Some((settings::hadoop_key(key)?.into(), value.clone())));
+        settings::bind(&self.location.path(), &own.collect()).map_err(from_runtime)?;
+        Ok(&self.location)
+    }
+}
+
 pub(crate) struct Store {
-    pub warehouse: PathBuf,
+    pub warehouse: Location,
+    /// The local directory that holds the catalog. It is the warehouse, unless that is remote.
+    pub home: Location,
+    catalog: PathBuf,
 }
 
 /// The right to change the catalog, among all threads and processes.
@@ -121,14 +136,15 @@ pub(crate) struct Lock<'a> {
 impl Store {
     /// Touches no file. `conf` gets the warehouse's full address.
     pub fn open(conf: &mut SqlConf) -> Result<Self> {
-        let warehouse = local_path(conf.get(WAREHOUSE).unwrap_or("spark-warehouse")).map_err(from_runtime)?;
-        conf.set(WAREHOUSE, &url(&warehouse))?;
-        Ok(Self { warehouse })
+        let warehouse = Location::of(conf.get(WAREHOUSE).unwrap_or(DEFAULT_WAREHOUSE))?;
+        conf.set(WAREHOUSE, &warehouse.url())?;
+        let home = if warehouse.local().is_some() { warehouse.clone() } else { Location::of(DEFAULT_WAREHOUSE)? };
+        Ok(Self { catalog: local_path(&home.url()).map_err(from_runtime)?.join(DIRECTORY), warehouse, home })
     }
 
     fn directory(&self, database: &str) -> Result<PathBuf> {
         check_name(database)?;
-        Ok(self.warehouse.join(DIRECTORY).join(database))
+        Ok(self.catalog.join(database))
     }
 
     fn path<R: Record>(&self, name: &QualifiedName) -> Result<PathBuf> {
@@ -153,7 +169,7 @@ impl Store {
         }
         let mut record: R = serde_json::from_value(json).map_err(damaged)?;
         if let Some(location) = record.location() {
-            *location = self.warehouse.join(&location).components().collect();
+            *location = location.restored(&self.home);
         }
         Ok(Some(record))
     }
@@ -169,7 +185,7 @@ impl Store {
     pub fn databases(&self) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::from([DEFAULT_DATABASE.to_owned()]);
         let exists = |name: &String| self.directory(name).is_ok_and(|path| path.join(Database::SUFFIX).exists());
-        names.extend(children(&self.warehouse.join(DIRECTORY))?.into_iter().filter(exists));
+        names.extend(children(&self.catalog)?.into_iter().filter(exists));
         Ok(names)
     }
 
@@ -180,9 +196,9 @@ impl Store {
     }
 
     pub fn lock(&self) -> Result<Lock<'_>> {
-        let directory = self.warehouse.join(DIRECTORY);
-        let file = fs::create_dir_all(&directory).and_then(|()| File::create(directory.join("lock")));
-        let _file = file.and_then(|file| file.lock().map(|()| file)).map_err(changing(&directory))?;
+        let directory = &self.catalog;
+        let file = fs::create_dir_all(directory).and_then(|()| File::create(directory.join("lock")));
+        let _file = file.and_then(|file| file.lock().map(|()| file)).map_err(changing(directory))?;
         Ok(Lock { store: self, _file })
     }
 }
@@ -191,10 +207,8 @@ impl Lock<'_> {
     pub fn put<R: Record>(&self, name: &QualifiedName, record: &R) -> Result<()> {
         let (path, directory, mut record) =
             (self.store.path::<R>(name)?, self.store.directory(&name.database)?, record.clone());
-        if let Some(location) = record.location()
-            && let Ok(relative) = location.strip_prefix(&self.store.warehouse)
-        {
-            *location = relative.to_owned();
+        if let Some(location) = record.location() {
+            *location = location.stored(&self.store.home);
         }
         let mut json = serde_json::to_value(record).map_err(SparkError::internal)?;
         json["format"] = FORMAT.into();
@@ -212,7 +226,7 @@ impl Lock<'_> {
     pub fn remove<R: Record>(&self, name: &QualifiedName) -> Result<()> {
         let path = self.store.path::<R>(name)?;
         if_found(fs::remove_file(&path), &path)?;
-        remove_if_empty(&self.store.directory(&name.database)?);
+        fs::remove_dir(self.store.directory(&name.database)?).ok();
         Ok(())
     }
 
@@ -222,10 +236,10 @@ impl Lock<'_> {
     }
 
     /// Moves a table's files to a path that is free. Meanwhile a link lets both paths lead to them.
-    pub fn relocate(&self, name: &QualifiedName, table: &StoredTable, to: &Path) -> Result<()> {
-        let from = &table.location;
+    pub fn relocate(&self, name: &QualifiedName, table: &StoredTable, location: &Location) -> Result<()> {
+        let (from, to) = (table.location.require_local("moving a table")?, location.require_local("moving a table")?);
         fs::create_dir_all(from).and_then(|()| std::os::unix::fs::symlink(from, to)).map_err(changing(to))?;
-        self.put(name, &StoredTable { location: to.to_owned(), ..table.clone() })?;
+        self.put(name, &StoredTable { location: location.clone(), ..table.clone() })?;
         let exchange = renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE).map_err(io::Error::from);
         exchange.and_then(|()| fs::remove_file(from)).map_err(changing(to))
     }
@@ -248,15 +262,7 @@ pub(crate) fn children(directory: &Path) -> Result<BTreeSet<String>> {
         .unwrap_or_default())
 }
 
-pub(crate) fn remove_tree(directory: &Path) -> Result<()> {
-    if_found(fs::remove_dir_all(directory), directory).map(drop)
-}
-
-pub(crate) fn remove_if_empty(directory: &Path) {
-    fs::remove_dir(directory).ok();
-}
-
-fn if_found<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
+pub(crate) fn if_found<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         result => result.map(Some).map_err(changing(path)),

@@ -1,6 +1,5 @@
 //! Creating, reading and dropping tables.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use firesteel_analyzer::Table;
@@ -14,16 +13,17 @@ use firesteel_plan::{
 use firesteel_runtime::storage::glob;
 use firesteel_sources::reader_options;
 
-use crate::names::{Found, QualifiedName, already_exists, not_found, quoted, resolve_location};
+use crate::location::Location;
+use crate::names::{Found, QualifiedName, already_exists, not_found, quoted};
 use crate::partitions::directories;
 use crate::query::Query;
-use crate::store::{Lock, Store, StoredTable, changing, check_name, children, remove_if_empty, remove_tree};
+use crate::store::{Lock, Store, StoredTable, check_name};
 
 const MAX_BUCKETS: usize = 100_000;
 
 impl Query<'_> {
     pub fn read_table(&self, table: &StoredTable) -> Result<Table> {
-        let (root, options) = (table.location.to_string_lossy().into_owned(), reader_options(&table.options));
+        let (root, options) = (table.location.path(), reader_options(&table.options));
         let (format, schema) = (Some(table.provider.clone()), Some(table.schema.clone()));
         let mut source = DataSource { format, paths: vec![root.clone()], options, schema, strings: None };
         if !table.external && table.provider.eq_ignore_ascii_case("csv") {
@@ -32,10 +32,13 @@ impl Query<'_> {
         }
         if self.holds(&source) {
             // A cached table outlives its files.
-        } else if !table.location.exists() {
+        } else if !table.place()?.exists()? {
             source.paths = glob(&root).unwrap_or_default();
-        } else if table.external && table.partitions != directories(table)? {
-            let adopted = table.partitions.iter().filter(|partition| table.location.join(partition).exists());
+        } else if table.external
+            && let existing = directories(table)?
+            && table.partitions != existing
+        {
+            let adopted = table.partitions.intersection(&existing);
             source.paths = adopted.map(|partition| format!("{root}/{partition}")).collect();
             source.options.insert("basepath".into(), root);
         }
@@ -67,16 +70,16 @@ impl Query<'_> {
         self.check_not_read(&name)?;
         let table = self.define(create, rows.as_ref(), &database.location, &name)?;
         if !table.external && existing.as_ref().is_none_or(|old| old.external || old.location != table.location) {
-            check_free(&table.location)?;
+            check_free(table.place()?)?;
         }
         let mut written = table.clone();
         if let Some(rows) = rows {
-            if table.external && create.mode != SaveMode::Overwrite && !children(&table.location)?.is_empty() {
-                let message = format!("{} holds files, which the new table would replace.", table.location.display());
+            if table.external && create.mode != SaveMode::Overwrite && table.place()?.holds_files()? {
+                let message = format!("{} holds files, which the new table would replace.", table.location);
                 return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1241", message));
-            } else if !table.external {
+            } else if !table.external && table.location.local().is_some() {
                 // The files wait beside their place, so that one step replaces both them and the schema.
-                written.location.set_file_name(format!(".{}-{}", name.name, uuid::Uuid::new_v4().simple()));
+                written.location = table.location.sibling(&format!(".{}-{}", name.name, uuid::Uuid::new_v4().simple()));
             }
             let position = |field: &StructField| self.position(&rows.schema, &field.name).unwrap_or_default();
             let positions = table.schema.fields.iter().map(position).collect();
@@ -89,14 +92,14 @@ impl Query<'_> {
         if written.location != table.location
             && store.get::<StoredTable>(&name)?.is_none_or(|now| now.location != written.location)
         {
-            remove_tree(&written.location)?;
+            written.location.remove()?;
         }
         self.changed(&name);
         published
     }
 
     /// Enters a table in the catalog, in place of any that the mode lets it replace, and moves it to `location`.
-    fn publish(&self, name: &QualifiedName, table: &StoredTable, location: &Path, mode: SaveMode) -> Result<()> {
+    fn publish(&self, name: &QualifiedName, table: &StoredTable, location: &Location, mode: SaveMode) -> Result<()> {
         let (store, lock) = (self.store()?, self.store()?.lock()?);
         self.database(&name.database)?;
         let replaced = match (store.get::<StoredTable>(name)?, mode) {
@@ -105,15 +108,16 @@ impl Query<'_> {
             (old, _) => old.filter(StoredTable::is_managed).map(|old| old.location),
         };
         if !table.external {
-            if replaced.as_deref() != Some(location) {
+            // A remote table is written in its place, which was free before that.
+            if replaced.as_ref() != Some(location) && location.local().is_some() {
                 check_free(location)?;
             }
-            std::fs::create_dir_all(&table.location).map_err(changing(location))?;
+            table.location.create()?;
         }
         lock.put(name, table)?;
-        replaced.filter(|old| !table.location.starts_with(old)).map_or(Ok(()), |old| remove_tree(&old))?;
-        if table.location != location {
-            remove_if_empty(location);
+        replaced.filter(|old| !old.contains(&table.location)).map_or(Ok(()), |old| old.remove())?;
+        if table.location != *location {
+            location.remove_if_empty();
             lock.relocate(name, table, location)?;
         }
         Ok(())
@@ -123,7 +127,7 @@ impl Query<'_> {
         &self,
         create: &CreateTable,
         rows: Option<&Table>,
-        home: &Path,
+        home: &Location,
         name: &QualifiedName,
     ) -> Result<StoredTable> {
         let mut table = StoredTable { layout: create.layout.clone(), ..StoredTable::default() };
@@ -140,7 +144,7 @@ impl Query<'_> {
         table.options.extend(create.options.clone());
         let path = table.options.remove("path");
         table.external = path.is_some();
-        table.location = resolve_location(path.as_ref().unwrap_or(&name.name), home)?;
+        table.location = home.resolve(path.as_ref().unwrap_or(&name.name))?;
         table.properties = create.properties.clone();
         table.created = chrono::Utc::now().timestamp();
 
@@ -148,8 +152,8 @@ impl Query<'_> {
         let (format, options) = (Some(table.provider.clone()), reader_options(&table.options));
         let mut source = DataSource { format, options, ..DataSource::default() };
         if fields.is_empty() && rows.is_none() {
-            let is_there = glob(&table.location.to_string_lossy()).is_ok_and(|found| !found.is_empty());
-            source.paths.extend((table.external && is_there).then(|| table.location.to_string_lossy().into_owned()));
+            let is_there = !glob(&table.place()?.path()).map_err(firesteel_physical::from_runtime)?.is_empty();
+            source.paths.extend((table.external && is_there).then(|| table.location.path()));
             let files = firesteel_sources::read(&source, None, &self.context())?;
             (fields, table.layout.partition_by) =
                 (files.spark_schema().fields.clone(), files.partition_names().to_vec());
@@ -213,8 +217,7 @@ impl Query<'_> {
         query: &Arc<Relation>,
     ) -> Result<()> {
         let differs = |asked: &[String], own: &[String]| self.fold(&quoted(asked)) != self.fold(&quoted(own));
-        let path =
-            create.options.get("path").map(|path| resolve_location(path, &self.database(&name.database)?.location));
+        let path = create.options.get("path").map(|path| self.database(&name.database)?.location.resolve(path));
         let given = self.analyze(query)?.0.schema;
         let mismatch = [
             (
@@ -307,15 +310,11 @@ impl StoredTable {
 pub(crate) fn remove_table(store: &Store, lock: &Lock, name: &QualifiedName) -> Result<()> {
     let table = store.get::<StoredTable>(name)?;
     lock.remove::<StoredTable>(name)?;
-    table.filter(StoredTable::is_managed).map_or(Ok(()), |table| remove_tree(&table.location))
+    table.filter(StoredTable::is_managed).map_or(Ok(()), |table| table.place()?.remove())
 }
 
 pub(crate) fn files(table: &StoredTable) -> Result<Vec<firesteel_runtime::storage::FileStatus>> {
-    if !table.location.exists() {
-        return Ok(vec![]);
-    }
-    firesteel_runtime::storage::list_recursive(&table.location.to_string_lossy())
-        .map_err(firesteel_physical::from_runtime)
+    table.place()?.files()
 }
 
 pub(crate) fn named(name: &[String]) -> Arc<Relation> {
@@ -327,11 +326,11 @@ pub(crate) fn no_column(name: &str) -> SparkError {
 }
 
 /// Files that are there already would become the table's, and be deleted with it.
-pub(crate) fn check_free(location: &Path) -> Result<()> {
-    if children(location)?.is_empty() && !location.is_file() {
+pub(crate) fn check_free(location: &Location) -> Result<()> {
+    if !location.holds_files()? {
         return Ok(());
     }
-    let message = format!("{} holds files. Remove them, or make them a table with LOCATION.", location.display());
+    let message = format!("{location} holds files. Remove them, or make them a table with LOCATION.");
     Err(SparkError::runtime("LOCATION_ALREADY_EXISTS", message))
 }
 

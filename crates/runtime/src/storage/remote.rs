@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use hdfs_native::HdfsError;
 use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
@@ -131,6 +131,20 @@ impl Remote {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             meta => meta.map(Some),
         }
+    }
+
+    /// Deletes everything under this key.
+    pub fn remove_tree(&self) -> Result<()> {
+        let removed = match self.hdfs() {
+            Some(hdfs) => block_on(hdfs.delete(&format!("/{}", self.key), true))
+                .map(drop)
+                .map_err(|error| object_store::Error::Generic { store: "HDFS", source: error.into() }),
+            None => {
+                let keys = stream::iter(self.list()?).map(|object| Ok(object.location)).boxed();
+                block_on(self.store.delete_stream(keys).try_for_each(async |_| Ok(())))
+            }
+        };
+        removed.map_err(|error| self.error("removing", error))
     }
 
     pub fn error(&self, doing: &str, error: object_store::Error) -> Error {
