@@ -7,7 +7,7 @@ use firesteel_plan::{Command, Result, SparkError, SqlConf};
 
 use crate::catalog::{Entry, Name};
 use crate::query::Query;
-use crate::rows::rows;
+use crate::rows::{redacted, rows};
 use crate::{Rows, Session};
 
 /// Settings that a session takes when it starts.
@@ -80,7 +80,8 @@ impl Session {
             Some(key) => vec![(key, conf.get(key).unwrap_or("<undefined>"))],
             None => conf.entries().collect(),
         };
-        rows("key STRING!, value STRING!", pairs)
+        let shown = |(key, own)| (key, value.unwrap_or_else(|| redacted(key, own)));
+        rows("key STRING!, value STRING!", pairs.into_iter().map(shown))
     }
 
     /// Goes back to what the session started with.

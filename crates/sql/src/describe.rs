@@ -7,7 +7,7 @@ use crate::Rows;
 use crate::names::{CATALOG, Found, QualifiedName};
 use crate::partitions::{no_partition, partitions};
 use crate::query::Query;
-use crate::rows::rows;
+use crate::rows::{redacted, rows};
 use crate::store::StoredTable;
 
 type Line = (String, String, Option<String>);
@@ -112,7 +112,9 @@ fn around(before: &str, text: String, after: &str) -> String {
 
 pub(crate) fn details(name: &QualifiedName, table: &StoredTable) -> Details {
     let names = |names: &[String]| around("[", join(names, ", ", |name| quote_identifier(name)), "]");
-    let pairs = |pairs: &Properties| around("[", join(pairs, ", ", |(key, value)| format!("{key}={value}")), "]");
+    let pairs = |pairs: &Properties| {
+        around("[", join(pairs, ", ", |(key, value)| format!("{key}={}", redacted(key, value))), "]")
+    };
     let created = chrono::DateTime::from_timestamp(table.created, 0).unwrap_or_default();
     let (layout, is_table) = (&table.layout, table.view.is_none());
     let mut lines = vec![
@@ -155,7 +157,7 @@ pub(crate) fn create_statement(name: &QualifiedName, table: &StoredTable) -> Str
         around(&format!("{clause} ("), join(names, ", ", |name| quote_if_needed(name)), ")\n")
     };
     let pairs = |clause: &str, pairs: &Properties| {
-        let pairs = join(pairs, ",\n  ", |(key, value)| format!("{} = {}", string(key), string(value)));
+        let pairs = join(pairs, ",\n  ", |(key, value)| format!("{} = {}", string(key), string(redacted(key, value))));
         around(&format!("{clause} (\n  "), pairs, ")\n")
     };
     let columns = join(&table.schema.fields, ",\n  ", |field| {

@@ -7,7 +7,7 @@ use crate::catalog::Name;
 use crate::describe::{columns, create_statement, details};
 use crate::names::{CATALOG, Found, GLOBAL_DATABASE, QualifiedName, matcher, quoted};
 use crate::query::Query;
-use crate::rows::rows;
+use crate::rows::{redacted, rows};
 use crate::store::StoredTable;
 
 impl Query<'_> {
@@ -104,6 +104,9 @@ impl Query<'_> {
         let Found::Stored(name, table) = self.require(name)? else { return Ok(Properties::new()) };
         let mut properties = table.own_properties();
         properties.extend(table.options.iter().map(|(key, value)| (format!("option.{key}"), value.clone())));
+        properties
+            .iter_mut()
+            .for_each(|(key, value)| *value = redacted(key.trim_start_matches("option."), value).into());
         let Some(key) = key else { return Ok(properties) };
         let value = properties.remove(key).unwrap_or_else(|| format!("Table {name} does not have property: {key}"));
         Ok([(key.clone(), value)].into())

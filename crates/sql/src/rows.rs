@@ -17,3 +17,24 @@ pub(crate) fn rows<R: Serialize>(columns: &str, rows: impl IntoIterator<Item = R
     decoder.serialize(&rows).or_spark()?;
     Ok((schema, decoder.flush().or_spark()?.into_iter().collect()))
 }
+
+/// A setting's or an option's value as a listing may show it.
+pub(crate) fn redacted<'a>(key: &str, value: &'a str) -> &'a str {
+    const WORDS: &[&str] = &[
+        "secret",
+        "password",
+        "token",
+        "access.key",
+        "accesskey",
+        "account.key",
+        "encryption.key",
+        "private.key",
+        ".sas.",
+    ];
+    let pair = format!("{key} {value}").to_lowercase();
+    if key.eq_ignore_ascii_case("url") || WORDS.iter().any(|word| pair.contains(word)) {
+        "*********(redacted)"
+    } else {
+        value
+    }
+}
