@@ -6,15 +6,14 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use flate2::write::GzEncoder;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
-use super::{Compression, local_path};
+use super::{Compression, Encoder, local_path};
 use crate::{Batch, Error, Janitor, Result};
 
 /// What to do when the target exists.
@@ -155,51 +154,31 @@ impl Output {
         }
         let staged = StagedFile { staged: random_name()?, name: format!("{name}{}", compression.extension()) };
         let path = self.staging.join(&staged.staged);
-        let file = BufWriter::with_capacity(64 << 10, File::create_new(&path).map_err(writing(&path))?);
-        let sink = match compression {
-            Compression::None => Sink::Plain(file),
-            Compression::Gzip => Sink::Gzip(Box::new(GzEncoder::new(file, flate2::Compression::default()))),
-        };
+        let sink = File::create_new(&path).and_then(|file| compression.encoder(file)).map_err(writing(&path))?;
         Ok(OutputFile { staged, sink })
     }
 }
 
 pub struct OutputFile {
     staged: StagedFile,
-    sink: Sink,
-}
-
-enum Sink {
-    Plain(BufWriter<File>),
-    Gzip(Box<GzEncoder<BufWriter<File>>>),
+    sink: Encoder<File>,
 }
 
 impl OutputFile {
     /// Closes the file. The task returns the result to the driver, for [`Commit::commit`].
     pub fn finish(self) -> Result<StagedFile> {
-        let file = match self.sink {
-            Sink::Plain(file) => Ok(file),
-            Sink::Gzip(encoder) => encoder.finish(),
-        };
-        file.and_then(|mut file| file.flush()).map_err(writing(Path::new(&self.staged.name)))?;
+        self.sink.finish().map_err(writing(Path::new(&self.staged.name)))?;
         Ok(self.staged)
-    }
-
-    fn writer(&mut self) -> &mut dyn Write {
-        match &mut self.sink {
-            Sink::Plain(file) => file,
-            Sink::Gzip(encoder) => encoder,
-        }
     }
 }
 
 impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer().write(bytes)
+        self.sink.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer().flush()
+        self.sink.flush()
     }
 }
 

@@ -126,10 +126,10 @@ impl File {
     pub fn open_at(&self, offset: u64) -> Result<Box<dyn Read + Send>> {
         let codec = Compression::of(self.path())?;
         let open = || {
-            if codec == Compression::None {
+            if codec == Compression::None && offset > 0 {
                 return self.reader(offset);
             }
-            let mut decoder = Box::new(flate2::read::MultiGzDecoder::new(self.reader(0)?)) as Box<dyn Read + Send>;
+            let mut decoder = codec.decoder(self.reader(0)?)?;
             io::copy(&mut decoder.by_ref().take(offset), &mut io::sink()).map(|_| decoder)
         };
         open().map_err(reading(self.path()))

@@ -17,7 +17,7 @@ mod stores;
 mod tree;
 
 pub use commit::{Commit, Output, OutputFile, SaveMode, StagedFile};
-pub use compression::Compression;
+pub use compression::{Compression, Encoder, check_is_text};
 pub use file::{File, open, open_at, read};
 pub use lines::{Lines, line_number, lines};
 pub use list::{FileStatus, find, glob, list, list_recursive};
