@@ -24,6 +24,7 @@ ENGINES = ["firesteel", *PEERS]
 # Sail has no RDDs.
 DATAFRAME_JOBS = ["df_csv_infer", "df_window_write", "df_cached_queries", "df_python_udf", "df_small_queries"]
 SHUFFLE_JOBS = ["rdd_wordcount", "rdd_pagerank", "rdd_sort", "rdd_join"]
+AVRO = ["--packages", "org.apache.spark:spark-avro_2.13:4.3.0"]
 ONE_LINERS = {
     "rdd": "from pyspark import SparkContext; print(SparkContext().parallelize(range(10)).sum())",
     "dataframe": "from pyspark.sql import SparkSession; print(SparkSession.builder.getOrCreate().range(45).count())",
@@ -34,7 +35,7 @@ Results = dict[str, dict[str, Any]]  # The seconds and the answer of each job.
 
 def job_data(scale: int = 1) -> Path:
     name = "jobs" if scale == 1 else f"jobs-{scale}"
-    return generated(name, lambda folder: [sys.executable, HERE / "make_data.py", folder, str(scale)])
+    return generated(name, lambda folder: output([sys.executable, HERE / "make_data.py", folder, str(scale)]))
 
 
 def jobs(engines: list[str], master: str) -> bool:
@@ -55,6 +56,20 @@ def features(engines: list[str], scale: int) -> bool:
     script: Arguments = [HERE / "features.py", str(scale * 1_000_000)]
     scripts = dict.fromkeys(["firesteel", "spark", "sail"], script)
     return compare("DataFrame features", CACHE / "data" / f"features-{scale}", scripts, engines, LOCAL)
+
+
+def sources(engines: list[str], scale: int) -> bool:
+    """Every engine reads the files that Spark wrote."""
+    script = HERE / "sources.py"
+    data = generated(
+        f"sources-{scale}", lambda folder: run("spark", [*AVRO, script, folder, "make", f"{scale * 3}000000"])
+    )
+    scripts: dict[str, Arguments] = {
+        "firesteel": [script, data],
+        "spark": [*AVRO, script, data],
+        "sail": [script, data],
+    }
+    return compare("Files", data, scripts | {"duckdb": [HERE / "duckdb_sources.py", data]}, engines, LOCAL)
 
 
 def rust() -> bool:
@@ -83,7 +98,9 @@ def spill() -> bool:
 def tpc(suite: str, engines: list[str], scale: int, masters: list[str]) -> bool:
     """`suite` is `tpch` or `tpcds`."""
     generator = peer("duckdb") / "bin/tpcgen-cli"
-    data = generated(f"{suite}-{scale}", lambda folder: [generator, suite, "parquet", f"-s{scale}", "-o", folder])
+    data = generated(
+        f"{suite}-{scale}", lambda folder: output([generator, suite, "parquet", f"-s{scale}", "-o", folder])
+    )
     queries = next(peer("sail").glob(f"lib/*/site-packages/pysail/data/{suite}/queries"))
     scripts: dict[str, Arguments] = {engine: [HERE / "queries.py", data, queries] for engine in ENGINES}
     scripts["duckdb"] = [HERE / "duckdb_queries.py", data, queries]
@@ -115,12 +132,12 @@ def startup(engines: list[str]) -> bool:
     return report("start to exit", results, {name: {"answer": "45"} for name in ONE_LINERS})
 
 
-def generated(name: str, command: Callable[[Path], Arguments]) -> Path:
+def generated(name: str, make: Callable[[Path], object]) -> Path:
     folder = CACHE / "data" / name
     if not folder.exists():
         unfinished = folder.with_suffix(".unfinished")
         unfinished.mkdir(parents=True, exist_ok=True)
-        subprocess.run(command(unfinished), check=True)
+        make(unfinished)
         unfinished.rename(folder)
     return folder
 
@@ -171,6 +188,7 @@ def main() -> int:
         "rust": rust,
         "operators": lambda: operators(options.engines),
         "features": lambda: features(options.engines, options.scale),
+        "sources": lambda: sources(options.engines, options.scale),
         "spill": spill,
         "tpch": lambda: tpc("tpch", options.engines, options.scale, [LOCAL]),
         "tpcds": lambda: tpc("tpcds", options.engines, options.scale, [LOCAL, CLUSTER]),
@@ -180,7 +198,7 @@ def main() -> int:
     parser.add_argument("--suites", nargs="+", choices=suites, default=list(suites))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
     parser.add_argument(
-        "--scale", type=int, default=1, help="the scale factor of TPC-H and TPC-DS, and millions of rows for `features`"
+        "--scale", type=int, default=1, help="multiplies the data of `tpch`, `tpcds`, `features` and `sources`"
     )
     options = parser.parse_args()
     print("A ratio is the peer's time over Firesteel's: above 1, Firesteel is faster.")

@@ -237,7 +237,7 @@ impl Analyzer<'_> {
         let mut items = input.items();
         items.push(Item { generator, ..self.binder.call("explode", [indexes])?.into() });
         let mut repeated = self.project(input, items)?;
-        let index = repeated.output.pop().map(|index| index.typed().expr);
+        let index = repeated.output.pop_back().map(|index| index.typed().expr);
         Ok((repeated, index.unwrap_or_default()))
     }
 

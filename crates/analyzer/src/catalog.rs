@@ -54,8 +54,8 @@ impl<'a> Candidate<'a> {
     }
 
     /// Columns that are yet to be added to the plan, in order.
-    pub fn pending(self) -> &'a [Arc<Step>] {
-        &self.0.pending
+    pub fn pending(self) -> impl DoubleEndedIterator<Item = &'a Arc<Step>> {
+        self.0.pending.iter()
     }
 
     /// Those of the plan's and the pending columns that it shows.

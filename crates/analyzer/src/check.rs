@@ -28,6 +28,6 @@ impl Checked {
 
     /// How many columns have exactly this name.
     pub fn count_named(&self, name: &str) -> usize {
-        self.resolved.output.iter().filter(|attribute| attribute.name() == name).count()
+        self.resolved.output.maybe_named(name).filter(|attribute| attribute.name() == name).count()
     }
 }

@@ -27,7 +27,7 @@ impl Analyzer<'_> {
     /// The columns whose whole names match a Java pattern.
     pub(crate) fn matching(&self, input: &Resolved, table: &[String], pattern: &str) -> Result<Attributes> {
         let pattern = Typed::string(&format!("^(?{}:{pattern})$", if self.binder.case_sensitive { "" } else { "iu" }));
-        let mut found = vec![];
+        let mut found = Attributes::default();
         for attribute in input.output.iter().filter(|attribute| self.has_qualifier(attribute, table)) {
             let matches = self.binder.call("rlike", [Typed::string(attribute.name()), pattern.clone()])?;
             found.extend((self.binder.evaluate(&matches)? == Some(true.into())).then(|| attribute.clone()));

@@ -132,7 +132,7 @@ impl Analyzer<'_> {
             self.no_recursion(aggregate, "under an aggregate")?;
         }
         crate::set_operation::same_width(anchor.output.len(), step.output.len())?;
-        let (mut output, mut next) = (vec![], vec![]);
+        let (mut output, mut next) = (Attributes::default(), vec![]);
         for (first, later) in anchor.output.iter().zip(&step.output) {
             let common = self.binder.wider_type(first.data_type(), later.data_type());
             let common = common.filter(|common| to_arrow(common) == to_arrow(first.data_type())).ok_or_else(|| {
@@ -142,7 +142,7 @@ impl Analyzer<'_> {
                 SparkError::new(ErrorClass::Spark, "CANNOT_MERGE_INCOMPATIBLE_DATA_TYPE", message)
             })?;
             next.push(self.binder.cast(later.typed(), &common)?.expr);
-            output.push(Attribute::fresh(StructField::new(
+            output.push_back(Attribute::fresh(StructField::new(
                 first.name(),
                 common,
                 first.field.nullable || later.field.nullable,

@@ -31,7 +31,7 @@ use crate::{Analyzer, with_stack};
 pub struct Decorrelation<'a, 'b> {
     pub analyzer: &'a mut Analyzer<'b>,
     pub outer: &'a LogicalPlan,
-    pub parameters: &'a [Arc<Attribute>],
+    pub parameters: &'a Attributes,
     /// What each parameter is in `outer`.
     pub arguments: &'a [Expr],
 }

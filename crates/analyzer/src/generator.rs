@@ -87,7 +87,7 @@ impl Analyzer<'_> {
         item.generator =
             item.generator.take().map(|own| Generator { outer: outer || own.outer, names: names.to_vec() });
         let mut resolved = self.project(input, items)?;
-        for attribute in &mut resolved.output[width..] {
+        for attribute in resolved.output.iter_mut().skip(width) {
             *attribute = attribute.with(|own| own.qualifier = alias.iter().cloned().collect());
         }
         Ok(resolved)

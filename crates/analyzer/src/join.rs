@@ -56,11 +56,7 @@ impl Analyzer<'_> {
 
         let sides = [(join.left.plan_id, left.output.clone()), (join.right.plan_id, right.output.clone())];
         let (left_schema, mut inputs) = (left.plan.schema().clone(), [left.plan.clone(), right.plan.clone()]);
-        let mut joined = Resolved {
-            merged: [&left.merged[..], &right.merged].concat(),
-            lineage: [&left.lineage[..], &right.lineage].concat(),
-            ..Resolved::new(left.plan.clone(), [&left.output[..], &right.output].concat())
-        };
+        let mut joined = left.beside(&right);
         let mut conditions = keys
             .iter()
             .map(|[left, right]| Ok(self.binder.call("=", [left.typed(), right.typed()])?.expr))
@@ -103,7 +99,7 @@ impl Analyzer<'_> {
         for attributes in [&mut joined.output, &mut joined.merged] {
             attributes
                 .retain(|attribute| is_left(attribute) || !matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti));
-            for attribute in attributes {
+            for attribute in attributes.iter_mut() {
                 if all_nullable || kind == if is_left(attribute) { JoinType::Right } else { JoinType::Left } {
                     *attribute = attribute.with(|own| own.field.nullable = true);
                 }

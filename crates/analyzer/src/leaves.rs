@@ -17,7 +17,7 @@ use crate::{Analyzer, plans};
 
 pub fn one_row() -> Resolved {
     let plan = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) });
-    Resolved::new(plan, vec![])
+    Resolved::new(plan, Attributes::default())
 }
 
 pub fn schema(output: &Attributes) -> Result<DFSchemaRef> {
@@ -31,7 +31,7 @@ pub fn range(start: i64, end: i64, step: i64, partitions: Option<usize>) -> Resu
     if step == 0 || partitions == Some(0) {
         return Err(SparkError::illegal_argument("", "A range needs a step other than 0, and at least one partition."));
     }
-    let output = vec![Attribute::fresh(StructField::new("id", DataType::Long, false))];
+    let output = Attributes::from_iter([Attribute::fresh(StructField::new("id", DataType::Long, false))]);
     let node =
         SparkNode { kind: NodeKind::Range { start, end, step, partitions }, input: None, schema: schema(&output)? };
     Ok(Resolved::new(node.into(), output))

@@ -9,6 +9,7 @@
 
 mod aggregate;
 mod aggregate_call;
+mod attributes;
 mod catalog;
 mod check;
 mod collated;

@@ -31,7 +31,7 @@ impl Analyzer<'_> {
             let message = "QUALIFY needs a window function, in its condition or in the select list. Use WHERE.";
             return Err(SparkError::analysis("QUALIFY_REQUIRES_WINDOW_FUNCTION", message));
         }
-        let condition = selected.output.pop().ok_or_else(|| SparkError::internal("QUALIFY lost its condition"))?;
+        let condition = selected.output.pop_back().ok_or_else(|| SparkError::internal("QUALIFY lost its condition"))?;
         self.filter(selected, condition.typed())
     }
 }

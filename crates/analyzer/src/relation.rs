@@ -24,7 +24,9 @@ impl Analyzer<'_> {
         self.catalog.count_relation()?;
         let resolved = with_stack(|| self.as_built(relation))?;
         let mut resolved = self.with_cache(relation, resolved)?;
-        resolved.lineage.extend(relation.plan_id.map(|id| (id, resolved.output.clone().into())));
+        if let Some(id) = relation.plan_id {
+            resolved.add_use(id, resolved.output.clone());
+        }
         Ok(resolved)
     }
 

@@ -8,8 +8,10 @@ use firesteel_functions::Typed;
 use firesteel_functions::chain::Step;
 use firesteel_functions::padding::{char_length, hide_lengths};
 use firesteel_plan::{DataType, Result, StructField};
+use imbl::{OrdMap, Vector};
 
 use crate::Table;
+pub use crate::attributes::Attributes;
 use crate::plans::{self, fresh, next_id};
 
 /// A column as Spark sees it.
@@ -24,21 +26,20 @@ pub struct Attribute {
     pub qualifier: Vec<String>,
 }
 
-pub type Attributes = Vec<Arc<Attribute>>;
-
+/// Cheap to clone, however many columns and ancestors it has.
 #[derive(Clone)]
 pub struct Resolved {
     pub plan: LogicalPlan,
     /// Columns that `withColumn` has yet to add to the plan, in order.
-    pub pending: Vec<Arc<Step>>,
+    pub pending: Vector<Arc<Step>>,
     pub output: Attributes,
     /// The keys that a `USING` join hid. Only a qualified name reaches them.
     pub merged: Attributes,
     /// What the projections beneath dropped, nearest first. Filters and sorts still see it.
     pub dropped: VecDeque<Attributes>,
-    /// The output of each DataFrame that this one was made from, by its plan id. The id of one that was read
-    /// through a view has its bits inverted.
-    pub lineage: Vec<(i64, Arc<Attributes>)>,
+    /// The output of each use of a DataFrame that this one was made from, by its plan id, which is greater than its
+    /// ancestors'. The id of one that was read through a view has its bits inverted.
+    pub lineage: OrdMap<i64, Vector<Arc<Attributes>>>,
 }
 
 impl Attribute {
@@ -86,7 +87,8 @@ impl Resolved {
     const MAX_DROPPED: usize = 32;
 
     pub fn new(plan: LogicalPlan, output: Attributes) -> Self {
-        Self { plan, output, pending: vec![], merged: vec![], dropped: VecDeque::new(), lineage: vec![] }
+        let (pending, merged, dropped, lineage) = Default::default();
+        Self { plan, output, pending, merged, dropped, lineage }
     }
 
     pub fn from_table(table: Table) -> Result<Self> {
@@ -106,34 +108,49 @@ impl Resolved {
 
     /// The same relation, from a plan that has just the columns of `output`, in order.
     pub fn read_from(self, plan: LogicalPlan) -> Result<Self> {
-        Ok(Self { plan: rename_to(plan, &self.output)?, pending: vec![], ..self }.sealed())
+        Ok(Self { plan: rename_to(plan, &self.output)?, pending: Vector::new(), ..self }.sealed())
     }
 
     /// Forgets the columns that are not in the output.
     pub fn sealed(self) -> Self {
-        Self { merged: vec![], dropped: VecDeque::new(), ..self }
+        Self { merged: Attributes::default(), dropped: VecDeque::new(), ..self }
     }
 
     /// The DataFrames within a view lend their columns to `df.column` only if nothing else does.
     pub fn behind_view(mut self) -> Self {
         let shown: HashSet<_> = self.output.iter().map(|attribute| attribute.id).collect();
-        self.lineage.retain(|(_, output)| output.iter().any(|attribute| shown.contains(&attribute.id)));
-        self.lineage.iter_mut().for_each(|(id, _)| *id = (*id).min(!*id));
+        let inner = std::mem::take(&mut self.lineage);
+        for (id, output) in uses(&inner).filter(|(_, output)| output.iter().any(|own| shown.contains(&own.id))) {
+            self.add_use(id.min(!id), output.clone());
+        }
         self
+    }
+
+    pub fn add_use(&mut self, plan_id: i64, output: impl Into<Arc<Attributes>>) {
+        self.lineage.entry(plan_id).or_default().push_back(output.into());
+    }
+
+    /// Has the hidden keys and the ancestors of both sides of a join, and the plan of the left one.
+    pub fn beside(&self, right: &Self) -> Self {
+        let both = |left: &Attributes, right: &Attributes| left.iter().chain(right).cloned().collect();
+        let mut joined = Self::new(self.plan.clone(), both(&self.output, &right.output));
+        (joined.merged, joined.lineage) = (both(&self.merged, &right.merged), self.lineage.clone());
+        uses(&right.lineage).for_each(|(id, output)| joined.add_use(id, output.clone()));
+        joined
     }
 
     /// The output of each use of a DataFrame.
     pub fn uses_of(&self, plan_id: i64) -> impl Iterator<Item = &Attributes> {
-        let wanted = if self.lineage.iter().any(|(id, _)| *id == plan_id) { plan_id } else { !plan_id };
-        self.lineage.iter().filter(move |(id, _)| *id == wanted).map(|(_, output)| &**output)
+        self.lineage.get(&plan_id).or(self.lineage.get(&!plan_id)).into_iter().flatten().map(|output| &**output)
     }
 
     /// The first column of the output that is the same column of the same DataFrame as this one. There can be another
     /// after a join of two DataFrames that have a common ancestor.
     pub fn first_twin(&self, attribute: &Attribute) -> Option<&Arc<Attribute>> {
-        let frames = || self.lineage.iter().map(|(id, output)| ((*id).max(!*id), output));
-        let (origin, at) =
-            frames().find_map(|(id, output)| Some((id, output.iter().position(|own| own.id == attribute.id)?)))?;
+        let frames = || uses(&self.lineage).map(|(id, output)| (id.max(!id), output));
+        let (origin, output) =
+            frames().filter(|(_, output)| output.with_id(attribute.id).is_some()).min_by_key(|(id, _)| *id)?;
+        let at = output.iter().position(|own| own.id == attribute.id)?;
         let twins: HashSet<_> =
             frames().filter(|(id, _)| *id == origin).filter_map(|(_, output)| Some(output.get(at)?.id)).collect();
         self.output.iter().find(|own| twins.contains(&own.id))
@@ -148,6 +165,10 @@ impl Resolved {
         let kept: HashSet<_> = output.iter().map(|attribute| attribute.id).collect();
         let mut gone = std::mem::replace(&mut self.output, output);
         gone.retain(|attribute| !kept.contains(&attribute.id));
+        self.with_dropped(gone)
+    }
+
+    pub fn with_dropped(mut self, gone: Attributes) -> Self {
         if !gone.is_empty() {
             self.dropped.push_front(gone);
             self.dropped.truncate(Self::MAX_DROPPED);
@@ -166,6 +187,10 @@ impl Resolved {
         let attributes = self.output.iter().chain(&self.merged).chain(self.dropped.iter().flatten());
         attributes.map(|attribute| attribute.column.clone()).collect()
     }
+}
+
+fn uses(lineage: &OrdMap<i64, Vector<Arc<Attributes>>>) -> impl Iterator<Item = (i64, &Arc<Attributes>)> {
+    lineage.iter().flat_map(|(&id, outputs)| outputs.iter().map(move |output| (id, output)))
 }
 
 fn rename_to(plan: LogicalPlan, output: &Attributes) -> Result<LogicalPlan> {

@@ -139,9 +139,9 @@ impl Analyzer<'_> {
     }
 
     /// Takes as many parts of the name for a qualifier as it can, and at least `least`.
-    pub(crate) fn find(&self, attributes: &[Arc<Attribute>], name: &[String], least: usize) -> Result<Option<Found>> {
+    pub(crate) fn find(&self, attributes: &Attributes, name: &[String], least: usize) -> Result<Option<Found>> {
         for length in (least..name.len()).rev() {
-            let mut matches = attributes.iter().filter(|attribute| {
+            let mut matches = attributes.maybe_named(&name[length]).filter(|attribute| {
                 self.binder.same_name(attribute.name(), &name[length]) && self.has_qualifier(attribute, &name[..length])
             });
             let Some(first) = matches.next() else { continue };
@@ -185,7 +185,7 @@ impl Analyzer<'_> {
             .filter_map(|output| self.find(output, name, 0).transpose())
             .collect::<Result<Vec<_>>>()?;
         for layer in [&scope.input.output, &scope.input.merged].into_iter().chain(scope.dropped()) {
-            let current = |(old, used): &Found| Some((layer.iter().find(|now| now.id == old.id)?.clone(), *used));
+            let current = |(old, used): &Found| Some((layer.with_id(old.id)?.clone(), *used));
             let mut present = found.iter().filter_map(current);
             let Some(first) = present.next() else { continue };
             if present.next().is_some()
@@ -210,8 +210,8 @@ impl Analyzer<'_> {
             return SparkError::unsupported("the `_metadata` column");
         }
         let has = |columns: &Attributes| matches!(self.find(columns, name, 0), Ok(Some(_)) | Err(_));
-        let frame = scope.input.lineage.iter().find(|(id, _)| Some(*id) == plan_id);
-        if plan_id.is_some() && frame.is_none_or(|(_, output)| has(output)) {
+        let frame = plan_id.and_then(|id| scope.input.lineage.get(&id)?.front());
+        if plan_id.is_some() && frame.is_none_or(|output| has(output)) {
             let (kind, cure) = match has(&scope.input.output) {
                 true => ("APPEAR_IN_OPERATION", "Refer to it by name, with `col`"),
                 false => ("MISSING_FROM_INPUT", "Keep it, or join that DataFrame"),

@@ -220,7 +220,8 @@ impl Analyzer<'_> {
             // The keys need more of an aggregate than its select list has, so they are computed along with it.
             (_, Some(clauses)) => {
                 input = self.aggregate(Clauses { order, ..clauses })?;
-                let extra = input.output.split_off(input.output.len() - order.len());
+                let width = input.output.len() - order.len();
+                let extra = input.output.split_off(width);
                 extra
                     .iter()
                     .zip(order)

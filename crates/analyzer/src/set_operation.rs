@@ -24,7 +24,7 @@ impl Analyzer<'_> {
             false => [&left, &right].map(|side| side.output.iter().map(|attribute| attribute.typed()).collect()),
         };
         same_width(ours.len(), theirs.len())?;
-        let (mut output, mut columns) = (vec![], [vec![], vec![]]);
+        let (mut output, mut columns) = (Attributes::default(), [vec![], vec![]]);
         for (index, (own, other)) in ours.into_iter().zip(theirs).enumerate() {
             let name = own.name.clone().unwrap_or_default();
             let common = self.binder.wider_type(&own.data_type, &other.data_type);
@@ -45,7 +45,7 @@ impl Analyzer<'_> {
                 SetOperator::Intersect => own.nullable && other.nullable,
                 SetOperator::Except => own.nullable,
             };
-            output.push(match left.output.get(index) {
+            output.push_back(match left.output.get(index) {
                 Some(first) => first.with(|own| {
                     (own.column, own.field.data_type, own.field.nullable) = (fresh(&name), common, nullable)
                 }),

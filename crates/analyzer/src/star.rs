@@ -94,8 +94,8 @@ impl Analyzer<'_> {
 /// The columns of `df["*"]`.
 fn of_frame(input: &Resolved, plan_id: i64) -> Result<Attributes> {
     let current = |id| input.merged.iter().chain(&input.output).find(|now| now.id == id).cloned();
-    let frames = input.lineage.iter().filter(|(id, _)| *id == plan_id);
-    let mut present = frames.filter_map(|(_, output)| output.iter().map(|old| current(old.id)).collect::<Option<_>>());
+    let frames = input.lineage.get(&plan_id).into_iter().flatten();
+    let mut present = frames.filter_map(|output| output.iter().map(|old| current(old.id)).collect::<Option<_>>());
     present.next().filter(|_| present.next().is_none()).ok_or_else(|| {
         let message = "df[\"*\"] needs all of that DataFrame's columns to be in the input, just once.";
         SparkError::analysis("CANNOT_RESOLVE_DATAFRAME_COLUMN", message)

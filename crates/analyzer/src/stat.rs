@@ -116,7 +116,7 @@ impl Analyzer<'_> {
         let (b, mut columns) = (self.binder.clone(), input.items());
         let index = match index {
             Some(index) => self.item(Scope::of(&input), index)?.attribute,
-            None => input.output.first().cloned(),
+            None => input.output.front().cloned(),
         };
         let Some(index) = index.filter(|index| !index.field.data_type.is_nested()) else {
             let message = "The index of `transpose` must be a plain column that is no array, map or struct.";

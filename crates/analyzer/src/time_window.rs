@@ -76,7 +76,7 @@ impl Analyzer<'_> {
             let column = column_names(&expr).concat();
             // A column of that name, such as the window that this one is computed from, stays in front.
             if !input.output.iter().any(|attribute| self.binder.same_name(attribute.name(), &sql)) {
-                input.output.push(Attribute::new(column, StructField::new(sql, data_type, nullable)));
+                input.output.push_back(Attribute::new(column, StructField::new(sql, data_type, nullable)));
             }
         }
         Ok(input)

@@ -36,24 +36,25 @@ impl Analyzer<'_> {
         self.no_duplicates(added.iter().map(name).collect())?;
         if !added.iter().all(|item| can_wait(item, &input)) {
             let mut items = input.items();
-            added.into_iter().for_each(|new| self.put(&mut items, &name(&new), new, |old| &old.name));
+            added.into_iter().for_each(|new| self.put(&mut items, &name(&new), new));
             return self.select(input.settled()?, items);
         }
-        let mut output = input.output.clone();
+        let mut replaced = vec![];
         for item in added {
-            let (name, mut computed) = (name(&item), vec![]);
+            let mut computed = vec![];
             let attribute = attribute_for(item, &mut computed);
             let field = |column| Arc::new(Field::new(column, to_arrow(attribute.data_type()), true));
             input.pending.extend(computed.pop().map(|(expr, column)| Arc::new(Step { expr, field: field(column) })));
-            self.put(&mut output, &name, attribute, |old| old.name());
+            replaced.extend(input.output.put(attribute, |old, new| self.binder.same_name(old, new)));
         }
-        Ok(input.with_output(output))
+        let gone = replaced.into_iter().filter(|old| input.output.with_id(old.id).is_none()).collect();
+        Ok(input.with_dropped(gone))
     }
 
     /// Replaces every entry of this name, or else appends.
-    fn put<T: Clone>(&self, list: &mut Vec<T>, name: &str, new: T, name_of: fn(&T) -> &str) {
+    fn put(&self, list: &mut Vec<Item>, name: &str, new: Item) {
         let mut replaced = false;
-        for old in list.iter_mut().filter(|old| self.binder.same_name(name_of(old), name)) {
+        for old in list.iter_mut().filter(|old| self.binder.same_name(&old.name, name)) {
             (*old, replaced) = (new.clone(), true);
         }
         list.extend((!replaced).then_some(new));
@@ -63,18 +64,17 @@ impl Analyzer<'_> {
 /// Whether an item is a plain function of its own row.
 fn can_wait(item: &Item, input: &Resolved) -> bool {
     let expr = &item.typed.expr;
-    let is_own = |name: &String| input.output.iter().any(|attribute| attribute.column == *name);
     !(item.generator.is_some() || needs_groups(expr) || has_window(expr) || expr.is_volatile())
         && expr
             .exists(|expr| Ok(matches!(expr, Value::ScalarFunction(call) if PythonUdf::of(&call.func).is_some())))
             .is_ok_and(|found| !found)
-        && column_names(expr).iter().all(is_own)
+        && column_names(expr).iter().all(|name| input.output.has_column(name))
 }
 
 impl Resolved {
     /// Puts the pending columns into the plan.
     pub fn settled(mut self) -> Result<Self> {
-        let pending = std::mem::take(&mut self.pending);
+        let pending = Vec::from_iter(std::mem::take(&mut self.pending));
         if pending.is_empty() {
             return Ok(self);
         }

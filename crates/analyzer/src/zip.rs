@@ -8,7 +8,7 @@ use firesteel_plan::{Relation, RelationKind as Kind, Result, SparkError};
 
 use crate::Analyzer;
 use crate::catalog::HiddenColumns;
-use crate::resolved::Resolved;
+use crate::resolved::{Attributes, Resolved};
 
 impl Analyzer<'_> {
     pub(crate) fn zip(&mut self, left: &Arc<Relation>, right: &Arc<Relation>) -> Result<Resolved> {
@@ -23,17 +23,17 @@ impl Analyzer<'_> {
         }
         // Each side starts from the base, and carries the other's columns along where no name reaches them.
         let mut result = self.relation(bases[0])?;
-        let (columns, before, mut output) = (result.output.clone(), row_changes(&result.plan), vec![]);
+        let (columns, before, mut output) = (result.output.clone(), row_changes(&result.plan), Attributes::default());
         let around = std::mem::replace(&mut self.hidden_columns, HiddenColumns::Needed);
         for (id, side) in [(left_id, left), (right_id, right)] {
             let merged = columns.iter().chain(&output).map(|column| column.renamed(column.name())).collect();
-            result.lineage.push((id, columns.clone().into()));
+            result.add_use(id, columns.clone());
             self.known = Some((id, Resolved { output: columns.clone(), merged, ..result }));
             result = self.relation(side)?;
             if row_changes(&result.plan) != before {
                 return Err(unaligned());
             }
-            output.append(&mut result.output);
+            output.extend(std::mem::take(&mut result.output));
         }
         self.hidden_columns = around;
         Ok(result.with_output(output).sealed())

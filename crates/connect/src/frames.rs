@@ -14,7 +14,7 @@ use firesteel_sql::Checked;
 use crate::convert::{Converter, decode, invalid_plan};
 use crate::server::Client;
 
-/// A chain of calls needs only the last analysis, and each holds all of its columns.
+/// A chain of calls needs only the last analysis.
 const MAX_CHECKED: usize = 64;
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use firesteel_plan::parser::{parse_attribute_name, parse_data_type};
+use firesteel_plan::parser::parse_attribute_name;
 use firesteel_plan::{CastMode, Expr, Literal, Origin, Result, SortOrder, Star};
 
 use crate::functions::{call_function, col};
@@ -139,13 +139,13 @@ impl Column {
 
     /// The type is written as in SQL, such as `decimal(9, 2)`.
     pub fn cast(self, data_type: &str) -> Self {
-        self.map(|expr, _| Ok(expr.cast(parse_data_type(data_type)?)))
+        self.map(|expr, inputs| Ok(expr.cast(inputs.data_type(data_type)?)))
     }
 
     /// Gives null for a value that does not fit.
     pub fn try_cast(self, data_type: &str) -> Self {
-        self.map(|expr, _| {
-            let data_type = parse_data_type(data_type)?;
+        self.map(|expr, inputs| {
+            let data_type = inputs.data_type(data_type)?;
             Ok(Expr::Cast { expr: expr.into(), data_type, mode: CastMode::Try, origin: Origin::default() })
         })
     }

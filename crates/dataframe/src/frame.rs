@@ -33,7 +33,11 @@ impl DataFrame {
         static NEXT_ID: AtomicI64 = AtomicI64::new(0);
         let plan_id = Some(NEXT_ID.fetch_add(1, Ordering::Relaxed));
         let snapshot = Some(session.session.snapshot());
-        let plan = Part::new(|inputs| Ok(Arc::new(Relation { plan_id, kind: build(inputs)?, snapshot })));
+        let plan = Part::new(|inputs| {
+            let kind = build(inputs)?;
+            inputs.check_texts(&session.session)?;
+            Ok(Arc::new(Relation { plan_id, kind, snapshot }))
+        });
         Self { session: session.clone(), plan }
     }
 
@@ -74,7 +78,8 @@ impl DataFrame {
 
     /// Selects expressions that are written in SQL.
     pub fn select_expr<'a>(&self, expressions: impl IntoIterator<Item = &'a str>) -> Self {
-        self.select(expressions.into_iter().map(crate::functions::expr))
+        let parameters = self.session.parameters();
+        self.select(expressions.into_iter().map(|sql| Column::new(|_| parameters.expression(sql))))
     }
 
     pub fn filter(&self, condition: Column) -> Self {

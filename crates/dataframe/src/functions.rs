@@ -1,6 +1,5 @@
 //! The commonest of Spark's functions. [`call_function`] and [`expr`] reach all the others.
 
-use firesteel_plan::parser::parse_expression;
 use firesteel_plan::{Expr, Function};
 
 use crate::{Column, Operand};
@@ -16,7 +15,7 @@ pub fn lit(value: impl Operand) -> Column {
 
 /// An expression in SQL.
 pub fn expr(sql: &str) -> Column {
-    Column::new(|_| parse_expression(sql))
+    Column::new(|inputs| inputs.parse(sql, |parameters, sql| parameters.expression(sql)))
 }
 
 /// Any function that SQL knows by this name.

@@ -1,6 +1,6 @@
 //! Files and tables.
 
-use firesteel_plan::parser::{parse_name, parse_schema};
+use firesteel_plan::parser::parse_name;
 use firesteel_plan::{Command, CreateTable, DataSource, Ddl, Options, RelationKind, SaveMode, TableLayout, Write};
 use firesteel_rdd::Result;
 
@@ -64,7 +64,7 @@ impl DataFrameReader {
     /// Finds the files and their schema at once.
     pub fn load(self, paths: impl IntoIterator<Item: Into<String>>) -> Result<DataFrame> {
         let frame = DataFrame::new(&self.session, |_| {
-            let schema = self.schema.as_deref().map(parse_schema).transpose()?;
+            let schema = self.schema.as_deref().map(|text| self.session.parameters().schema(text)).transpose()?;
             Ok(RelationKind::DataSource(DataSource { paths: strings(paths), schema, ..self.source }))
         });
         frame.schema().map(|_| frame)

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use firesteel_plan::{Expr, MAX_DEPTH, Result, SparkError};
+use firesteel_plan::parser::Parameters;
+use firesteel_plan::{DataType, Expr, Literal, MAX_DEPTH, Result, SparkError};
 use firesteel_sql::Session;
 
 use crate::Column;
@@ -18,7 +19,11 @@ pub(crate) struct Part<T> {
 pub(crate) struct Inputs {
     depth: usize,
     held: Vec<Arc<Registration>>,
+    /// SQL that was read before its session was known.
+    texts: Vec<(Arc<str>, Parse)>,
 }
+
+type Parse = fn(&Parameters, &str) -> Result<Expr>;
 
 /// The session keeps a relation's rows for as long as a plan refers to them.
 struct Registration(Session, String);
@@ -44,7 +49,31 @@ impl Inputs {
     pub fn take<T>(&mut self, part: Part<T>) -> Result<T> {
         self.depth = self.depth.max(part.inputs.depth);
         self.held.extend(part.inputs.held);
+        self.texts.extend(part.inputs.texts);
         part.value
+    }
+
+    /// Reads SQL under the default settings.
+    pub fn parse(&mut self, text: &str, parse: Parse) -> Result<Expr> {
+        self.texts.push((text.into(), parse));
+        parse(&Parameters::default(), text)
+    }
+
+    pub fn data_type(&mut self, text: &str) -> Result<DataType> {
+        self.parse(text, |parameters, text| Ok(Literal::Null(parameters.data_type(text)?).into()))?;
+        Parameters::default().data_type(text)
+    }
+
+    /// Refuses any text that the session would have read otherwise.
+    pub fn check_texts(&mut self, session: &Session) -> Result<()> {
+        for (text, parse) in std::mem::take(&mut self.texts) {
+            if parse(&Parameters::under(&session.conf()), &text).ok() != parse(&Parameters::default(), &text).ok() {
+                return Err(SparkError::unsupported(format!(
+                    "`{text}` in `expr` or `cast` under settings that change how it is read (`select_expr` follows them)"
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub fn column(&mut self, column: impl Into<Column>) -> Result<Expr> {

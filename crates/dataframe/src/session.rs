@@ -1,7 +1,7 @@
 //! Where DataFrames come from.
 
 use firesteel_physical::{ArrowBatch, to_runtime};
-use firesteel_plan::parser::{parse_name, parse_schema};
+use firesteel_plan::parser::{Parameters, parse_name};
 use firesteel_plan::{Origin, RelationKind, SqlConf, Statement, StructType};
 use firesteel_rdd::{Data, Rdd, Result, SparkContext, capture};
 use firesteel_runtime::{Batch, Encoded};
@@ -39,6 +39,10 @@ impl SparkSession {
         stacker::grow(STACK_SIZE, || work(&self.session, &Interrupt::default())).map_err(to_runtime)
     }
 
+    pub(crate) fn parameters(&self) -> Parameters<'static> {
+        Parameters::under(&self.session.conf())
+    }
+
     pub fn conf(&self, key: &str) -> Option<String> {
         self.session.conf().get(key).map(String::from)
     }
@@ -57,7 +61,9 @@ impl SparkSession {
         let id = self.run(|session, stop| {
             let mut inputs = Inputs::default();
             let named = values.into_iter().map(|(name, value)| Ok((name.to_owned(), inputs.column(value)?)));
-            match session.parse(text, named.collect::<firesteel_plan::Result<_>>()?, Vec::new())? {
+            let named = named.collect::<firesteel_plan::Result<_>>()?;
+            inputs.check_texts(session)?;
+            match session.parse(text, named, Vec::new())? {
                 Statement::Query(query) => session.pin(&query, stop),
                 Statement::Command(command) => {
                     let (schema, batches) = session.command(&command, stop)?.unwrap_or_default();
@@ -96,7 +102,7 @@ impl SparkSession {
 
     /// The same with a schema in SQL, such as `day date, amount decimal(9, 2)`, which dates and decimals need.
     pub fn create_data_frame_with_schema<T: Data>(&self, records: &Rdd<T>, schema: &str) -> Result<DataFrame> {
-        self.convert(records, parse_schema(schema).map_err(to_runtime)?)
+        self.convert(records, self.parameters().schema(schema).map_err(to_runtime)?)
     }
 
     fn convert<T: Data>(&self, records: &Rdd<T>, schema: StructType) -> Result<DataFrame> {

@@ -176,3 +176,15 @@ fn long_expressions_and_chains_work() {
     let chain = (0..3000).fold(start, |frame, _| frame.with_column("id", col("id") + 1));
     assert_eq!(chain.first().unwrap(), Some(3001));
 }
+
+#[test]
+fn text_is_never_read_against_the_settings() {
+    let spark = local();
+    spark.set_conf("spark.sql.timestampType", "TIMESTAMP_NTZ").unwrap();
+    let ids = spark.range(0..1);
+    let schema = ids.select_expr(["CAST('2020-01-01' AS TIMESTAMP) AS t"]).schema().unwrap();
+    assert_eq!(schema.to_string(), "struct<t:timestamp_ntz>");
+    assert!(ids.select([expr("id + 1"), col("id").cast("string")]).schema().is_ok());
+    let error = ids.select([lit("2020-01-01").cast("timestamp")]).schema().unwrap_err();
+    assert!(error.to_string().contains("select_expr"), "{error}");
+}

@@ -81,7 +81,7 @@ impl Meanings {
     pub fn of_candidate(&mut self, candidate: Candidate) -> Result<Meaning> {
         let Meaning { rows, columns } = self.of(candidate.plan())?;
         let scope: Scope = names(candidate.plan()).zip(columns).collect();
-        let new = candidate.pending().iter().rev().take_while(|step| !self.pending.contains_key(step.field.name()));
+        let new = candidate.pending().rev().take_while(|step| !self.pending.contains_key(step.field.name()));
         for step in Vec::from_iter(new).into_iter().rev() {
             let id = self.value(step.expr.clone(), &scope, rows)?;
             self.pending.insert(step.field.name().clone(), id);
