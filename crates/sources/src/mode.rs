@@ -55,9 +55,10 @@ impl Policy {
         matches!(self.mode, Mode::Careful | Mode::FailFast)
     }
 
-    /// Which of `width` columns to parse. Whether a row is dropped or marked must not depend on those that are `wanted`.
+    /// Which of `width` columns to parse. As in Spark, a row is judged by those that are `wanted`. A query of the corrupt
+    /// column alone, which Spark refuses, judges it by all.
     pub fn columns_to_parse(&self, wanted: &[usize], width: usize) -> Vec<usize> {
-        let all = self.mode == Mode::DropMalformed || self.corrupt_column.is_some_and(|at| wanted.contains(&at));
+        let all = self.corrupt_column.is_some_and(|at| wanted == [at]);
         (0..width).filter(|column| Some(*column) != self.corrupt_column && (all || wanted.contains(column))).collect()
     }
 

@@ -234,7 +234,8 @@ impl TableProvider for FileTable {
 
 /// The settings that bear on reading files.
 fn settings(conf: &SqlConf) -> Vec<(String, String)> {
-    let topics = [".files.", ".parquet.", ".firesteel.", ".timeZone", ".caseSensitive", ".columnNameOfCorruptRecord"];
+    let topics =
+        [".files.", ".csv.", ".parquet.", ".firesteel.", ".timeZone", ".caseSensitive", ".columnNameOfCorruptRecord"];
     let entries = conf.entries().filter(|(key, _)| topics.iter().any(|topic| key.contains(topic)));
     entries.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }

@@ -4,6 +4,7 @@ pub mod csv;
 pub mod json;
 pub mod notation;
 pub mod options;
+pub mod xml;
 
 use arrow::array::{ArrayRef, StringViewArray, StringViewBuilder};
 

@@ -9,7 +9,7 @@ use firesteel_plan::{DataType, Result};
 use serde::{Deserialize, Serialize};
 
 use super::options::Options;
-use crate::pattern::{Pattern, Policy};
+use crate::pattern::{Locale, Pattern, Policy};
 use crate::text::{Style, to_strings};
 use crate::{Zone, text};
 
@@ -20,6 +20,9 @@ pub struct Notation {
     pub timestamp: Option<Pattern>,
     pub timestamp_ntz: Option<Pattern>,
     pub time: Option<Pattern>,
+    /// The option `enableDateTimeParsingFallback`: what does not fit its pattern is read as a cast reads it.
+    pub fallback: Option<bool>,
+    pub locale: Option<Locale>,
     /// NaN, infinity and negative infinity.
     pub special_numbers: [String; 3],
     /// `1,5` is one and a half.
@@ -30,8 +33,8 @@ pub struct Notation {
     pub prefer_ntz: bool,
     /// `007` is a number, and ` 7` is a double.
     pub spark_defaults: bool,
-    /// Functions keep even those habits of Spark's that would hide a fault in a file: `2020` is a date, `1d` is a
-    /// double, and a tiny decimal is written with an exponent.
+    /// Even those habits of Spark's that would hide a fault in a file: `2020` is a date, `1d` is a double, ` 7` is no
+    /// integer, and a tiny decimal is written with an exponent.
     pub loose: bool,
 }
 
@@ -54,6 +57,7 @@ pub enum Guess {
 impl Guess {
     pub fn merge(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {
+            (Self::Integer, Self::Decimal(digits)) => Self::Decimal(digits.max(10)),
             (Self::Long, Self::Decimal(digits)) => Self::Decimal(digits.max(20)),
             (Self::Date | Self::TimestampNtz, high @ (Self::TimestampNtz | Self::Timestamp)) => high,
             (low, high) if low == Self::Null || low == high || high <= Self::Double => high,
@@ -84,6 +88,8 @@ impl Default for Notation {
             timestamp: None,
             timestamp_ntz: None,
             time: None,
+            fallback: None,
+            locale: None,
             special_numbers: ["NaN", "Inf", "-Inf"].map(String::from),
             decimal_comma: false,
             prefer_date: true,
@@ -97,16 +103,32 @@ impl Default for Notation {
 impl Notation {
     /// Takes the options that readers and writers share.
     pub fn new(options: &mut Options, session_zone: Zone, policy: Policy, spark_defaults: bool) -> Result<Self> {
-        let mut pattern = |name, policy| options.text(name).map(|text| Pattern::for_files(&text, policy)).transpose();
-        let (date, timestamp) = (pattern("dateFormat", policy)?, pattern("timestampFormat", policy)?);
-        let timestamp_ntz = pattern("timestampNTZFormat", Policy::Corrected)?;
-        let time = pattern("timeFormat", Policy::Corrected)?;
-        options.only("locale", &["en", "en-US"])?;
+        let (locale, names) = options.text("locale").map(|tag| Locale::named(&tag)).transpose()?.unzip();
+        let mut pattern = |name, policy, names: Option<_>| {
+            options.text(name).map(|text| Pattern::for_files(&text, policy)?.with_names(names)).transpose()
+        };
+        let date = pattern("dateFormat", policy, names.flatten())?;
+        let timestamp = pattern("timestampFormat", policy, names.flatten())?;
+        // Spark leaves these two in English.
+        let timestamp_ntz = pattern("timestampNTZFormat", Policy::Corrected, None)?;
+        let time = pattern("timeFormat", Policy::Corrected, None)?;
+        let fallback = options.flag("enableDateTimeParsingFallback")?;
         let zone = options.text("timeZone").map_or(Ok(session_zone), |name| Zone::parse(&name))?;
-        Ok(Self { zone, date, timestamp, timestamp_ntz, time, spark_defaults, ..Self::default() })
+        Ok(Self { zone, date, timestamp, timestamp_ntz, time, fallback, locale, spark_defaults, ..Self::default() })
+    }
+
+    /// As [`Guess::merge`], but dates are not timestamps too if a pattern tells them apart.
+    pub fn merge(&self, a: Guess, b: Guess) -> Guess {
+        let (merged, has_date) = (a.merge(b), a == Guess::Date || b == Guess::Date);
+        match merged {
+            Guess::Timestamp if has_date && (self.date.is_some() || self.timestamp.is_some()) => Guess::String,
+            Guess::TimestampNtz if has_date && (self.date.is_some() || self.timestamp_ntz.is_some()) => Guess::String,
+            _ => merged,
+        }
     }
 
     /// The narrowest type for `text` and for what `guess` holds already.
+    #[inline]
     pub fn widen(&self, guess: Guess, text: &str) -> Guess {
         let text = self.trim(text);
         let own = match guess {
@@ -117,13 +139,14 @@ impl Notation {
         };
         match own.or_else(|| self.boolean(text).map(|_| Guess::Boolean)) {
             Some(own) if own == guess => guess,
-            own => guess.merge(own.unwrap_or(Guess::String)),
+            own => self.merge(guess, own.unwrap_or(Guess::String)),
         }
     }
 
+    #[inline]
     fn guess_number(&self, text: &str) -> Option<Guess> {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text).as_bytes();
-        if !self.spark_defaults && matches!(unsigned, [b'0', b'0'..=b'9', ..]) {
+        if !self.spark_defaults && has_leading_zero(text) {
             return None;
         }
         let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -135,68 +158,126 @@ impl Notation {
                 Err(_) => Guess::Decimal(digits as u8),
             }),
             (39.., []) if !self.spark_defaults => None,
+            _ if let Some(digits) = self.whole_in_locale(text) => Some(Guess::Decimal(digits)),
+            (1.., [b'.']) if self.spark_defaults && self.loose && digits <= 38 => Some(Guess::Decimal(digits as u8)),
             (1.., [b'.', rest @ ..]) if !self.decimal_comma && rest.iter().all(u8::is_ascii_digit) => {
                 Some(Guess::Double)
+            }
+            (_, [.., b'd' | b'D' | b'f' | b'F'])
+                if !self.spark_defaults && !self.special_numbers.iter().any(|own| own == text) =>
+            {
+                None
             }
             _ => self.float::<f64>(text).map(|_| Guess::Double),
         }
     }
 
+    /// The number of digits in a whole number that is grouped as the option `locale` says.
+    #[inline]
+    fn whole_in_locale(&self, text: &str) -> Option<u8> {
+        let number: i128 = self.locale.filter(|locale| !locale.is_default)?.plain(text)?.parse().ok()?;
+        Some(number.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1).filter(|&digits| digits <= 38)
+    }
+
     fn guess_time(&self, text: &str) -> Option<Guess> {
-        if self.prefer_date && (self.date.is_some() || text.len() == 10) && self.date(text).is_some() {
+        if self.prefer_date && self.plain_date(text).is_some() {
             return Some(Guess::Date);
         }
         self.guess_timestamp(text)
     }
 
+    /// A date that leaves no doubt that it is one.
+    #[inline]
+    pub(super) fn plain_date(&self, text: &str) -> Option<i32> {
+        match (&self.date, text.as_bytes()) {
+            (Some(pattern), _) => pattern.parse_date(text),
+            (None, [_, _, _, _, b'-', _, _, b'-', _, b'0'..=b'9']) => text::parse_date(text),
+            (None, [b'+' | b'-', .., b'-', _, _, b'-', _, b'0'..=b'9']) => text::parse_date(text),
+            _ => None,
+        }
+    }
+
+    pub(super) fn plain_timestamp(&self, text: &str) -> Option<i64> {
+        match &self.timestamp {
+            Some(pattern) => pattern.parse_timestamp(text, self.zone),
+            None if has_full_date(text) || (self.spark_defaults && self.loose) => {
+                text::parse_timestamp(text, self.zone)
+            }
+            None => None,
+        }
+    }
+
     pub fn guess_timestamp(&self, text: &str) -> Option<Guess> {
-        if self.prefer_ntz && self.timestamp_ntz(text).is_some() && !text::names_zone(text) {
+        if self.prefer_ntz
+            && self.timestamp_ntz(text).is_some()
+            && !text::names_zone(text)
+            && (self.timestamp_ntz.is_some() || self.spark_defaults || has_full_date(text))
+        {
             return Some(Guess::TimestampNtz);
         }
-        self.timestamp(text).map(|_| Guess::Timestamp)
+        self.plain_timestamp(text).map(|_| Guess::Timestamp)
     }
 
     /// Spaces around anything but a string mean nothing.
+    #[inline]
     pub fn trim<'a>(&self, text: &'a str) -> &'a str {
-        if self.spark_defaults { text } else { text.trim_ascii() }
+        if self.spark_defaults || self.loose { text } else { text.trim_ascii() }
     }
 
     pub fn boolean(&self, text: &str) -> Option<bool> {
         ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|position| position == 1)
     }
 
+    #[inline]
     pub fn float<T: FromStr>(&self, text: &str) -> Option<T> {
         let text = text.trim_ascii();
         if let Some(position) = self.special_numbers.iter().position(|special| special == text) {
             return ["NaN", "inf", "-inf"][position].parse().ok();
         }
-        let bare = text.strip_suffix(['d', 'D', 'f', 'F']).filter(|_| self.loose);
-        let text = bare.unwrap_or(text);
+        let text = if self.loose { text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text) } else { text };
         // Rust would also take the words "nan" and "inf" in any case.
-        let is_number = text.ends_with(|c: char| c.is_ascii_digit() || c == '.') || text.ends_with("Infinity");
+        let is_number = matches!(text.as_bytes(), [.., b'0'..=b'9' | b'.']) || text.ends_with("Infinity");
         self.with_point(text).filter(|_| is_number)?.parse().ok()
     }
 
     /// With `drop_commas`, Spark's way: every comma is taken to group digits, which turns 1,5 into 15.
     pub fn decimal(&self, text: &str, precision: u8, scale: i8, drop_commas: bool) -> Option<i128> {
         let text = Some(text).filter(|text| !self.loose || text.trim_ascii() == *text)?;
-        let parse = |text: &str| text::parse_decimal(&self.with_point(text)?, precision, scale);
-        parse(text).or_else(|| drop_commas.then(|| parse(&text.replace(',', "")))?)
+        text::parse_decimal(&self.plain_decimal(text, drop_commas)?, precision, scale)
     }
 
-    /// Among decimal commas, `1.234` is probably a thousand and more, so it is not taken for a number at all.
-    fn with_point<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
-        match self.decimal_comma {
-            false => Some(text.into()),
-            true => (!may_group_thousands(text, '.')).then(|| text.replacen(',', ".", 1).into()),
+    #[inline]
+    pub(super) fn plain_decimal<'a>(&self, text: &'a str, drop_commas: bool) -> Option<Cow<'a, str>> {
+        match self.locale {
+            Some(locale) => locale.plain(text).map(Cow::from),
+            None if drop_commas && !self.decimal_comma && text.contains(',') => {
+                Locale::DEFAULT.plain(text).map(Cow::from)
+            }
+            None => self.with_point(text),
         }
     }
 
+    /// Among decimal commas, `1.234` is probably a thousand and more, so it is no number unless a locale says which.
+    #[inline]
+    fn with_point<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        if !self.decimal_comma {
+            return Some(text.into());
+        }
+        match text.split_once(',') {
+            Some((whole, fraction)) => Some(format!("{}.{fraction}", ungrouped(whole)?).into()),
+            // As likely a code as a number.
+            None if text.contains(' ') => None,
+            None if !text.contains('.') || self.locale.is_some_and(|locale| locale.grouping == '.') => {
+                Some(ungrouped(text).unwrap_or(text.into()))
+            }
+            None => (!may_group_thousands(text, '.')).then_some(text.into()),
+        }
+    }
+
+    #[inline]
     pub fn date(&self, text: &str) -> Option<i32> {
         match &self.date {
-            Some(pattern) => {
-                pattern.parse_date(text).or_else(|| text::parse_date(self.iso(text).filter(|_| pattern.is_lenient())?))
-            }
+            Some(pattern) => pattern.parse_date(text).or_else(|| text::parse_date(self.fall_back(pattern, text)?)),
             None => text::parse_date(self.iso(text)?),
         }
     }
@@ -205,20 +286,23 @@ impl Notation {
         match &self.timestamp {
             Some(pattern) => pattern
                 .parse_timestamp(text, self.zone)
-                .or_else(|| text::parse_timestamp(self.iso(text).filter(|_| pattern.is_lenient())?, self.zone)),
+                .or_else(|| text::parse_timestamp(self.fall_back(pattern, text)?, self.zone)),
             None => text::parse_timestamp(self.iso(text)?, self.zone),
         }
-        // A column of timestamps may have been widened from dates.
-        .or_else(|| {
-            let days = self.date.as_ref().filter(|_| !self.loose)?.parse_date(text)?;
-            Some(self.zone.to_utc(i64::from(days).checked_mul(86_400_000_000)?))
-        })
+    }
+
+    /// Passes text that does not fit its pattern, if a cast may try it.
+    fn fall_back<'a>(&self, pattern: &Pattern, text: &'a str) -> Option<&'a str> {
+        match self.fallback {
+            Some(allowed) => allowed.then_some(text),
+            None => self.iso(text).filter(|_| pattern.is_lenient()),
+        }
     }
 
     pub fn timestamp_ntz(&self, text: &str) -> Option<i64> {
         match &self.timestamp_ntz {
             Some(pattern) => pattern.parse_timestamp_ntz(text),
-            None if self.spark_defaults && text::names_zone(text) => None,
+            None if text::names_zone(text) => None,
             None => text::parse_timestamp_ntz(self.iso(text)?),
         }
     }
@@ -228,11 +312,10 @@ impl Notation {
         Some(crate::calendar::truncate_time(nanos, precision))
     }
 
-    /// Passes text that begins with a year, month and day. A cast would also take `45293` for a year.
+    /// Passes text that is surely meant as a date. A cast would also take `45293` for a year.
+    #[inline]
     fn iso<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let is_full =
-            matches!(text.as_bytes(), [_, _, _, _, b'-', _, b'-', _, ..] | [_, _, _, _, b'-', _, _, b'-', _, ..]);
-        (is_full || self.loose).then_some(text)
+        (self.loose || has_full_date(text)).then_some(text)
     }
 
     /// Values as a file spells them.
@@ -283,12 +366,43 @@ fn formatted<'a>(
     strings.finish()
 }
 
-/// Whether `text` is a number whose comma can only be a decimal mark.
-pub fn has_decimal_comma(text: &str) -> bool {
-    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    let parts = text.trim_start_matches(['-', '+']).split_once(',');
-    parts.is_some_and(|(whole, fraction)| whole.split('.').all(is_digits) && is_digits(fraction))
-        && !may_group_thousands(text, ',')
+/// Whether `text` begins with a year, a month and a day.
+#[inline]
+fn has_full_date(text: &str) -> bool {
+    let from_year = match text.as_bytes() {
+        [b'+' | b'-', rest @ ..] => {
+            &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count().saturating_sub(4)..]
+        }
+        unsigned => unsigned,
+    };
+    matches!(from_year, [_, _, _, _, b'-', _, b'-', _, ..] | [_, _, _, _, b'-', _, _, b'-', _, ..])
+}
+
+/// Whether `text` is a code such as `007`, which would not survive as a number.
+#[inline]
+pub(super) fn has_leading_zero(text: &str) -> bool {
+    matches!(text.trim_ascii_start().as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+' | b'-', b'0', b'0'..=b'9', ..])
+}
+
+impl Notation {
+    /// Whether `text` is a number whose comma can only be a decimal mark.
+    pub fn has_decimal_comma(&self, text: &str) -> bool {
+        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        let text = text.trim_ascii().trim_start_matches(['-', '+']);
+        let is_number =
+            |(whole, fraction)| ungrouped(whole).is_some_and(|whole| is_digits(&whole)) && is_digits(fraction);
+        text.split_once(',').is_some_and(is_number)
+            && self.locale.map_or(!may_group_thousands(text, ','), |locale| locale.point == ',')
+    }
+}
+
+/// The whole part of a number with a decimal comma, without the points or spaces between its thousands.
+fn ungrouped(whole: &str) -> Option<Cow<'_, str>> {
+    const MARKS: [char; 4] = ['.', ' ', '\u{a0}', '\u{202f}'];
+    let Some((first, rest)) = whole.split_once(MARKS) else { return Some(whole.into()) };
+    let is_grouped =
+        matches!(first.trim_start_matches(['-', '+']).as_bytes(), [b'1'..=b'9', more @ ..] if more.len() < 3);
+    (is_grouped && rest.split(MARKS).all(|group| group.len() == 3)).then(|| whole.replace(MARKS, "").into())
 }
 
 fn may_group_thousands(text: &str, mark: char) -> bool {

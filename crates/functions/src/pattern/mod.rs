@@ -5,6 +5,7 @@
 //! gives, builds a time from them, and accepts it if it has those very fields, which is also the check of their ranges.
 
 mod fields;
+mod locale;
 mod read;
 mod write;
 mod zones;
@@ -16,6 +17,7 @@ use firesteel_plan::{ErrorClass, Result, SparkError, SqlConf};
 use serde::{Deserialize, Serialize};
 
 use self::fields::Field;
+pub use self::locale::Locale;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pattern {
@@ -46,6 +48,8 @@ enum Item {
     Text(String),
     Number(Field, usize),
     Word(Field, usize),
+    /// The words of another language, each with its value.
+    Foreign(Field, Vec<(i64, String)>),
     Fraction(usize),
     Offset(char, usize),
     ZoneName(char, usize),

@@ -80,6 +80,17 @@ impl Reader<'_> {
         Some(field.words(count).find(|(_, word)| eat_text(&mut self.cursor, word))?.0)
     }
 
+    /// The longest that fits, in any case.
+    fn foreign(&mut self, field: Field, words: &[(i64, String)]) -> Option<()> {
+        fn folded(text: &str) -> impl Iterator<Item = char> {
+            text.chars().flat_map(char::to_lowercase)
+        }
+        let fits = |word: &str| self.cursor.0.get(..word.len()).is_some_and(|text| folded(text).eq(folded(word)));
+        let (value, word) = words.iter().filter(|(_, word)| fits(word)).max_by_key(|(_, word)| word.len())?;
+        self.cursor.0 = &self.cursor.0[word.len()..];
+        self.set(field, *value)
+    }
+
     fn modern(&mut self, items: &[Item]) -> Option<()> {
         for (index, item) in items.iter().enumerate() {
             match *item {
@@ -98,6 +109,7 @@ impl Reader<'_> {
                     self.set(field, value)?;
                 }
                 Item::Word(field, count) => self.word(field, count).and_then(|value| self.set(field, value))?,
+                Item::Foreign(field, ref words) => self.foreign(field, words)?,
                 Item::Fraction(count) => {
                     let micros = (self.cursor.digits_ahead() > 0).then(|| self.cursor.fraction(count) / NANOS)?;
                     self.set(Field::Microsecond, micros)?;
@@ -166,6 +178,7 @@ impl Reader<'_> {
                     let value = self.word(field, 4).or_else(|| self.word(field, 3))?;
                     self.given.set(field, value)?;
                 }
+                Item::Foreign(field, ref words) => self.foreign(field, words)?,
                 Item::Offset('X', count) => {
                     let unit = if count == 1 { 3600 } else { 1 };
                     self.zone = Some(Zone::Fixed(read_offset(&mut self.cursor, 'X', count)? / unit * unit));

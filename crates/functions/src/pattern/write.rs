@@ -5,6 +5,7 @@ use super::zones::{write_name, write_offset};
 use super::{Dialect, Item, Pattern};
 use crate::Zone;
 use crate::calendar::{NANOS, SECOND};
+use crate::text::digits;
 
 impl Pattern {
     pub fn write(&self, out: &mut String, micros: i64, zone: Zone) {
@@ -48,6 +49,9 @@ impl Pattern {
                     let value = moment.get(field);
                     out.extend(field.words(count).find(|word| word.0 == value).map(|word| word.1));
                 }
+                Item::Foreign(field, ref words) => {
+                    out.extend(words.iter().find(|word| word.0 == moment.get(field)).map(|word| word.1.as_str()));
+                }
                 Item::Fraction(count) => {
                     digits(out, moment.nanos % (SECOND * NANOS) / 10i64.pow(9 - count as u32), count)
                 }
@@ -61,11 +65,4 @@ impl Pattern {
             }
         }
     }
-}
-
-/// At least `width` digits of a number that is not negative. `format!` takes several times as long.
-pub(super) fn digits(out: &mut String, value: i64, width: usize) {
-    let length = value.checked_ilog10().unwrap_or(0) + 1;
-    out.extend(std::iter::repeat_n('0', width.saturating_sub(length as usize)));
-    out.extend((0..length).rev().map(|place| char::from(b'0' + (value / 10i64.pow(place) % 10) as u8)));
 }

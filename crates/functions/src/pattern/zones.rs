@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::read::eat_text;
-use super::write::digits;
 use crate::Zone;
 use crate::calendar::{DAY, SECOND};
 use crate::text::Cursor;
+use crate::text::digits;
 
 /// Short and long names for standard time, and then for summer time.
 type Names = [&'static str; 4];

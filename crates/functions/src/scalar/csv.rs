@@ -1,7 +1,5 @@
 //! Functions of one row of CSV.
 
-use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder, new_null_array};
@@ -13,8 +11,8 @@ use super::structs::{fields_of, make_struct};
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::error::mismatch;
-use crate::formats::csv::syntax::{Dialect, Field, Quoting, is_line_end};
-use crate::formats::csv::{Writer, dialect, number_options, parse_column, separator};
+use crate::formats::csv::syntax::{Dialect, LineEnd, Row, Tokens};
+use crate::formats::csv::{Cells, Widening, Writer, number_options, parse_column, separator};
 use crate::formats::notation::{Guess, Notation};
 use crate::formats::options::Options;
 use crate::registry::Registry;
@@ -31,40 +29,42 @@ pub(super) fn register(r: &mut Registry) {
 struct Reader {
     notation: Notation,
     dialect: Dialect,
-    null_value: String,
-    empty_value: String,
 }
 
 impl Reader {
-    fn new(mut notation: Notation, mut options: Options) -> Result<Self> {
-        number_options(&mut notation, &mut options)?;
+    fn new(b: &Bind, mut notation: Notation, mut options: Options) -> Result<Self> {
+        number_options(&mut notation, &mut options, &b.conf)?;
         let separator = separator(&mut options)?;
-        let dialect = dialect(separator.as_deref().unwrap_or(","), true, 0, &mut options)?;
-        let [null_value, empty_value] = ["nullValue", "emptyValue"].map(|name| options.text(name).unwrap_or_default());
+        let mut dialect = Dialect::new(separator, LineEnd::between_strings(), Some(false), true, &mut options)?;
+        dialect.null_value.get_or_insert_default();
         finish(options)?;
-        Ok(Self { notation, dialect, null_value, empty_value })
+        Ok(Self { notation, dialect })
     }
 
-    /// Adds the fields of a text, and returns where they are. `line` is a buffer.
-    fn split(&self, text: &str, line: &mut Vec<u8>, fields: &mut Vec<Field>) -> Range<usize> {
-        let first = fields.len();
-        // A line end within the text is only a kind of space.
-        line.clear();
-        line.extend(text.bytes().map(|byte| if is_line_end(byte) { b'\x0c' } else { byte }).chain([b'\n']));
-        if !text.is_empty() && Some(line[0]) != self.dialect.comment {
-            self.dialect.row(line, 0, true, fields);
+    /// Calls `use_rows` with a row for each text. That of an empty text or a comment has no fields.
+    fn read<'a, T>(
+        &self,
+        texts: impl Iterator<Item = &'a str>,
+        use_rows: impl FnOnce(Cells, &[Row]) -> Result<T>,
+    ) -> Result<T> {
+        let (mut lines, mut starts, mut tokens) = (String::new(), vec![], Tokens::default());
+        for text in texts {
+            starts.push(lines.len());
+            lines.extend([text, self.dialect.line_end.text()]);
         }
-        first..fields.len()
-    }
-
-    fn cell<'a>(&'a self, text: &'a str, field: Field) -> Option<Cow<'a, str>> {
-        let cell: Cow<str> = match (text.get(field.bytes())?, field.quoting) {
-            ("", Quoting::Bare) => return None,
-            ("", _) => self.empty_value.as_str().into(),
-            (cell, Quoting::Escaped(mark)) => self.dialect.unescape(cell, mark).into(),
-            (cell, _) => cell.into(),
+        self.dialect.tokenize(lines.as_bytes(), usize::MAX, true, &mut tokens);
+        let mut found = std::mem::take(&mut tokens.rows).into_iter().peekable();
+        let row = |start| {
+            while found.next_if(|row| row.bytes.start < start).is_some() {}
+            found.next_if(|row| row.bytes.start == start).unwrap_or(Row { bytes: 0..0, fields: 0..0, flaw: None })
         };
-        (cell != self.null_value).then_some(cell)
+        let rows: Vec<_> = starts.into_iter().map(row).collect();
+        let cells = Cells { dialect: &self.dialect, bytes: lines.as_bytes(), text: Some(&lines), tokens: &tokens };
+        if let Some((row, why)) = cells.forbidden(&rows) {
+            let message = format!("In '{:.200}', {why}.", cells.slice(row.bytes.clone()));
+            return Err(SparkError::runtime("MALFORMED_CSV_RECORD", message));
+        }
+        use_rows(cells, &rows)
     }
 }
 
@@ -79,35 +79,30 @@ fn bind_from_csv(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
             format!("CSV cannot hold `{}`, which is {}. Read it as a STRING.", nested.name, nested.data_type.sql());
         return Err(SparkError::new(ErrorClass::UnsupportedOperation, "UNSUPPORTED_DATATYPE", message));
     }
-    Malformed::new(b, &schema, &mut options)?.call(b, &arguments[0], Reader::new(notation, options)?, schema)
+    Malformed::new(b, &schema, &mut options)?.call(b, &arguments[0], Reader::new(b, notation, options)?, schema)
 }
 
 fn from_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let (malformed, reader): (Malformed, Reader) = settings_of(arguments)?;
     let (texts, schema) = (arguments.arrays[0].as_string_view(), fields_of(&call.result).unwrap_or_default());
-    let (mut line, mut fields) = (vec![], vec![]);
-    let rows: Vec<_> =
-        texts.iter().map(|text| reader.split(text.unwrap_or_default(), &mut line, &mut fields)).collect();
-    let width = schema.len() - usize::from(malformed.field.is_some());
-    let mut sound: Vec<_> = rows.iter().map(|row| row.is_empty() || row.len() == width).collect();
-    let columns = schema.iter().enumerate().map(|(column, StructField { data_type, .. })| {
-        if Some(column) == malformed.field {
-            return Ok(new_null_array(&to_arrow(data_type), rows.len()));
-        }
-        let position = column - usize::from(malformed.field.is_some_and(|field| field < column));
-        let cells = rows
-            .iter()
-            .enumerate()
-            .map(|(row, own)| reader.cell(texts.value(row), *fields[own.clone()].get(position)?));
-        parse_column(&reader.notation, data_type, true, cells, |row| sound[row] = false)
-    });
-    let parsed = make_struct(call, columns.collect::<Result<_>>()?, None, rows.len())?;
-    malformed.apply(texts, &sound, parsed, texts.nulls().cloned())
+    reader.read(texts.iter().map(Option::unwrap_or_default), |cells, rows| {
+        let width = schema.len() - usize::from(malformed.field.is_some());
+        let mut sound: Vec<_> = rows.iter().map(|row| row.fields.is_empty() || row.fields.len() == width).collect();
+        let columns = schema.iter().enumerate().map(|(column, StructField { data_type, .. })| {
+            if Some(column) == malformed.field {
+                return Ok(new_null_array(&to_arrow(data_type), rows.len()));
+            }
+            let cells = cells.column(rows, column - usize::from(malformed.field.is_some_and(|field| field < column)));
+            parse_column(&reader.notation, data_type, &mut Widening::default(), cells, |row| sound[row] = false)
+        });
+        let parsed = make_struct(call, columns.collect::<Result<_>>()?, None, rows.len())?;
+        malformed.apply(texts, &sound, parsed, texts.nulls().cloned())
+    })
 }
 
 fn bind_to_csv(b: &Bind, mut arguments: Vec<Typed>) -> Result<Typed> {
     let (notation, mut options) = options(b, arguments.get(1))?;
-    let (writer, row) = (Writer::new(notation, &mut options)?, arguments.swap_remove(0));
+    let (writer, row) = (Writer::new(notation, &LineEnd::default(), &mut options)?, arguments.swap_remove(0));
     finish(options)?;
     let has_variant = row.data_type.contains(|inner| *inner == DataType::Variant);
     if has_variant || !matches!(row.data_type, DataType::Struct(_) | DataType::Null) {
@@ -120,13 +115,12 @@ fn bind_to_csv(b: &Bind, mut arguments: Vec<Typed>) -> Result<Typed> {
 
 fn to_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let (writer, rows): (Writer, _) = (settings_of(arguments)?, arguments.arrays[0].as_struct());
-    let columns = rows.columns().iter().zip(fields_of(&call.arguments[0]).unwrap_or_default());
-    let columns = columns.map(|(values, field)| writer.texts(values, &field.data_type)).collect::<Result<Vec<_>>>()?;
+    let columns = writer.columns(rows.columns(), fields_of(&call.arguments[0]).unwrap_or_default())?;
     let (mut lines, mut line) = (StringViewBuilder::with_capacity(rows.len()), vec![]);
     for row in 0..rows.len() {
         line.clear();
         if rows.is_valid(row) {
-            writer.row(columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))), &mut line);
+            writer.row(&columns, row, &mut line);
         }
         lines.append_option((!line.is_empty()).then(|| String::from_utf8_lossy(&line)));
     }
@@ -135,11 +129,12 @@ fn to_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 
 fn schema_of_csv(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
     let (sample, (notation, options)) = (sample(b, &arguments[0])?, options(b, arguments.get(1))?);
-    let (reader, mut fields) = (Reader::new(notation, options)?, vec![]);
-    reader.split(&sample, &mut vec![], &mut fields);
-    let fields = fields.into_iter().enumerate().map(|(at, field)| {
-        let guess = reader.cell(&sample, field).map_or(Guess::Null, |cell| reader.notation.widen(Guess::Null, &cell));
-        StructField::new(format!("_c{at}"), guess.data_type(), true)
-    });
-    Ok(Typed::string(&DataType::Struct(fields.collect()).sql()))
+    let reader = Reader::new(b, notation, options)?;
+    reader.read([sample.as_str()].into_iter(), |cells, rows| {
+        let fields = (0..rows[0].fields.len()).map(|at| {
+            let guess = cells.cell(&rows[0], at).map_or(Guess::Null, |cell| reader.notation.widen(Guess::Null, &cell));
+            StructField::new(format!("_c{at}"), guess.data_type(), true)
+        });
+        Ok(Typed::string(&DataType::Struct(fields.collect()).sql()))
+    })
 }

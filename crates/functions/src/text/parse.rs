@@ -173,14 +173,34 @@ impl Cursor<'_> {
 /// Days since 1970. Whatever follows a whole date and a space or `T` is ignored.
 #[inline]
 pub fn parse_date(text: &str) -> Option<i32> {
+    if let Some((head, [])) = text.as_bytes().split_first_chunk()
+        && let Some(days) = usual_date(head)
+    {
+        return Some(days);
+    }
     let mut cursor = Cursor(trim(text));
     let (days, complete) = cursor.date(7)?;
     (cursor.0.is_empty() || complete && cursor.0.starts_with([' ', 'T'])).then_some(days)
 }
 
+/// The common case, `yyyy-MM-dd`.
+#[inline]
+fn usual_date(text: &[u8; 10]) -> Option<i32> {
+    let digits = [0, 1, 2, 3, 5, 6, 8, 9].map(|at| i64::from(text[at].wrapping_sub(b'0')));
+    let is_usual = text[4] == b'-' && text[7] == b'-' && digits.iter().all(|&digit| digit < 10);
+    let pair = |at: usize| digits[at] * 10 + digits[at + 1];
+    is_usual.then(|| Civil { year: pair(0) * 100 + pair(2), month: pair(4), day: pair(6) }.date())?
+}
+
 fn parse_local(text: &str) -> Option<(i64, Option<Zone>)> {
     let mut cursor = Cursor(trim(text));
-    let (days, complete) = cursor.date(6)?;
+    let (days, complete) = match text.as_bytes().split_first_chunk() {
+        Some((head, [b' ' | b'T', ..])) if let Some(days) = usual_date(head) => {
+            cursor.0 = &cursor.0[head.len()..];
+            (days, true)
+        }
+        _ => cursor.date(6)?,
+    };
     let (time, zone) = match cursor.0.len() {
         0 => (0, None),
         _ if complete && (cursor.eat(b' ') || cursor.eat(b'T')) => cursor.time()?,

@@ -31,6 +31,21 @@ pub(crate) fn put(out: &mut String, text: Arguments) {
     let _ = out.write_fmt(text);
 }
 
+/// `format!` takes several times as long.
+#[inline]
+fn integer(out: &mut String, value: impl itoa::Integer) {
+    out.push_str(itoa::Buffer::new().format(value));
+}
+
+/// At least `width` digits of a number that is not negative.
+#[inline]
+pub(crate) fn digits(out: &mut String, value: impl itoa::Integer, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let text = buffer.format(value);
+    out.extend(std::iter::repeat_n('0', width.saturating_sub(text.len())));
+    out.push_str(text);
+}
+
 pub fn write_double(out: &mut String, value: f64) {
     write_floating(out, value, value, f64::MANTISSA_DIGITS);
 }
@@ -67,12 +82,12 @@ fn may_tie(value: f64) -> bool {
 }
 
 /// Java's form: plain from 0.001 to below ten million, else with an exponent.
-fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug, wide: f64, bits: u32) {
+fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug + ryu::Float, wide: f64, bits: u32) {
     if wide.is_infinite() {
         out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
     } else if wide.is_nan() || wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
         let start = out.len();
-        put(out, format_args!("{value:?}"));
+        out.push_str(ryu::Buffer::new().format(value));
         if let Some(places) = may_tie(wide).then(|| out.bytes().rev().position(|byte| byte == b'.')).flatten() {
             out.truncate(start);
             put(out, format_args!("{value:.places$?}"));
@@ -89,7 +104,8 @@ fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug, wide
 
 pub fn write_decimal(out: &mut String, unscaled: i128, scale: i8) {
     let (sign, scale) = (if unscaled < 0 { "-" } else { "" }, scale as usize);
-    put(out, format_args!("{sign}{:01$}", unscaled.unsigned_abs(), scale + 1));
+    out.push_str(sign);
+    digits(out, unscaled.unsigned_abs(), scale + 1);
     if scale > 0 {
         out.insert(out.len() - scale, '.');
     }
@@ -114,7 +130,16 @@ pub fn write_date(out: &mut String, days: i32) {
     } else {
         ""
     };
-    put(out, format_args!("{sign}{:04}-{month:02}-{day:02}", year.abs()));
+    out.push_str(sign);
+    digits(out, year.abs(), 4);
+    pairs(out, '-', [month, day]);
+}
+
+/// Numbers of two digits, each after `mark`.
+fn pairs(out: &mut String, mark: char, numbers: [i64; 2]) {
+    for number in numbers.map(|number| number as u8) {
+        out.extend([mark, char::from(b'0' + number / 10), char::from(b'0' + number % 10)]);
+    }
 }
 
 pub fn write_timestamp(out: &mut String, local: i64) {
@@ -125,7 +150,8 @@ pub fn write_timestamp(out: &mut String, local: i64) {
 
 fn write_time(out: &mut String, nanos: i64) {
     let time = nanos / NANOS;
-    put(out, format_args!("{:02}:{:02}:{:02}", time / HOUR, time / MINUTE % 60, time / SECOND % 60));
+    digits(out, time / HOUR, 2);
+    pairs(out, ':', [time / MINUTE % 60, time / SECOND % 60]);
     write_fraction(out, nanos % (SECOND * NANOS));
 }
 
@@ -216,11 +242,11 @@ impl Writer {
         match *data_type {
             _ if array.is_null(row) => self.write_null(out),
             DataType::Null => self.write_null(out),
-            DataType::Boolean => put(out, format_args!("{}", array.as_boolean().value(row))),
-            DataType::Byte => put(out, format_args!("{}", value!(Int8Type))),
-            DataType::Short => put(out, format_args!("{}", value!(Int16Type))),
-            DataType::Integer => put(out, format_args!("{}", value!(Int32Type))),
-            DataType::Long => put(out, format_args!("{}", value!(Int64Type))),
+            DataType::Boolean => out.push_str(if array.as_boolean().value(row) { "true" } else { "false" }),
+            DataType::Byte => integer(out, value!(Int8Type)),
+            DataType::Short => integer(out, value!(Int16Type)),
+            DataType::Integer => integer(out, value!(Int32Type)),
+            DataType::Long => integer(out, value!(Int64Type)),
             DataType::Float => write_float(out, value!(Float32Type)),
             DataType::Double => write_double(out, value!(Float64Type)),
             DataType::Decimal { scale, .. } if self.style == Style::LegacyCast => {

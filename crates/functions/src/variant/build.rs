@@ -104,7 +104,7 @@ impl Builder {
         }
     }
 
-    pub(super) fn write(&mut self, value: Value) -> Result<()> {
+    pub fn write(&mut self, value: Value) -> Result<()> {
         match value {
             Value::Array(items) => self.array(items.all()?, |out, (_, item)| out.copy(item)),
             Value::Object(items) => self.object(items.all()?, Self::copy),
@@ -152,7 +152,7 @@ impl Builder {
         Ok(())
     }
 
-    pub(super) fn object<K: AsRef<str>, T>(
+    pub fn object<K: AsRef<str>, T>(
         &mut self,
         fields: impl IntoIterator<Item = (K, T)>,
         mut write: impl FnMut(&mut Self, T) -> Result<()>,

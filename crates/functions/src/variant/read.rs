@@ -34,7 +34,7 @@ pub(crate) struct Variant<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Value<'a> {
+pub(crate) enum Value<'a> {
     Null,
     Boolean(bool),
     Long(i64),
@@ -54,7 +54,7 @@ pub(super) enum Value<'a> {
 
 /// The elements of an array, or the fields of an object in the order of their keys.
 #[derive(Clone, Copy)]
-pub(super) struct Items<'a> {
+pub(crate) struct Items<'a> {
     pub count: usize,
     /// An array's are zero bytes wide.
     ids: Numbers<'a>,

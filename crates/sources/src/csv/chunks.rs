@@ -4,147 +4,162 @@
 //! line that cannot be inside a quoted field: one after which no quote would close such a field in time. That is nearly
 //! always the split's own first line, and at worst the first of the file.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
+use firesteel_functions::formats::csv::Cells;
 use firesteel_runtime::Result;
-use memchr::memchr2;
 
 use super::syntax::{Closing, Dialect, Field, Quoting, Row, Tokens};
 use crate::input::{CHUNK_SIZE, Text, Window};
 
-const SAMPLE_SIZE: usize = 8 << 10;
+const SAMPLE_SIZE: usize = 256;
 
-/// Where a row surely begins, with no row beginning between `offset` and there.
-fn row_start_near(text: &Text, offset: u64, first_row: u64, dialect: &Dialect) -> Result<u64> {
-    let mut back = 1;
-    while let Some(from) = offset.checked_sub(back).filter(|&from| from > first_row) {
-        let mut window = Window::new(text, from, SAMPLE_SIZE)?;
-        loop {
-            let is_last = window.fill(text)?;
-            let lines = window.lines();
-            let line = memchr2(b'\n', b'\r', lines).map(|end| end + 1);
-            match line.map(|line| (line, dialect.quote.map(|_| dialect.closing(lines, line, is_last)))) {
-                None if is_last => return Ok(offset),
-                None | Some((_, Some(Closing::Undecided))) => {}
-                Some((_, Some(Closing::Found { .. }))) => break,
-                Some((line, _)) => return Ok(from + line as u64),
-            }
-        }
-        back *= 8;
+/// The lines that are not rows. By default they are those with nothing but spaces.
+#[derive(Clone, Default)]
+pub struct Skipped {
+    /// Spark's rule for lines of whitespace: all of them, even if the separator is a tab, or with `multiLine` none.
+    pub whitespace: Option<bool>,
+    /// Those with nothing but separators, which is how a spreadsheet saves a blank row.
+    pub separators: bool,
+    pub header: Option<String>,
+}
+
+impl Skipped {
+    #[inline]
+    fn has(&self, line: &[u8], fields: &[Field]) -> bool {
+        (self.whitespace.unwrap_or(fields.len() == 1) && line.trim_ascii().is_empty())
+            || (self.separators && fields.iter().all(|field| field.is_empty() && field.quoting == Quoting::Bare))
+            || self.header.as_ref().is_some_and(|header| header.as_bytes() == line)
     }
-    Ok(first_row)
 }
 
 pub struct Chunks {
     text: Text,
     dialect: Dialect,
+    pub skipped: Skipped,
     window: Window,
+    /// The window holds the end of the file.
+    is_last: bool,
+    /// How much of the window is done with.
+    consumed: usize,
     /// Where the rows that are wanted begin.
     range: Range<u64>,
     tokens: Tokens,
-    consumed: usize,
 }
 
 impl Chunks {
     /// The rows that begin in `range`, of a file whose rows begin at `first_row`.
-    pub fn new(text: Text, dialect: &Dialect, first_row: u64, range: Range<u64>) -> Result<Self> {
-        let window = Window::new(&text, row_start_near(&text, range.start, first_row, dialect)?, CHUNK_SIZE)?;
-        Ok(Self { text, dialect: dialect.clone(), window, range, tokens: Tokens::default(), consumed: 0 })
+    pub fn new(text: Text, dialect: Dialect, first_row: u64, range: Range<u64>) -> Result<Self> {
+        let mut chunks = Self {
+            window: Window::new(&text, first_row, CHUNK_SIZE)?,
+            skipped: Skipped::default(),
+            tokens: Tokens::default(),
+            is_last: false,
+            consumed: 0,
+            text,
+            dialect,
+            range,
+        };
+        chunks.seek(first_row)?;
+        Ok(chunks)
     }
 
     /// The rows from `first_row` on, a few at a time.
     pub fn head(text: Text, dialect: &Dialect, first_row: u64) -> Result<Self> {
-        let mut chunks = Self::new(text, dialect, first_row, 0..u64::MAX)?;
+        let mut chunks = Self::new(text, dialect.clone(), first_row, 0..u64::MAX)?;
         chunks.window.step = SAMPLE_SIZE;
         Ok(chunks)
     }
 
+    /// Moves on to where a row surely begins, at or before the first of the range.
+    fn seek(&mut self, first_row: u64) -> Result<()> {
+        let Self { text, dialect, .. } = self;
+        let mut back = dialect.line_end.width() as u64;
+        while let Some(from) = self.range.start.checked_sub(back).filter(|&from| from > first_row) {
+            let mut window =
+                Window::new(text, from, CHUNK_SIZE.min((self.range.end - from) as usize).max(SAMPLE_SIZE))?;
+            loop {
+                let is_last = window.fill(text)?;
+                let lines = window.lines();
+                let line = dialect.line_end.find(lines, 0).map(|end| end + dialect.line_end.width());
+                match line.map(|line| dialect.closing(lines, line, is_last)) {
+                    Some(Closing::Found { .. }) => break,
+                    Some(Closing::Undecided) => {}
+                    None if !is_last => {}
+                    None | Some(Closing::Irregular) => {
+                        (self.consumed, self.is_last, self.window) = (line.unwrap_or(0), is_last, window);
+                        return Ok(());
+                    }
+                }
+            }
+            back *= 8;
+        }
+        Ok(())
+    }
+
     pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_>>> {
-        let Self { text, dialect, window, range, tokens, consumed } = self;
-        let skipped = loop {
-            window.advance(std::mem::take(consumed));
-            let stop = range.end.saturating_sub(window.offset) as usize;
-            if stop == 0 {
+        let Self { text, dialect, skipped, window, is_last, consumed, range, tokens } = self;
+        let (offset, start) = loop {
+            let (offset, start) = (window.offset + *consumed as u64, *consumed);
+            if offset >= range.end {
                 return Ok(None);
             }
-            let is_last = window.fill(text)?;
-            tokens.rows.clear();
-            tokens.fields.clear();
-            *consumed = dialect.tokenize(window.lines(), stop, is_last, tokens);
-            let skipped = tokens.rows.partition_point(|row| window.offset + (row.bytes.start as u64) < range.start);
-            if skipped < tokens.rows.len() {
-                break skipped;
-            } else if is_last {
+            let (lines, stop) = (&window.lines()[start..], (range.end - offset).min(window.step as u64));
+            tokens.clear();
+            *consumed += dialect.tokenize(lines, stop as usize, *is_last, tokens);
+            tokens.retain(|row, fields| {
+                offset + row.bytes.start as u64 >= range.start && !skipped.has(&lines[row.bytes.clone()], fields)
+            });
+            if !tokens.rows.is_empty() {
+                break (offset, start);
+            } else if *consumed == start && *is_last {
                 return Ok(None);
+            } else if *consumed == start {
+                window.advance(std::mem::take(consumed));
+                *is_last = window.fill(text)?;
             }
         };
-        let bytes = &window.bytes[..*consumed];
+        let (bytes, rest) = window.lines()[start..].split_at(*consumed - start);
         Ok(Some(Chunk {
             file: text,
-            dialect,
-            offset: window.offset,
-            bytes,
-            text: simdutf8::basic::from_utf8(bytes).ok(),
-            rows: &tokens.rows[skipped..],
-            fields: &tokens.fields,
-            unterminated: window.unterminated && *consumed == window.bytes.len(),
+            cells: Cells { dialect, bytes, text: simdutf8::basic::from_utf8(bytes).ok(), tokens },
+            rows: &tokens.rows,
+            offset,
+            rest: is_last.then_some(rest),
+            unterminated: window.unterminated,
         }))
     }
 }
 
 pub struct Chunk<'a> {
     pub file: &'a Text,
-    dialect: &'a Dialect,
-    offset: u64,
-    bytes: &'a [u8],
-    /// The same bytes, if they are all valid.
-    text: Option<&'a str>,
+    pub cells: Cells<'a>,
     pub rows: &'a [Row],
-    fields: &'a [Field],
+    offset: u64,
+    /// All that follows in the file, if it has been read.
+    rest: Option<&'a [u8]>,
     unterminated: bool,
 }
 
-impl<'a> Chunk<'a> {
-    #[inline]
-    pub fn fields(&self, row: &Row) -> &'a [Field] {
-        &self.fields[row.fields.clone()]
-    }
-
-    #[inline]
-    pub fn value(&self, field: Field) -> Cow<'a, str> {
-        let text = self.slice(field.bytes());
-        match field.quoting {
-            Quoting::Escaped(mark) => self.dialect.unescape(&text, mark).into(),
-            _ => text,
-        }
-    }
-
-    /// Invalid bytes become U+FFFD.
-    #[inline]
-    pub fn slice(&self, range: Range<usize>) -> Cow<'a, str> {
-        match self.text.and_then(|text| text.get(range.clone())) {
-            Some(text) => text.into(),
-            None => String::from_utf8_lossy(&self.bytes[range]),
-        }
-    }
-
+impl Chunk<'_> {
     /// Where a row begins and ends in the file's text.
     pub fn span(&self, row: &Row) -> Range<u64> {
         self.offset + row.bytes.start as u64..self.offset + row.bytes.end as u64
     }
 
-    pub fn is_invalid(&self, row: &Row) -> bool {
-        self.text.is_none() && std::str::from_utf8(&self.bytes[row.bytes.clone()]).is_err()
-    }
-
-    /// A last row without a line end has only its own text to go by.
-    pub fn ends_in_crlf(&self, row: &Row) -> bool {
-        self.bytes[row.bytes.end] == b'\r' || self.is_cut_off(row)
+    #[inline]
+    pub fn is_invalid(&self, bytes: Range<usize>) -> bool {
+        self.cells.text.is_none() && std::str::from_utf8(&self.cells.bytes[bytes]).is_err()
     }
 
     /// Whether the file stops in this row, without a line end.
     pub fn is_cut_off(&self, row: &Row) -> bool {
-        self.unterminated && row.bytes.end + 1 == self.bytes.len()
+        let is_final = row.bytes.end + self.cells.dialect.line_end.width() == self.cells.bytes.len();
+        self.unterminated && is_final && self.rest.is_some_and(<[u8]>::is_empty)
+    }
+
+    /// The last row of the file, if it is here.
+    pub fn final_row(&self) -> Option<&Row> {
+        self.rows.last().filter(|_| self.rest.is_some_and(|rest| rest.trim_ascii().is_empty()))
     }
 }

@@ -1,102 +1,97 @@
 //! From fields to Arrow columns, one column at a time, and what becomes of the rows that do not fit.
 
-use firesteel_functions::formats::csv::parse_column;
+use firesteel_functions::formats::csv::{Widening, parse_column, parse_objects};
 use firesteel_physical::to_runtime;
-use firesteel_plan::{DataType, StructField};
 use firesteel_runtime::Result;
 
 use super::chunks::Chunk;
+use super::fault::Fault;
+use super::layout::is_number;
 use super::read::CsvDecoder;
-use super::syntax::Row;
-use crate::input::{NOT_TEXT, excerpt};
-use crate::mode::{Mode, PERMISSIVE};
+use super::syntax::{Flaw, Row};
+use crate::mode::Mode;
 use crate::scan::Columns;
 
-#[derive(Clone, Copy)]
-enum Fault {
-    InvalidText,
-    Unclosed,
-    Width,
-    /// The field at this position does not fit its column's type.
-    Value(usize),
+/// What lasts from one chunk of a file to the next.
+pub struct State {
+    header: Option<Vec<String>>,
+    may_end_in_totals: bool,
+    /// One for each field.
+    widenings: Vec<Widening>,
+}
+
+impl State {
+    pub fn new(header: Option<Vec<String>>, may_end_in_totals: bool) -> Self {
+        Self { header, may_end_in_totals, widenings: Vec::new() }
+    }
 }
 
 impl CsvDecoder {
-    pub fn convert(&self, chunk: &Chunk, columns: &[usize]) -> Result<Columns> {
-        let width = self.stored_fields().count();
-        let shapes = chunk.rows.iter().enumerate();
-        let mut faults: Vec<_> =
-            shapes.filter_map(|(at, row)| Some((at, self.shape_fault(chunk, row, width)?))).collect();
+    pub fn convert(&self, chunk: &Chunk, columns: &[usize], state: &mut State) -> Result<Columns> {
+        let (Chunk { cells, rows, file, .. }, State { header, widenings, .. }) = (chunk, &mut *state);
+        if let Some((row, why)) = cells.forbidden(rows) {
+            return Err(file.error("MALFORMED_CSV_RECORD", chunk.span(row).start, &format!(": {why}.")));
+        }
+        let (to_parse, stored) =
+            (self.policy.columns_to_parse(columns, self.schema.fields.len()), self.stored_fields().count());
+        let width = if self.is_single_variant { header.as_ref().map(Vec::len) } else { Some(stored) };
+        let width = width.filter(|_| !self.prunes || to_parse.len() == stored);
+        let shapes = rows.iter().enumerate().filter_map(|(at, row)| Some((at, self.shape_fault(chunk, row, width)?)));
+        let mut faults: Vec<_> = shapes.collect();
 
+        widenings.resize(stored.max(widenings.len()), Widening::default());
         let mut parsed = Vec::new();
-        for column in self.policy.columns_to_parse(columns, self.schema.fields.len()) {
+        for column in to_parse {
             let position = column - usize::from(self.policy.corrupt_column.is_some_and(|corrupt| corrupt < column));
-            let cells = chunk.rows.iter().map(|row| self.cell(chunk, row, position));
-            let (data_type, fault) =
-                (&self.schema.fields[column].data_type, |at| faults.push((at, Fault::Value(position))));
-            let array = parse_column(&self.notation, data_type, self.policy.mode != Mode::Careful, cells, fault);
+            let array = if self.is_single_variant {
+                let fault = |at| faults.push((at, Fault::RepeatedKey));
+                parse_objects(&self.notation, *cells, rows, header.as_deref(), widenings, fault)
+            } else {
+                let (data_type, fault) =
+                    (&self.schema.fields[column].data_type, |at| faults.push((at, Fault::Value(position))));
+                parse_column(&self.notation, data_type, &mut widenings[position], cells.column(rows, position), fault)
+            };
             parsed.push((column, array.map_err(to_runtime)?));
         }
-        if let Some(&(at, fault)) = faults.iter().min_by_key(|(at, _)| *at).filter(|_| self.policy.stops()) {
-            let row = &chunk.rows[at];
-            return Err(chunk.file.malformed(chunk.span(row).start, &self.explain(fault, chunk, row)));
+        if state.may_end_in_totals && chunk.final_row().is_some_and(|row| is_totals(chunk, row)) {
+            faults.insert(0, (rows.len() - 1, Fault::Totals));
         }
-        let mut sound = vec![true; chunk.rows.len()];
+        if let Some(&(at, fault)) = faults.iter().min_by_key(|(at, _)| *at).filter(|_| self.policy.stops()) {
+            return Err(file.malformed(chunk.span(&rows[at]).start, &self.explain(fault, chunk, &rows[at])));
+        }
+        let mut sound = vec![true; rows.len()];
         faults.iter().for_each(|&(at, _)| sound[at] = false);
-        self.policy.apply(columns, &parsed, sound, |row| chunk.slice(chunk.rows[row].bytes.clone()))
+        self.policy.apply(columns, &parsed, sound, |row| cells.slice(rows[row].bytes.clone()))
     }
 
     #[inline]
-    fn shape_fault(&self, chunk: &Chunk, row: &Row, width: usize) -> Option<Fault> {
-        let fields = chunk.fields(row);
-        match self.policy.mode {
-            Mode::Careful | Mode::FailFast if chunk.is_invalid(row) => Some(Fault::InvalidText),
-            Mode::Careful | Mode::FailFast if row.unclosed => Some(Fault::Unclosed),
-            _ if fields.len() == width => None,
-            Mode::Careful => match fields.get(width..) {
-                Some(extra) => extra.iter().any(|field| !field.bytes().is_empty()).then_some(Fault::Width),
-                None => chunk.is_cut_off(row).then_some(Fault::Width),
-            },
-            _ => Some(Fault::Width),
+    fn shape_fault(&self, chunk: &Chunk, row: &Row, width: Option<usize>) -> Option<Fault> {
+        let is_strict = self.policy.stops() && !self.notation.spark_defaults;
+        if is_strict && chunk.is_invalid(row.bytes.clone()) {
+            return Some(Fault::InvalidText);
+        } else if is_strict && row.flaw == Some(Flaw::Unclosed) {
+            return Some(Fault::Unclosed);
         }
-    }
-
-    fn explain(&self, fault: Fault, chunk: &Chunk, row: &Row) -> String {
-        let (found, width) = (row.fields.len(), self.stored_fields().count());
-        match fault {
-            Fault::InvalidText => NOT_TEXT.into(),
-            Fault::Unclosed => format!(
-                ": a quote opens and is not closed, so the file may be truncated. If quotes are plain text here, set \
-                 option(\"quote\", \"\"); if the value spans lines, option(\"multiLine\", \"true\"); to end it with its \
-                 line, {PERMISSIVE}."
-            ),
-            Fault::Width if found > width => format!(
-                ": the row has {found} fields, and the schema has {width} columns. Check the options `sep`, `quote` and \
-                 `ignoreLeadingWhiteSpace`; to drop the extra fields, set {PERMISSIVE}."
-            ),
-            Fault::Width => format!(
-                ": the row has {found} of {width} fields, so the file may be truncated. To read the missing ones as \
-                 null, set {PERMISSIVE}."
-            ),
-            Fault::Value(position) => {
-                let text = excerpt(&self.cell(chunk, row, position).unwrap_or_default());
-                self.stored_fields().nth(position).map(|field| explain_value(&text, field)).unwrap_or_default()
-            }
-        }
+        let width = width.filter(|&width| width != row.fields.len())?;
+        let is_fault = match chunk.cells.fields(row).get(width..) {
+            _ if self.policy.mode != Mode::Careful => true,
+            Some(extra) => extra.iter().any(|field| !field.is_empty()),
+            None => chunk.is_cut_off(row),
+        };
+        is_fault.then_some(Fault::Width(width))
     }
 }
 
-fn explain_value(text: &str, StructField { name, data_type, .. }: &StructField) -> String {
-    let pattern = |option| format!("Give its pattern, as in option(\"{option}\", \"dd/MM/yyyy\")");
-    let cure = match data_type {
-        _ if text.eq_ignore_ascii_case(name) => r#"If this row is the header, set option("header", "true")"#.into(),
-        DataType::Date => pattern("dateFormat"),
-        DataType::Timestamp => pattern("timestampFormat"),
-        DataType::TimestampNtz => pattern("timestampNTZFormat"),
-        _ => format!("To read it as null, set option(\"nullValue\", {text:?})"),
-    };
-    let data_type = data_type.sql();
-    format!(
-        ", column {name:?}: {text:?} does not fit the type {data_type}.\n{cure}; to null every bad value, set {PERMISSIVE}."
-    )
+/// Whether a row holds just the word "Total" and numbers, with gaps between them or the sum of the rows above.
+fn is_totals(chunk: &Chunk, row: &Row) -> bool {
+    let values = chunk.cells.fields(row).iter().map(|&field| chunk.cells.value(field));
+    let filled: Vec<_> = values.filter(|value| !value.is_empty()).collect();
+    let [label, numbers @ ..] = filled.as_slice() else { return false };
+    let is_label = |word: &&str| label.trim_end_matches([':', ' ']).eq_ignore_ascii_case(word);
+    let last = |row| chunk.cells.cell(row, filled.len() - 1).and_then(|cell| cell.parse::<f64>().ok()).unwrap_or(0.0);
+    let is_sum = || chunk.rows.len() > 2 && (chunk.rows.iter().map(last).sum::<f64>() / last(row) - 2.0).abs() < 1e-6;
+    ["total", "totals", "grand total"].iter().any(is_label)
+        && (filled.len() < row.fields.len() || is_sum())
+        && !numbers.is_empty()
+        && numbers.iter().all(|number| is_number(number))
 }

@@ -12,7 +12,8 @@ use crate::scan::{Part, Surveyor, survey};
 pub fn schema(csv: &CsvDecoder, index: &FileIndex, context: &Context) -> firesteel_plan::Result<StructType> {
     let found = survey(csv, index, context)?;
     let typed = |(position, field): (usize, &StructField)| {
-        let guess = found.iter().filter_map(|guesses| guesses.get(position).copied()).fold(Guess::Null, Guess::merge);
+        let guesses = found.iter().filter_map(|guesses| guesses.get(position).copied());
+        let guess = guesses.fold(Guess::Null, |a, b| csv.notation.merge(a, b));
         StructField::new(&field.name, guess.data_type(), true)
     };
     Ok(csv.schema.fields.iter().enumerate().map(typed).collect())
@@ -23,11 +24,13 @@ impl Surveyor for CsvDecoder {
 
     fn survey(&self, part: &Part, guesses: &mut Vec<Guess>, task: &Task) -> Result<()> {
         guesses.resize(self.schema.fields.len(), Guess::Null);
-        let Some(mut chunks) = self.chunks(part)? else { return Ok(()) };
+        let Some((mut chunks, _)) = self.chunks(part)? else { return Ok(()) };
+        // Files that were joined end to end repeat the header, which must not turn every column into strings.
+        chunks.skipped.header.clone_from(&self.header_line);
         while let Some(chunk) = chunks.next_chunk()? {
             task.check_cancelled()?;
             for (position, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::String) {
-                let cells = chunk.rows.iter().filter_map(|row| self.cell(&chunk, row, position));
+                let cells = chunk.cells.column(chunk.rows, position).flatten();
                 *guess = cells.fold(*guess, |guess, text| self.notation.widen(guess, &text));
             }
         }

@@ -1,4 +1,4 @@
-//! What the top of a file says: its separator, and which row is the header.
+//! What the top of a file says: its separator, which row is the header, and how it quotes.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,20 +6,26 @@ use std::ops::Range;
 use firesteel_runtime::Result;
 
 use super::chunks::Chunks;
-use super::syntax::Dialect;
+use super::syntax::{Dialect, Quoting};
 use crate::input::Text;
-use crate::notation::has_decimal_comma;
 
 /// How many rows are looked at to find the header.
-const TOP_ROWS: usize = 30;
-/// How many rows are looked at for a decimal comma.
-const NUMBER_ROWS: usize = 1000;
+pub const TOP_ROWS: usize = 30;
+/// How many rows are looked at for a decimal comma, or a quote after a space.
+pub const SAMPLE_ROWS: usize = 1000;
 
+#[derive(Default)]
 pub struct Record {
     pub span: Range<u64>,
+    pub line: String,
     pub cells: Vec<String>,
     /// It is not text in the file's encoding.
     pub invalid: bool,
+    pub is_all_quoted: bool,
+}
+
+pub fn is_number(cell: &str) -> bool {
+    cell.trim().replace(',', ".").parse::<f64>().is_ok_and(f64::is_finite)
 }
 
 impl Record {
@@ -28,8 +34,21 @@ impl Record {
         self.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
     }
 
+    pub fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
+    }
+
     fn has_number(&self) -> bool {
-        self.cells.iter().any(|cell| cell.trim().replace(',', ".").parse::<f64>().is_ok_and(f64::is_finite))
+        self.cells.iter().any(|cell| is_number(cell))
+    }
+
+    /// The separator that it names, if it is Excel's first line `sep=;`.
+    pub fn named_separator(&self) -> Option<&str> {
+        let line = self.line.strip_prefix('"').and_then(|line| line.strip_suffix('"'));
+        line.filter(|line| line.starts_with("sep=") && line.len() == 5)
+            .unwrap_or(&self.line)
+            .strip_prefix("sep=")
+            .filter(|rest| rest.len() == 1)
     }
 }
 
@@ -38,47 +57,37 @@ pub fn records(text: &Text, dialect: &Dialect, start: u64, count: usize) -> Resu
     while records.len() < count
         && let Some(chunk) = chunks.next_chunk()?
     {
+        let cells = chunk.cells;
         records.extend(chunk.rows.iter().take(count - records.len()).map(|row| Record {
             span: chunk.span(row),
-            cells: chunk.fields(row).iter().map(|&field| chunk.value(field).into_owned()).collect(),
-            invalid: chunk.is_invalid(row),
+            line: cells.slice(row.bytes.clone()).into_owned(),
+            cells: cells.fields(row).iter().map(|&field| cells.value(field).into_owned()).collect(),
+            invalid: chunk.is_invalid(row.bytes.clone()),
+            is_all_quoted: cells.fields(row).iter().all(|field| field.quoting != Quoting::Bare),
         }));
     }
     Ok(records)
 }
 
-/// Excel's first line `sep=;`: the separator, and where the line ends.
-pub fn separator_line(text: &Text, dialect: &Dialect) -> Result<Option<(String, u64)>> {
-    let whole_lines = Dialect { separator: "\n".into(), quote: None, trim_end: false, ..dialect.clone() };
-    let Some(first) = records(text, &whole_lines, text.start, 1)?.pop() else { return Ok(None) };
-    let separator = first.cells[0].strip_prefix("sep=").filter(|rest| rest.len() == 1);
-    Ok(separator.map(|separator| (separator.to_owned(), first.span.end)))
-}
-
-/// The separator under which most rows have as many fields as the header, or as the schema if `width` is given.
-pub fn find_separator(text: &Text, dialect: &Dialect, width: Option<usize>) -> Result<String> {
-    let mut best = ((0, 0), ",");
-    for separator in [",", ";", "\t", "|"] {
-        let records = records(text, &Dialect { separator: separator.into(), ..dialect.clone() }, text.start, TOP_ROWS)?;
+/// The separator under which the top row has the schema's `width`, if one is given, and most rows are as wide as it.
+pub fn find_separator(text: &Text, dialect: &Dialect, width: Option<usize>, has_header: bool) -> Result<String> {
+    let mut best = ((false, 0, 0), ",");
+    for separator in [",", ";", "\t", "|"].into_iter().filter(|separator| !dialect.clashes_with_line_end(separator)) {
+        let mut dialect = dialect.clone();
+        dialect.separator = separator.into();
+        let records = records(text, &dialect, text.start, TOP_ROWS)?;
         let Some(header) = records.get(header_position(&records)) else { break };
-        let width = width.unwrap_or(header.cells.len());
-        let fitting = records.iter().filter(|record| record.cells.len() == width).count();
-        if width > 1 && fitting > 0 && (fitting, width) > best.0 {
-            best = ((fitting, width), separator);
+        let own = if has_header { header.cells.len() } else { width.unwrap_or(0) };
+        let score = (Some(own) == width, records.iter().filter(|record| record.cells.len() == own).count(), own);
+        if own > 1 && width != Some(1) && score.1 > 0 && score > best.0 {
+            best = (score, separator);
         }
     }
     Ok(best.1.into())
 }
 
-/// The header of a file, below any title.
-pub fn header(text: &Text, dialect: &Dialect, start: u64) -> Result<Option<Record>> {
-    let mut records = records(text, dialect, start, TOP_ROWS)?;
-    let position = header_position(&records);
-    Ok((position < records.len()).then(|| records.swap_remove(position)))
-}
-
 /// The first row is the header, unless it is narrower than the table and a later row is plainly the header.
-fn header_position(records: &[Record]) -> usize {
+pub fn header_position(records: &[Record]) -> usize {
     let mut counts = HashMap::new();
     for record in records {
         *counts.entry(record.used_width()).or_insert(0) += 1;
@@ -92,16 +101,50 @@ fn header_position(records: &[Record]) -> usize {
     // Two bytes between rows may be one CRLF, so rows below show how long a line end is.
     let line_end = below.first().map_or(2, |next| next.span.start - header.span.end).min(2);
     let after_blank = previous.used_width() == 0 || header.span.start - previous.span.end > line_end;
-    let under_title = above.iter().all(|record| record.used_width() <= 1) && below.iter().any(Record::has_number);
+    // Without numbers below, it might be one column of phrases with commas in them.
+    let is_grid = width > 2 && !below.is_empty() && below.iter().all(|record| record.cells.len() == header.cells.len());
+    let is_titled_text =
+        is_grid && previous.line.contains(' ') && !header.cells.iter().any(|cell| cell.starts_with(' '));
+    let under_title =
+        above.iter().all(|record| record.used_width() <= 1) && (is_titled_text || below.iter().any(Record::has_number));
+    // A title, or the names of groups of columns, as a spreadsheet pads them.
+    let is_padded =
+        |record: &Record| record.cells.len() == header.cells.len() && record.filled() * 2 <= header.filled();
+    let under_padding = width > 2 && above.iter().all(is_padded);
     let is_table = !header.has_number() && below.iter().all(|record| record.cells.len() > 1);
-    if is_table && (after_blank || under_title) { position } else { 0 }
+    if is_table && (after_blank || under_title || under_padding) { position } else { 0 }
 }
 
-/// Spreadsheets separate by semicolons where the comma is the decimal mark.
-pub fn has_decimal_commas(text: &Text, dialect: &Dialect) -> Result<bool> {
-    let any =
-        |records: Vec<Record>| records.iter().flat_map(|record| &record.cells).any(|cell| has_decimal_comma(cell));
-    Ok(dialect.separator == ";" && any(records(text, dialect, text.start, NUMBER_ROWS)?))
+/// The position of a unit, if the first row has gaps, and otherwise only text above columns of numbers.
+pub fn units(records: &[Record]) -> Option<usize> {
+    let [first, below @ ..] = records else { return None };
+    let is_numeric = |at: usize| below.iter().all(|record| record.cells.get(at).is_some_and(|cell| is_number(cell)));
+    let mut filled = (0..first.cells.len()).filter(|&at| !first.cells[at].trim().is_empty());
+    let is_missing = |cell: &String| ["na", "n/a", "nan", "null", "none"].contains(&cell.to_lowercase().as_str());
+    let has_units = below.len() > 1
+        && first.filled() < first.cells.len()
+        && !first.has_number()
+        && !first.cells.iter().any(is_missing);
+    (has_units && filled.clone().all(is_numeric)).then(|| filled.next())?
+}
+
+/// Whether a space follows every separator of the top row, and hides a quote somewhere.
+pub fn has_spaced_quotes(top: &Record, text: &Text, dialect: &Dialect) -> Result<bool> {
+    let hides_quote = |cell: &String| cell.strip_prefix(' ').is_some_and(|rest| rest.starts_with(&dialect.quote));
+    Ok(top.cells.len() > 1
+        && top.cells[1..].iter().all(|cell| cell.starts_with(' '))
+        && records(text, dialect, top.span.start, SAMPLE_ROWS)?
+            .iter()
+            .flat_map(|record| &record.cells)
+            .any(hides_quote))
+}
+
+/// Whether fields are quoted that need not be, and none is bare. A null can then only be written as `""`.
+pub fn quotes_everything(records: &[Record], dialect: &Dialect) -> bool {
+    let is_simple = |c: char| (c.is_alphanumeric() || " _.-:".contains(c)) && !dialect.separator.contains(c);
+    let is_needless = |cell: &String| !cell.trim().is_empty() && cell.chars().all(is_simple);
+    records.iter().all(|record| record.is_all_quoted)
+        && records.iter().flat_map(|record| &record.cells).any(is_needless)
 }
 
 /// Spark's names for a header's cells: an empty one is named for its position, and a repeated one gets it as a suffix.

@@ -7,6 +7,8 @@
 
 mod chunks;
 mod convert;
+mod fault;
+mod header;
 mod infer;
 mod layout;
 mod read;
@@ -18,13 +20,24 @@ pub use write::write;
 
 use firesteel_plan::{DataType, Result, StructType};
 
+use crate::options::Options;
 use crate::unsupported_type;
 
-fn check_types(schema: &StructType) -> Result<()> {
+/// Options of one direction mean nothing in the other, but a table or a script may pass one set to both.
+const READER_OPTIONS: &str = "mode multiLine enforceSchema samplingRatio preferDate nanValue positiveInf negativeInf \
+    maxColumns maxCharsPerColumn columnNameOfCorruptRecord unescapedQuoteHandling columnPruning inputBufferSize \
+    singleVariantColumn";
+const WRITER_OPTIONS: &str = "quoteAll escapeQuotes extension compression codec";
+
+fn ignore(names: &'static str, options: &mut Options) {
+    names.split(' ').for_each(|name| drop(options.text(name)));
+}
+
+fn check_types(schema: &StructType, is_read: bool) -> Result<()> {
     use DataType::*;
-    let unsupported = |data_type: &DataType| {
-        matches!(data_type, Array { .. } | Map { .. } | Struct(_) | Binary | CalendarInterval | Variant)
-    };
-    let field = schema.fields.iter().find(|field| unsupported(&field.data_type.stored()));
+    let field = schema.fields.iter().find(|field| match field.data_type.stored() {
+        Variant => !is_read,
+        stored => matches!(stored, Array { .. } | Map { .. } | Struct(_) | CalendarInterval | Null),
+    });
     field.map_or(Ok(()), |field| Err(unsupported_type("CSV", field)))
 }

@@ -1,44 +1,47 @@
 //! The reader's options, and the way from a split to its rows.
 
-use std::borrow::Cow;
+use std::io::Read;
 
-use firesteel_functions::formats::csv::{dialect, number_options, separator};
-use firesteel_physical::{from_runtime, to_runtime};
-use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructField, StructType};
+use firesteel_functions::formats::csv::{line_end, number_options, separator};
+use firesteel_physical::from_runtime;
+use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
+use firesteel_runtime::storage::{Split, reading};
 use firesteel_runtime::{self as runtime, Batches};
 use serde::{Deserialize, Serialize};
 
-use super::chunks::{Chunk, Chunks};
-use super::layout::{self, Record};
-use super::syntax::{Dialect, Quoting, Row};
-use super::{check_types, infer};
+use super::chunks::{Chunks, Skipped};
+use super::convert::State;
+use super::header::Unsettled;
+use super::layout::{self, Record, TOP_ROWS};
+use super::syntax::{Dialect, LineEnd};
+use super::{WRITER_OPTIONS, check_types, ignore, infer};
+use crate::Context;
 use crate::index::FileIndex;
-use crate::input::{MAX_ROW_SIZE, NOT_TEXT, Text, encoding};
+use crate::input::{HEAD_SIZE, Text, encoding};
 use crate::mode::{Mode, Policy};
 use crate::notation::Notation;
-use crate::options::Options;
+use crate::options::{Options, invalid};
 use crate::scan::{self, Columns, Decoder, Part};
 use crate::table::Reader;
-use crate::{Context, same_name};
-
-/// Without `multiLine`, the size of the largest quoted value with line ends. A task reads this far to find its first row.
-const MAX_MULTI_LINE: usize = 4 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CsvDecoder {
     pub schema: StructType,
     pub policy: Policy,
     pub notation: Notation,
-    dialect: Dialect,
+    pub dialect: Dialect,
     encoding: String,
-    has_header: bool,
+    pub has_header: bool,
+    /// The first file's.
+    pub header: Vec<String>,
+    pub header_line: Option<String>,
     /// Every file's header must be this one.
-    expected_header: Option<Vec<String>>,
-    /// Among strings, which have no files to tell apart, every one that equals this is a header.
-    header_line: Option<String>,
-    case_sensitive: bool,
-    null_value: Option<String>,
-    empty_value: String,
+    pub expected_header: Option<Vec<String>>,
+    pub case_sensitive: bool,
+    /// Each row is one object.
+    pub is_single_variant: bool,
+    /// A row may have any number of fields if a query leaves some columns out.
+    pub prunes: bool,
 }
 
 pub fn open(
@@ -47,39 +50,50 @@ pub fn open(
     mut options: Options,
     context: &Context,
 ) -> Result<Box<dyn Reader>> {
+    let variant = options.text("singleVariantColumn");
     let separator = separator(&mut options)?;
-    let infer_types = options.flag("inferSchema")?.unwrap_or(false);
+    let trim_start = options.flag("ignoreLeadingWhiteSpace")?;
+    let infers_types = options.flag("inferSchema")?.unwrap_or(false) && given.is_none();
+    let unsettled = Unsettled {
+        separator: separator.is_none(),
+        leading_spaces: trim_start.is_none(),
+        types: infers_types || variant.is_some(),
+    };
     let enforce_schema = options.flag("enforceSchema")?;
-    let mut csv = CsvDecoder::new(separator.as_deref(), given.as_ref(), &mut options, context)?;
+    let mut csv = CsvDecoder::new(separator, index, given.as_ref(), &mut options, context)?;
+    csv.dialect.trim_start = trim_start.unwrap_or(false);
     options.finish()?;
 
-    if given.is_none() {
+    if let Some(name) = variant {
+        csv.use_single_variant(name, given.is_some())?;
+    } else if given.is_none() {
         index.require_files("CSV")?;
     }
-    let line = scan::first_string(index, csv.dialect.comment, context)?;
-    csv.header_line = line.clone().filter(|_| csv.has_header);
-    let encoding = csv.encoding.clone();
-    let files = index.files.iter().map(|file| Text::open(&file.path, &encoding));
-    let mut tops = files.chain(line.map(|line| Ok(Text::of_lines([line].iter())))).map(|text| {
-        let text = text?;
-        Ok(csv.examine(&text, separator.is_none())?.zip(Some(text.path)))
-    });
-    let (top, path) = tops.find_map(runtime::Result::transpose).transpose().map_err(from_runtime)?.unwrap_or_default();
+    let comment = csv.dialect.comment.as_ref().map(|comment| comment.as_bytes()[0]);
+    let string = scan::first_string(index, comment, context)?;
+    let (top, text) = match csv.examine_first(index, string, unsettled).map_err(from_runtime)? {
+        Some((top, text)) => (top, Some(text)),
+        None => (Record::default(), None),
+    };
+    (csv.header, csv.header_line) = (top.cells.clone(), Some(top.line.clone()).filter(|_| csv.has_header));
     let careful = enforce_schema.is_none() && csv.policy.stops() && !csv.notation.spark_defaults;
-    if csv.has_header && given.is_some() && enforce_schema == Some(false) {
-        csv.expected_header = Some(csv.stored_fields().map(|field| field.name.clone()).collect());
-    } else if csv.has_header && (careful || enforce_schema == Some(false)) {
-        csv.check_order(&top, &path)?;
-        csv.expected_header = Some(top.clone());
+    if let Some(text) = text.as_ref().filter(|_| csv.has_header && !csv.is_single_variant) {
+        if given.is_some() && enforce_schema == Some(false) {
+            csv.expected_header = Some(csv.stored_fields().map(|field| field.name.clone()).collect());
+        } else if careful || enforce_schema == Some(false) {
+            csv.check_order(&text.path)?;
+            csv.expected_header = Some(top.cells.clone());
+        }
+        if index.strings.is_some() {
+            csv.check_header(&top, text).map_err(from_runtime)?;
+        }
     }
-    if csv.header_line.is_some() {
-        csv.check_header(&top, &path).map_err(from_runtime)?;
-    }
-    if given.is_none() {
-        let names = if csv.has_header { top } else { vec![String::new(); top.len()] };
-        let names = layout::column_names(&names, csv.null_value.as_deref(), csv.case_sensitive);
+    if given.is_none() && !csv.is_single_variant {
+        let names = if csv.has_header { top.cells } else { vec![String::new(); top.cells.len()] };
+        let names = layout::column_names(&names, csv.dialect.null_value.as_deref(), csv.case_sensitive);
         csv.schema = names.into_iter().map(|name| StructField::new(name, DataType::String, true)).collect();
-        if infer_types {
+        if infers_types {
+            text.map_or(Ok(()), |text| csv.check_units(&text, top.span.end)).map_err(from_runtime)?;
             csv.schema = infer::schema(&csv, index, context)?;
         }
     }
@@ -88,35 +102,60 @@ pub fn open(
 
 impl CsvDecoder {
     fn new(
-        separator: Option<&str>,
+        separator: Option<String>,
+        index: &FileIndex,
         given: Option<&StructType>,
         options: &mut Options,
         context: &Context,
     ) -> Result<Self> {
+        const PRUNING: &str = "spark.sql.csv.parser.columnPruning.enabled";
         let schema = given.cloned().unwrap_or_default();
-        check_types(&schema)?;
-        let mut notation = context.notation(options)?;
-        number_options(&mut notation, options)?;
+        check_types(&schema, true)?;
+        let policy = Policy::new(&schema, options, context)?;
+        let mut notation = Notation { loose: policy.mode != Mode::Careful, ..context.notation(options)? };
+        number_options(&mut notation, options, context.conf)?;
         // A sample would only save time, at the risk of a wrong type.
-        options.parsed::<f64>("samplingRatio", "a number")?;
-        let max_multi_line = match options.flag("multiLine")? {
-            Some(true) => MAX_ROW_SIZE,
-            None if !notation.spark_defaults => MAX_MULTI_LINE,
-            _ => 0,
+        if let Some(ratio) = options.parsed::<f64>("samplingRatio", "a number")?.filter(|&ratio| ratio <= 0.0) {
+            return Err(invalid("samplingRatio", &ratio.to_string(), "greater than 0"));
+        }
+        options.parsed::<i32>("inputBufferSize", "a whole number")?;
+        ignore(WRITER_OPTIONS, options);
+
+        let (line_end, multi_line) = (line_end(options)?, options.flag("multiLine")?);
+        let (line_end, multi_line) = match index.strings {
+            Some(_) => (LineEnd::between_strings(), Some(false)),
+            None => (line_end, multi_line.or(notation.spark_defaults.then_some(false))),
         };
+        let mut dialect = Dialect::new(separator, line_end, multi_line, notation.spark_defaults, options)?;
+        dialect.null_value = dialect.null_value.or(notation.loose.then(String::new));
+        let may_prune = !dialect.is_multi_line() && (context.conf.get(PRUNING).is_none() || context.conf.flag(PRUNING));
         Ok(Self {
-            dialect: dialect(separator.unwrap_or(","), notation.spark_defaults, max_multi_line, options)?,
             encoding: encoding(options)?,
             has_header: options.flag("header")?.unwrap_or(false),
+            header: Vec::new(),
+            header_line: None,
             expected_header: None,
             case_sensitive: context.conf.case_sensitive(),
-            null_value: options.text("nullValue").or(notation.spark_defaults.then(String::new)),
-            empty_value: options.text("emptyValue").unwrap_or_default(),
-            policy: Policy::new(&schema, options, context)?,
-            header_line: None,
+            is_single_variant: false,
+            prunes: options.flag("columnPruning")?.unwrap_or(may_prune) && notation.loose,
             schema,
+            policy,
             notation,
+            dialect,
         })
+    }
+
+    fn use_single_variant(&mut self, name: String, has_schema: bool) -> Result<()> {
+        self.is_single_variant = true;
+        if !has_schema {
+            self.schema = StructType::new(vec![StructField::new(&name, DataType::Variant, true)]);
+        }
+        if self.stored_fields().map(|field| (&field.name, &field.data_type)).ne([(&name, &DataType::Variant)]) {
+            let message =
+                format!("With singleVariantColumn, the schema can only be `{name}` VARIANT and the corrupt column.");
+            return Err(SparkError::analysis("INVALID_SINGLE_VARIANT_COLUMN", message));
+        }
+        Ok(())
     }
 
     /// The columns that have a field in the files, in order.
@@ -125,105 +164,76 @@ impl CsvDecoder {
         fields.filter(|(column, _)| Some(*column) != self.policy.corrupt_column).map(|(_, field)| field)
     }
 
-    /// Settles the separator and the decimal mark from a file, and returns its header or else its first row.
-    fn examine(&mut self, text: &Text, find_separator: bool) -> runtime::Result<Option<Vec<String>>> {
-        if !self.notation.spark_defaults {
-            let width = Some(self.stored_fields().count()).filter(|_| !self.has_header);
-            if find_separator {
-                self.dialect.separator = match layout::separator_line(text, &self.dialect)? {
-                    Some((separator, _)) => separator,
-                    None => layout::find_separator(text, &self.dialect, width)?,
-                };
-            }
-            self.notation.decimal_comma = layout::has_decimal_commas(text, &self.dialect)?;
-        }
-        Ok(self.top(text)?.map(|record| record.cells))
+    fn text(&self, split: &Split) -> runtime::Result<Text> {
+        Ok(Text::of(split, &self.encoding)?.with_line_end(self.dialect.line_end.clone()))
     }
 
-    /// A file's header, or its first row if it has none.
-    fn top(&self, text: &Text) -> runtime::Result<Option<Record>> {
-        let helpful = !self.notation.spark_defaults;
-        let hint = if helpful { layout::separator_line(text, &self.dialect)? } else { None };
-        let start = hint.map_or(text.start, |(_, end)| end);
-        let top = match self.has_header && helpful {
-            true => layout::header(text, &self.dialect, start)?,
-            false => layout::records(text, &self.dialect, start, 1)?.pop(),
+    fn strings<'a>(&self, strings: impl Iterator<Item = &'a str>) -> Text {
+        Text::of_strings(strings.map(|string| string.trim_end_matches(['\n', '\r'])), self.dialect.line_end.clone())
+    }
+
+    /// Examines the first text that has a row, and returns its top row too.
+    fn examine_first(
+        &mut self,
+        index: &FileIndex,
+        string: Option<String>,
+        unsettled: Unsettled,
+    ) -> runtime::Result<Option<(Record, Text)>> {
+        for file in index.files.iter().filter(|file| file.size > 0) {
+            let text = self.text(&Split::of(file, 0, file.size.min(HEAD_SIZE)))?;
+            if let Some(top) = self.examine(&text, unsettled)? {
+                return Ok(Some((top, text)));
+            }
+        }
+        let text = self.strings(string.as_deref().into_iter());
+        Ok(self.examine(&text, unsettled)?.zip(Some(text)))
+    }
+
+    /// The rows of a part, if it can have any, and what converting them must know of their file.
+    pub fn chunks(&self, part: &Part) -> runtime::Result<Option<(Chunks, State)>> {
+        let mut dialect = self.dialect.clone();
+        let mut skipped = Skipped {
+            whitespace: self.notation.spark_defaults.then(|| !dialect.is_multi_line()),
+            ..Skipped::default()
         };
-        // UTF-16 without a byte-order mark is often valid UTF-8, with a NUL in every other byte.
-        let is_wide =
-            |cell: &String| cell.len() > 1 && cell.bytes().filter(|&byte| byte == 0).count() >= cell.len() / 2;
-        match top {
-            Some(top) if self.policy.mode == Mode::Careful && (top.invalid || top.cells.iter().all(is_wide)) => {
-                Err(text.malformed(top.span.start, NOT_TEXT))
-            }
-            top => Ok(top),
-        }
-    }
-
-    /// Fields go to columns by position, which cannot be meant if the header has a column's name elsewhere.
-    fn check_order(&self, header: &[String], path: &str) -> Result<()> {
-        let is = |cell: &String, field: &StructField| same_name(cell.trim(), &field.name, self.case_sensitive);
-        for (position, field) in self.stored_fields().enumerate() {
-            if !header.get(position).is_some_and(|cell| is(cell, field)) && header.iter().any(|cell| is(cell, field)) {
-                let message = format!(
-                    "The header of {path} is {header:?}, but the schema has `{}` as column {}. Put the schema in the \
-                     file's order, or set option(\"enforceSchema\", \"true\") to go by position regardless.",
-                    field.name,
-                    position + 1
-                );
-                return Err(SparkError::new(ErrorClass::Spark, "CSV_HEADER_MISMATCH", message));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_header(&self, header: &[String], path: &str) -> runtime::Result<()> {
-        let same = |(a, b): (&String, &String)| same_name(a.trim(), b.trim(), self.case_sensitive);
-        match &self.expected_header {
-            Some(expected) if expected.len() != header.len() || !expected.iter().zip(header).all(same) => {
-                let message = format!(
-                    "The header of {path} is {header:?}, where {expected:?} was expected. Read such files separately \
-                     and use unionByName, or set option(\"enforceSchema\", \"true\") to go by position regardless."
-                );
-                Err(to_runtime(SparkError::new(ErrorClass::Spark, "CSV_HEADER_MISMATCH", message)))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The rows of a part, if it can have any.
-    pub fn chunks(&self, part: &Part) -> runtime::Result<Option<Chunks>> {
         let split = match part {
             Part::Split(split) => split,
             Part::Strings(strings) => {
-                let lines = strings.iter().flatten().filter(|&line| Some(line) != self.header_line.as_deref());
-                return Chunks::new(Text::of_lines(lines), &self.dialect, 0, 0..u64::MAX).map(Some);
+                let mut chunks = Chunks::new(self.strings(strings.iter().flatten()), dialect, 0, 0..u64::MAX)?;
+                // Strings have no files to tell apart, so every one that equals the header is one.
+                chunks.skipped = Skipped { header: self.header_line.clone(), ..skipped };
+                return Ok(Some((chunks, State::new(self.has_header.then(|| self.header.clone()), false))));
             }
         };
-        let text = Text::open(&split.path, &self.encoding)?;
+        let text = self.text(split)?;
         let Some(range) = text.range(split, false) else { return Ok(None) };
         let Some(top) = self.top(&text)? else { return Ok(None) };
-        self.check_header(&top.cells, &split.path)?;
-        let first_row = if self.has_header { top.span.end } else { top.span.start };
-        Chunks::new(text, &self.dialect, first_row, range).map(Some)
+        self.check_header(&top, &text)?;
+        if dialect.is_multi_line() && !dialect.line_end.is_given() {
+            dialect.folded = first_line_end(&text)?;
+        }
+        if top.is_all_quoted && dialect.null_value.is_none() {
+            let records = layout::records(&text, &dialect, top.span.start, TOP_ROWS)?;
+            dialect.null_value = layout::quotes_everything(&records, &dialect).then(String::new);
+        }
+        skipped.separators = self.may_be_a_sheet(&text);
+        let state = State::new(self.has_header.then_some(top.cells), skipped.separators);
+        let mut chunks =
+            Chunks::new(text, dialect, if self.has_header { top.span.end } else { top.span.start }, range)?;
+        chunks.skipped = skipped;
+        Ok(Some((chunks, state)))
     }
+}
 
-    /// The text of a row's field, or `None` if it is null or missing.
-    #[inline(always)]
-    pub fn cell<'a>(&'a self, chunk: &Chunk<'a>, row: &Row, position: usize) -> Option<Cow<'a, str>> {
-        let field = *chunk.fields(row).get(position)?;
-        let text = match (field.bytes().is_empty(), field.quoting) {
-            (true, Quoting::Bare) => return None,
-            (true, _) => self.empty_value.as_str().into(),
-            (false, Quoting::Bare) => chunk.slice(field.bytes()),
-            // With `multiLine`, Spark turns a file's CRLFs into LFs inside values too.
-            (false, _) if self.dialect.max_multi_line == MAX_ROW_SIZE && chunk.ends_in_crlf(row) => {
-                chunk.value(field).replace("\r\n", "\n").into()
-            }
-            (false, _) => chunk.value(field),
-        };
-        (self.null_value.as_deref() != Some(&text)).then_some(text)
-    }
+/// With `multiLine`, Spark takes the first line end for the file's kind, and changes those inside quotes to `\n`.
+fn first_line_end(text: &Text) -> runtime::Result<Option<String>> {
+    let mut head = Vec::new();
+    text.read_from(0)?.take(HEAD_SIZE).read_to_end(&mut head).map_err(reading(&text.path))?;
+    Ok(match LineEnd::default().find(&head, 0).map(|at| &head[at..]) {
+        Some([b'\r', b'\n', ..]) => Some("\r\n".into()),
+        Some([b'\r', ..]) => Some("\r".into()),
+        _ => None,
+    })
 }
 
 impl Decoder for CsvDecoder {
@@ -232,14 +242,15 @@ impl Decoder for CsvDecoder {
     }
 
     fn is_splittable(&self) -> bool {
-        self.encoding == "UTF-8" && self.dialect.max_multi_line <= MAX_MULTI_LINE
+        self.encoding == "UTF-8" && !self.dialect.is_multi_line() && !self.dialect.line_end.overlaps()
     }
 
     fn decode(&self, part: &Part, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
-        let (csv, columns, mut chunks) = (self.clone(), columns.to_vec(), self.chunks(part)?);
+        let (csv, columns, mut rows) = (self.clone(), columns.to_vec(), self.chunks(part)?);
         Ok(Box::new(std::iter::from_fn(move || {
-            let chunk = chunks.as_mut()?.next_chunk().transpose()?;
-            Some(chunk.and_then(|chunk| csv.convert(&chunk, &columns)))
+            let (chunks, state) = rows.as_mut()?;
+            let chunk = chunks.next_chunk().transpose()?;
+            Some(chunk.and_then(|chunk| csv.convert(&chunk, &columns, state)))
         })))
     }
 }

@@ -1,16 +1,20 @@
-//! CSV as Spark writes it, except that by default nothing is trimmed or cut, so that it reads back unchanged.
+//! CSV as Spark writes it, except that by default nothing is trimmed, cut or dropped, so that it reads back unchanged.
 
 use std::io::Write;
 
-use arrow::array::{RecordBatch, StringViewArray};
-use firesteel_functions::formats::csv::Writer;
+use arrow::array::{Array, RecordBatch, StringViewArray};
+use firesteel_functions::formats::csv::{Writer, line_end};
 use firesteel_physical::to_runtime;
-use firesteel_plan::{Result, StructType};
+use firesteel_plan::{DataType, Result, SparkError, StructType};
 use firesteel_runtime as runtime;
 use firesteel_runtime::storage::OutputFile;
 use serde::{Deserialize, Serialize};
 
-use super::check_types;
+use super::syntax::LineEnd;
+use super::{READER_OPTIONS, check_types, ignore};
+use crate::input::{Encoded, encoding};
+use crate::notation::Notation;
+use crate::options::invalid;
 use crate::writer::{Encoder, WriteJob, writing};
 
 #[derive(Serialize, Deserialize)]
@@ -18,40 +22,44 @@ struct CsvEncoder {
     schema: StructType,
     header: bool,
     writer: Writer,
-    line_end: String,
+    line_end: LineEnd,
+    encoding: String,
+    spark_defaults: bool,
 }
 
 pub fn write(mut job: WriteJob) -> Result<()> {
-    check_types(&job.schema)?;
-    let options = &mut job.options;
-    options.only("encoding", &["UTF-8", "UTF8"])?;
-    options.only("charset", &["UTF-8", "UTF8"])?;
-    // Spark takes this reader's option here too, and values with line ends are quoted either way.
-    options.flag("multiLine")?;
+    check_types(&job.schema, false)?;
+    let (options, spark_defaults) = (&mut job.options, job.context.spark_defaults());
+    ignore(READER_OPTIONS, options);
+    let extension = options.text("extension").unwrap_or_else(|| "csv".into());
+    if extension.is_empty() || !extension.chars().all(char::is_alphanumeric) {
+        let error = invalid("extension", &extension, "letters alone, as in \"tsv\"");
+        return Err(SparkError { condition: "INVALID_PARAMETER_VALUE.EXTENSION".into(), ..error });
+    }
+    let (line_end, notation) =
+        (line_end(options)?, Notation { loose: spark_defaults, ..job.context.notation(options)? });
     let encoder = CsvEncoder {
         schema: job.schema.clone(),
         header: options.flag("header")?.unwrap_or(false),
-        line_end: options.text("lineSep").unwrap_or_else(|| "\n".into()),
-        writer: Writer::new(job.context.notation(options)?, options)?,
+        writer: Writer::new(notation, &line_end, options)?,
+        encoding: encoding(options)?,
+        line_end,
+        spark_defaults,
     };
     let compression = job.compression()?;
-    job.run(".csv", compression, encoder)
+    job.run(&format!(".{extension}"), compression, encoder)
 }
 
 impl Encoder for CsvEncoder {
     fn encode(&self, batches: &mut dyn Iterator<Item = RecordBatch>, file: &mut OutputFile) -> runtime::Result<()> {
-        let mut out = Vec::new();
+        let (mut file, mut out) = (Encoded::new(file, &self.encoding, self.spark_defaults), Vec::new());
         if self.header {
-            self.row(self.schema.fields.iter().map(|field| Some(field.name.as_str())), &mut out);
+            let names = self.schema.fields.iter().map(|field| StringViewArray::from_iter_values([&field.name]));
+            self.row(&names.collect::<Vec<_>>(), 0, &mut out);
         }
         for batch in batches {
-            let columns = batch.columns().iter().zip(&self.schema.fields);
-            let columns = columns.map(|(values, field)| self.writer.texts(values, &field.data_type));
-            let columns = columns.collect::<Result<Vec<_>>>().map_err(to_runtime)?;
-            let mut columns: Vec<_> = columns.iter().map(StringViewArray::iter).collect();
-            for _ in 0..batch.num_rows() {
-                self.row(columns.iter_mut().map(|column| column.next().flatten()), &mut out);
-            }
+            let columns = self.writer.columns(batch.columns(), &self.schema.fields).map_err(to_runtime)?;
+            (0..batch.num_rows()).for_each(|row| self.row(&columns, row, &mut out));
             file.write_all(&out).map_err(writing)?;
             out.clear();
         }
@@ -60,15 +68,25 @@ impl Encoder for CsvEncoder {
 }
 
 impl CsvEncoder {
-    fn row<'a>(&self, values: impl Iterator<Item = Option<&'a str>>, out: &mut Vec<u8>) {
+    fn row(&self, columns: &[StringViewArray], row: usize, out: &mut Vec<u8>) {
         let start = out.len();
-        self.writer.row(values, out);
-        let quote = self.writer.quote;
-        // A reader skips blank lines, so the row of a single blank or null value is quoted.
-        if self.schema.fields.len() == 1 && quote != 0 && out[start..].trim_ascii().is_empty() {
-            out.insert(start, quote);
-            out.push(quote);
+        self.writer.row(columns, row, out);
+        // A reader skips blank lines, so the row of a single blank or null value is quoted. Spark loses it.
+        if let [column] = columns
+            && out[start..].trim_ascii().is_empty()
+        {
+            if self.spark_defaults && out.len() == start {
+                return;
+            } else if !self.spark_defaults {
+                out.splice(start..start, self.writer.quote.bytes());
+                out.extend(self.writer.quote.bytes());
+                // Spark ignores a space here, and our reader tells a null from an empty string by it.
+                out.extend(
+                    (column.is_null(row) && self.schema.fields[0].data_type.stored() == DataType::String)
+                        .then_some(b' '),
+                );
+            }
         }
-        out.extend_from_slice(self.line_end.as_bytes());
+        out.extend_from_slice(self.line_end.text().as_bytes());
     }
 }

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, NullArray, NullBufferBuilder, PrimitiveArray,
-    StringViewArray,
+    ArrayRef, ArrowPrimitiveType, BinaryBuilder, BooleanBuilder, NullArray, NullBufferBuilder, PrimitiveArray,
+    StringViewBuilder,
 };
 use arrow::datatypes::{DataType as Arrow, *};
 use firesteel_plan::{DataType, Result, SparkError};
 
+use super::variant::{Widening, variants};
 use crate::cast::{Mode, cast_array};
 use crate::formats::notation::Notation;
 use crate::types::{TypeClass, to_arrow};
@@ -18,12 +19,13 @@ use crate::types::{TypeClass, to_arrow};
 pub fn parse_column<'a>(
     notation: &Notation,
     data_type: &DataType,
-    drop_commas: bool,
+    widening: &mut Widening,
     cells: impl ExactSizeIterator<Item = Option<Cow<'a, str>>>,
     fault: impl FnMut(usize),
 ) -> Result<ArrayRef> {
+    let rows = cells.len();
     let mut parser = Parser { notation, data_type, cells, fault };
-    Ok(match *data_type {
+    Ok(match data_type.stored() {
         DataType::Byte => parser.primitive::<Int8Type>(|text| text.parse().ok()),
         DataType::Short => parser.primitive::<Int16Type>(|text| text.parse().ok()),
         DataType::Integer => parser.primitive::<Int32Type>(|text| text.parse().ok()),
@@ -31,24 +33,47 @@ pub fn parse_column<'a>(
         DataType::Float => parser.primitive::<Float32Type>(|text| notation.float(text)),
         DataType::Double => parser.primitive::<Float64Type>(|text| notation.float(text)),
         DataType::Decimal { precision, scale } => {
-            parser.primitive::<Decimal128Type>(|text| notation.decimal(text, precision, scale, drop_commas))
+            parser.primitive::<Decimal128Type>(|text| notation.decimal(text, precision, scale, notation.loose))
         }
         DataType::Date => parser.primitive::<Date32Type>(|text| notation.date(text)),
         DataType::Timestamp => parser.primitive::<TimestampMicrosecondType>(|text| notation.timestamp(text)),
         DataType::TimestampNtz => parser.primitive::<TimestampMicrosecondType>(|text| notation.timestamp_ntz(text)),
         DataType::Time(digits) => parser.primitive::<Time64NanosecondType>(|text| notation.time(text, digits)),
-        DataType::Boolean => Arc::new(parser.values(|text| notation.boolean(text)).collect::<BooleanArray>()),
-        DataType::Binary => Arc::new(parser.values(|text| Some(text.to_owned())).collect::<BinaryArray>()),
-        DataType::Null => Arc::new(NullArray::new(parser.cells.len())),
-        _ if to_arrow(data_type) == Arrow::Utf8View => Arc::new(parser.cells.collect::<StringViewArray>()),
+        DataType::Boolean => {
+            let mut flags = BooleanBuilder::with_capacity(rows);
+            parser.each(|text| notation.boolean(text), |flag| flags.append_option(flag));
+            Arc::new(flags.finish())
+        }
+        DataType::Binary => {
+            let mut values = BinaryBuilder::with_capacity(rows, 0);
+            parser.cells.for_each(|text| values.append_option(text.map(|text| bytes(text, notation.loose))));
+            Arc::new(values.finish())
+        }
+        DataType::Null => Arc::new(NullArray::new(rows)),
+        DataType::Variant => variants(notation, widening, parser.cells)?,
+        _ if to_arrow(data_type) == Arrow::Utf8View => strings(parser.cells),
         _ if data_type.is_interval() => {
-            let texts: ArrayRef = Arc::new(parser.cells.collect::<StringViewArray>());
+            let texts = strings(parser.cells);
             let cast = cast_array(&texts, &DataType::String, data_type, Mode::Try, notation.zone)?;
-            (0..cast.len()).filter(|&row| cast.is_null(row) && texts.is_valid(row)).for_each(&mut parser.fault);
+            (0..rows).filter(|&row| cast.is_null(row) && texts.is_valid(row)).for_each(&mut parser.fault);
             cast
         }
         _ => return Err(SparkError::unsupported(format!("reading {} from CSV", data_type.sql()))),
     })
+}
+
+fn strings<'a>(cells: impl ExactSizeIterator<Item = Option<Cow<'a, str>>>) -> ArrayRef {
+    let mut strings = StringViewBuilder::with_capacity(cells.len());
+    cells.for_each(|text| strings.append_option(text));
+    Arc::new(strings.finish())
+}
+
+/// Bytes are written as in `[41 0A]`, which Spark reads back as the bytes of that text.
+fn bytes(text: Cow<str>, loose: bool) -> Vec<u8> {
+    let byte = |pair: &str| u8::from_str_radix(pair, 16).ok().filter(|_| pair.len() == 2 && !pair.starts_with('+'));
+    let pairs = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).filter(|_| !loose);
+    let decoded = pairs.and_then(|pairs| pairs.split_terminator(' ').map(byte).collect());
+    decoded.unwrap_or_else(|| text.into_owned().into_bytes())
 }
 
 struct Parser<'a, Cells, Fault> {
@@ -60,21 +85,26 @@ struct Parser<'a, Cells, Fault> {
 
 impl<'a, Cells: ExactSizeIterator<Item = Option<Cow<'a, str>>>, Fault: FnMut(usize)> Parser<'_, Cells, Fault> {
     fn primitive<T: ArrowPrimitiveType>(self, parse: impl Fn(&str) -> Option<T::Native>) -> ArrayRef {
-        let (mut nulls, data_type) = (NullBufferBuilder::new(self.cells.len()), to_arrow(self.data_type));
-        let values = self.values(parse).inspect(|value| nulls.append(value.is_some()));
-        let values: Vec<T::Native> = values.map(Option::unwrap_or_default).collect();
+        let (rows, data_type) = (self.cells.len(), to_arrow(self.data_type));
+        let (mut values, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
+        self.each(parse, |value| {
+            nulls.append(value.is_some());
+            values.push(value.unwrap_or_default());
+        });
         Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(data_type))
     }
 
-    fn values<T>(self, parse: impl Fn(&str) -> Option<T>) -> impl Iterator<Item = Option<T>> {
+    #[inline(always)]
+    fn each<T>(self, parse: impl Fn(&str) -> Option<T>, mut push: impl FnMut(Option<T>)) {
         let Self { notation, cells, mut fault, .. } = self;
-        cells.enumerate().map(move |(row, text)| {
-            let text = text?;
-            let value = parse(Some(notation.trim(&text)).filter(|text| !text.is_empty())?);
-            if value.is_none() {
+        cells.enumerate().for_each(|(row, cell)| {
+            let text =
+                cell.as_deref().map(|text| notation.trim(text)).filter(|text| !text.is_empty() || notation.loose);
+            let value = text.and_then(&parse);
+            if value.is_none() && text.is_some() {
                 fault(row);
             }
-            value
-        })
+            push(value);
+        });
     }
 }

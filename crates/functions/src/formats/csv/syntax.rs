@@ -1,32 +1,57 @@
-//! The grammar: from bytes to the positions of rows and fields. Nothing is copied.
+//! The grammar: from bytes to the positions of rows and fields. Only irregular fields are copied.
 
 use std::ops::Range;
 
 use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
+pub use super::line_end::LineEnd;
+use super::line_end::stands_at;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dialect {
     pub separator: String,
-    pub quote: Option<u8>,
-    /// The ways to read a quoted field. The first under which it closes properly is taken.
-    pub escapes: Vec<Escape>,
-    pub comment: Option<u8>,
+    pub line_end: LineEnd,
+    /// NUL when the option is empty, as in Spark. So is the escape.
+    pub quote: String,
+    pub(super) escape: String,
+    /// The option `charToEscapeQuoteEscaping`, or nothing.
+    pub(super) guard: String,
+    /// The ways to read a quoted field. The first under which it closes properly is taken. If none does, it is irregular.
+    pub(super) escapes: Vec<Escape>,
+    pub(super) stray_quotes: StrayQuotes,
+    pub comment: Option<String>,
     pub trim_start: bool,
     pub trim_end: bool,
     /// The size of the largest quoted field that may hold line ends.
     pub max_multi_line: usize,
+    /// The line end that becomes `\n` inside quotes.
+    pub folded: Option<String>,
+    pub null_value: Option<String>,
+    pub empty_value: String,
+    pub(super) max_columns: Option<usize>,
+    pub(super) max_chars: Option<usize>,
 }
 
 /// How a quote is written inside quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Escape {
+pub(super) enum Escape {
     /// As RFC 4180 has it.
     Doubled,
     /// After this character, which also escapes itself and otherwise stands for itself.
     With(u8),
     /// The same, but the character never stands alone. Spark writes this.
     Always(u8),
+}
+
+/// The option `unescapedQuoteHandling`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum StrayQuotes {
+    StopAtDelimiter,
+    StopAtClosingQuote,
+    BackToDelimiter,
+    SkipValue,
+    RaiseError,
 }
 
 #[derive(Clone, Copy)]
@@ -42,20 +67,30 @@ pub enum Quoting {
     Quoted,
     /// Quoted, with this escape character in it.
     Escaped(u8),
+    /// Its text is in [`Tokens::rewritten`].
+    Irregular,
 }
 
 pub struct Row {
     /// Without the line end.
     pub bytes: Range<usize>,
     pub fields: Range<usize>,
-    /// The last field opens a quote that nothing closes, so it was ended with the line.
-    pub unclosed: bool,
+    pub flaw: Option<Flaw>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flaw {
+    /// The last field opens a quote that nothing closes.
+    Unclosed,
+    /// A quote is not escaped, and the options make that an error.
+    StrayQuote,
 }
 
 #[derive(Default)]
 pub struct Tokens {
     pub rows: Vec<Row>,
-    pub fields: Vec<Field>,
+    pub(super) fields: Vec<Field>,
+    pub(super) rewritten: Vec<u8>,
 }
 
 /// What follows an opening quote.
@@ -66,15 +101,14 @@ pub enum Closing {
         next: usize,
         quoting: Quoting,
     },
-    /// A quote or an escape on the same line that this way of reading cannot explain.
-    Stray(usize),
-    Missing,
+    Irregular,
     /// Later bytes will tell.
     Undecided,
 }
 
 impl Field {
-    fn new(bytes: Range<usize>, quoting: Quoting) -> Self {
+    #[inline]
+    pub(super) fn new(bytes: Range<usize>, quoting: Quoting) -> Self {
         Self { start: bytes.start as u32, end: bytes.end as u32, quoting }
     }
 
@@ -82,97 +116,119 @@ impl Field {
     pub fn bytes(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+}
+
+impl Tokens {
+    pub fn clear(&mut self) {
+        self.rows.clear();
+        self.fields.clear();
+        self.rewritten.clear();
+    }
+
+    /// Keeps the rows that pass, given their fields.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Row, &[Field]) -> bool) {
+        self.rows.retain(|row| keep(row, &self.fields[row.fields.clone()]));
+    }
 }
 
 impl Dialect {
     /// Finds the rows that begin before `stop` in `lines`, which ends with a line end, and returns where it stopped.
     pub fn tokenize(&self, lines: &[u8], stop: usize, is_last: bool, tokens: &mut Tokens) -> usize {
-        let mut at = 0;
+        let (mut at, mut stops) = (0, Stops::new(self, lines));
         while at < stop.min(lines.len()) {
             let first = tokens.fields.len();
-            if is_line_end(lines[at]) {
-                at += 1;
-            } else if Some(lines[at]) == self.comment {
-                at = line_end(lines, at);
-            } else if let Some((end, unclosed)) = self.row(lines, at, is_last, &mut tokens.fields) {
-                if tokens.fields.len() == first + 1 && lines[at..end].trim_ascii().is_empty() {
-                    tokens.fields.pop();
-                } else {
-                    tokens.rows.push(Row { bytes: at..end, fields: first..tokens.fields.len(), unclosed });
-                }
-                at = end + 1;
+            let end = if self.line_end.is_at(lines, at) {
+                at
+            } else if self.comment.as_ref().is_some_and(|comment| stands_at(comment, lines, at)) {
+                self.end_of_line(lines, at)
+            } else if let Some((end, flaw)) = self.row(&mut stops, at, is_last, tokens) {
+                tokens.rows.push(Row { bytes: at..end, fields: first..tokens.fields.len(), flaw });
+                end
             } else {
                 tokens.fields.truncate(first);
                 break;
-            }
+            };
+            at = end + self.line_end.width();
         }
         at
     }
 
-    /// Returns the row's end and whether a quote stayed open, or `None` if the row may go on after `lines`.
-    #[inline]
-    pub fn row(&self, lines: &[u8], mut at: usize, is_last: bool, fields: &mut Vec<Field>) -> Option<(usize, bool)> {
+    /// Returns the row's end, or `None` if it may go on after the lines.
+    #[inline(always)]
+    fn row(
+        &self,
+        stops: &mut Stops,
+        mut at: usize,
+        is_last: bool,
+        tokens: &mut Tokens,
+    ) -> Option<(usize, Option<Flaw>)> {
+        let (lines, quote, separator) = (stops.lines, self.quote.as_bytes()[0], self.separator.as_bytes()[0]);
+        let is_plain = self.separator.len() == 1 && self.line_end.width() == 1 && !self.trim_start && !self.trim_end;
+        let mut flaw = None;
         loop {
-            if self.trim_start {
-                at = self.skip_spaces(lines, at);
-            }
-            let end = if Some(lines[at]) == self.quote {
-                match self.closing(lines, at + 1, is_last) {
-                    Closing::Found { quote, next, quoting } => {
-                        fields.push(Field::new(at + 1..quote, quoting));
-                        next
-                    }
-                    // As in Spark, text such as `"Weird" Al` is kept whole, quotes and all.
-                    Closing::Stray(stray) => self.bare(lines, at, stray, fields),
-                    Closing::Missing => {
-                        let end = line_end(lines, at);
-                        fields.push(Field::new(at + 1..end, Quoting::Quoted));
-                        return Some((end, true));
-                    }
-                    Closing::Undecided => return None,
+            while is_plain && lines[at] != quote {
+                let end = stops.next(at);
+                tokens.fields.push(Field::new(at..end, Quoting::Bare));
+                if lines[end] != separator {
+                    return Some((end, flaw));
                 }
-            } else {
-                self.bare(lines, at, at, fields)
-            };
-            if is_line_end(lines[end]) {
-                return Some((end, false));
+                at = end + 1;
+            }
+            let end = self.field(stops, at, is_last, tokens, &mut flaw)?;
+            if self.line_end.is_at(lines, end) {
+                return Some((end, flaw));
             }
             at = end + self.separator.len();
         }
     }
 
-    /// Takes the field from `start` to the first separator or line end at or after `from`, and returns the latter.
-    #[inline(always)]
-    fn bare(&self, lines: &[u8], start: usize, from: usize, fields: &mut Vec<Field>) -> usize {
-        let separator = self.separator.as_bytes();
-        let mut end = find(lines, from, separator[0]);
-        while separator.len() > 1 && !self.ends_field(lines, end) {
-            end = find(lines, end + 1, separator[0]);
+    /// Takes any kind of field, and returns the separator or line end after it.
+    fn field(
+        &self,
+        stops: &mut Stops,
+        at: usize,
+        is_last: bool,
+        tokens: &mut Tokens,
+        flaw: &mut Option<Flaw>,
+    ) -> Option<usize> {
+        let lines = stops.lines;
+        let at = if self.trim_start { self.skip_spaces(lines, at) } else { at };
+        if !stands_at(&self.quote, lines, at) {
+            let mut end = stops.next(at);
+            while !self.ends_field(lines, end) {
+                end = stops.next(end + 1);
+            }
+            tokens.fields.push(Field::new(at..at + self.trimmed(&lines[at..end]).len(), Quoting::Bare));
+            return Some(end);
         }
-        let length = if self.trim_end { lines[start..end].trim_ascii_end().len() } else { end - start };
-        fields.push(Field::new(start..start + length, Quoting::Bare));
-        end
+        let start = at + self.quote.len();
+        match self.closing(lines, start, is_last) {
+            Closing::Found { quote, next, quoting } => {
+                tokens.fields.push(Field::new(start..quote, quoting));
+                Some(next)
+            }
+            Closing::Irregular => self.irregular(lines, start, is_last, tokens, flaw),
+            Closing::Undecided => None,
+        }
     }
 
     /// Looks for the end of a quoted field whose text begins, or goes on, at `start`.
     pub fn closing(&self, lines: &[u8], start: usize, is_last: bool) -> Closing {
-        let mut closing = Closing::Missing;
-        for &escape in &self.escapes {
-            closing = self.closing_with(escape, lines, start, is_last);
-            if let Closing::Found { .. } | Closing::Undecided = closing {
-                break;
-            }
-        }
-        closing
+        let mut closings = self.escapes.iter().map(|&escape| self.closing_with(escape, lines, start, is_last));
+        closings.find(|closing| !matches!(closing, Closing::Irregular)).unwrap_or(Closing::Irregular)
     }
 
     fn closing_with(&self, escape: Escape, lines: &[u8], start: usize, is_last: bool) -> Closing {
-        let quote = self.quote.unwrap_or_default();
+        let quote = self.quote.as_bytes()[0];
         let mark = match escape {
             Escape::Doubled => quote,
             Escape::With(mark) | Escape::Always(mark) => mark,
         };
-        let is_one_line = |end: usize| memchr2(b'\n', b'\r', &lines[start..end]).is_none();
         let (mut at, mut quoting) = (start, Quoting::Quoted);
         while let Some(distance) = memchr2(quote, mark, &lines[at..]) {
             at += distance;
@@ -182,69 +238,81 @@ impl Dialect {
                 at += 1;
             } else {
                 let next = self.skip_spaces(lines, at + 1);
-                return match lines[at] == quote && self.ends_field(lines, next) {
-                    true if at - start <= self.max_multi_line || is_one_line(at) => {
-                        Closing::Found { quote: at, next, quoting }
-                    }
-                    false if is_one_line(at) => Closing::Stray(at),
-                    _ => Closing::Missing,
-                };
+                let fits = || at - start <= self.max_multi_line || self.line_end.find(&lines[..at], start).is_none();
+                let closes = lines[at] == quote && self.ends_field(lines, next) && fits();
+                return if closes { Closing::Found { quote: at, next, quoting } } else { Closing::Irregular };
             }
         }
-        if is_last || lines.len() - start > self.max_multi_line { Closing::Missing } else { Closing::Undecided }
+        if is_last || lines.len() - start > self.max_multi_line { Closing::Irregular } else { Closing::Undecided }
     }
 
-    fn ends_field(&self, lines: &[u8], at: usize) -> bool {
-        let separator = self.separator.as_bytes();
-        is_line_end(lines[at])
-            || (lines[at] == separator[0] && (separator.len() == 1 || lines[at..].starts_with(separator)))
+    #[inline]
+    pub(super) fn ends_field(&self, lines: &[u8], at: usize) -> bool {
+        self.line_end.is_at(lines, at) || stands_at(&self.separator, lines, at)
     }
 
-    fn skip_spaces(&self, lines: &[u8], mut at: usize) -> usize {
-        while matches!(lines[at], b' ' | b'\t') && !self.ends_field(lines, at) {
+    pub(super) fn end_of_line(&self, lines: &[u8], from: usize) -> usize {
+        self.line_end.find(lines, from).unwrap_or(lines.len() - self.line_end.width())
+    }
+
+    /// To Spark, control characters are spaces too.
+    #[inline]
+    pub(super) fn skip_spaces(&self, lines: &[u8], mut at: usize) -> usize {
+        while lines[at] <= b' ' && !self.ends_field(lines, at) && !stands_at(&self.quote, lines, at) {
             at += 1;
         }
         at
     }
 
-    /// The text of a field that holds the escape character `mark`.
-    pub fn unescape(&self, text: &str, mark: u8) -> String {
-        let mut plain = String::with_capacity(text.len());
-        let mut rest = text;
-        while let Some((before, after)) = rest.split_once(char::from(mark)) {
-            plain.push_str(before);
-            let escaped = after.bytes().next().filter(|&next| next == mark || Some(next) == self.quote);
-            plain.push(char::from(escaped.unwrap_or(mark)));
-            rest = &after[usize::from(escaped.is_some())..];
-        }
-        plain + rest
+    pub(super) fn trimmed<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+        let spaces = text.iter().rev().take_while(|&&byte| self.trim_end && byte <= b' ').count();
+        &text[..text.len() - spaces]
     }
 }
 
-#[inline]
-pub fn is_line_end(byte: u8) -> bool {
-    byte == b'\n' || byte == b'\r'
+/// The bytes that may end a field, which are found 64 at a time.
+struct Stops<'a> {
+    lines: &'a [u8],
+    wanted: [u8; 3],
+    /// A bit for each byte from `base` on.
+    bits: u64,
+    base: usize,
 }
 
-fn line_end(lines: &[u8], from: usize) -> usize {
-    find(lines, from, b'\n')
-}
+impl<'a> Stops<'a> {
+    fn new(dialect: &Dialect, lines: &'a [u8]) -> Self {
+        let [first, second] = dialect.line_end.firsts();
+        let mut stops = Self { lines, wanted: [dialect.separator.as_bytes()[0], first, second], bits: 0, base: 0 };
+        stops.load(0);
+        stops
+    }
 
-/// The first line end or `byte` at or after `from`. Fields are short, so this beats a call to `memchr3`.
-#[inline(always)]
-fn find(lines: &[u8], mut from: usize, byte: u8) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    while let Some(word) = lines[from..].first_chunk() {
-        // Sets the high bit of the first byte that equals `byte`, and perhaps of later ones.
-        let equal = |byte: u8| {
-            let difference = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
-            difference.wrapping_sub(ONES) & !difference
+    /// The first at or after `from`. The last line end makes sure of one.
+    #[inline(always)]
+    fn next(&mut self, mut from: usize) -> usize {
+        loop {
+            if from - self.base < 64 {
+                match self.bits >> (from - self.base) {
+                    0 => from = self.base + 64,
+                    ahead => return from + ahead.trailing_zeros() as usize,
+                }
+            }
+            self.load(from);
+        }
+    }
+
+    /// Written so that the compiler uses vector instructions.
+    #[inline(always)]
+    fn load(&mut self, base: usize) {
+        let (rest, [a, b, c]) = (&self.lines[base..], self.wanted);
+        let block: [u8; 64] = match rest.first_chunk() {
+            Some(block) => *block,
+            None => std::array::from_fn(|at| rest.get(at).copied().unwrap_or(b)),
         };
-        let found = (equal(byte) | equal(b'\n') | equal(b'\r')) & (ONES << 7);
-        if found != 0 {
-            return from + found.trailing_zeros() as usize / 8;
-        }
-        from += 8;
+        let flags = block.map(|byte| u8::from((byte == a) | (byte == b) | (byte == c)));
+        // The product gathers the lowest bits of eight bytes in its highest byte.
+        let gather = |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        self.bits = flags.as_chunks().0.iter().rev().fold(0, |bits, word| bits << 8 | gather(word));
+        self.base = base;
     }
-    from + lines[from..].iter().take_while(|&&next| next != byte && !is_line_end(next)).count()
 }

@@ -1,10 +1,11 @@
 //! From columns to rows of CSV.
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
-use firesteel_plan::{DataType, Result};
+use firesteel_plan::{DataType, Result, StructField};
 use serde::{Deserialize, Serialize};
 
-use super::{character, is_line_end, separator};
+use super::syntax::LineEnd;
+use super::{Marks, character, separator};
 use crate::formats::notation::Notation;
 use crate::formats::options::Options;
 use crate::formats::{build, span};
@@ -14,43 +15,55 @@ use crate::text::{Style, to_strings};
 pub struct Writer {
     notation: Notation,
     separator: String,
-    /// NUL when the option is empty, as in Spark.
-    pub quote: u8,
-    escape: Option<u8>,
-    comment: u8,
+    pub quote: String,
+    escape: String,
+    guard: String,
+    comment: String,
+    /// A value that holds one of these is quoted.
+    specials: Vec<String>,
+    /// For each byte, whether one of them begins with it.
+    suspects: Vec<bool>,
     quote_all: bool,
-    /// A quote in a value is a reason to quote it.
-    escape_quotes: bool,
     trim_start: bool,
     trim_end: bool,
     null_value: String,
-    /// Written as it is, without quoting.
     empty_value: String,
 }
 
 impl Writer {
-    pub fn new(notation: Notation, options: &mut Options) -> Result<Self> {
-        let quote = character(options, "quote")?.unwrap_or(Some(b'"')).unwrap_or(0);
+    pub fn new(notation: Notation, line_end: &LineEnd, options: &mut Options) -> Result<Self> {
+        let Marks { quote, escape, guard, .. } = Marks::new(options)?;
+        let separator = separator(options)?.unwrap_or_else(|| ",".into());
+        let mut specials = vec![separator.clone(), "\n".into(), "\r".into()];
+        specials.extend(line_end.text().chars().map(String::from));
+        specials.extend(options.flag("escapeQuotes")?.unwrap_or(true).then(|| quote.clone()));
+        // Spark writes `""` whatever the quote is, and reads that back as two characters.
+        let empty = if notation.spark_defaults || quote == "\0" { "\"\"".into() } else { quote.repeat(2) };
         Ok(Self {
-            separator: separator(options)?.unwrap_or_else(|| ",".into()),
-            escape: character(options, "escape")?.unwrap_or(Some(b'\\')),
-            comment: character(options, "comment")?.flatten().unwrap_or(b'#'),
+            comment: character(options, "comment")?.filter(|comment| !comment.is_empty()).unwrap_or_else(|| "#".into()),
+            suspects: (0..=u8::MAX).map(|byte| specials.iter().any(|special| special.as_bytes()[0] == byte)).collect(),
             quote_all: options.flag("quoteAll")?.unwrap_or(false),
-            escape_quotes: options.flag("escapeQuotes")?.unwrap_or(true),
             trim_start: options.flag("ignoreLeadingWhiteSpace")?.unwrap_or(notation.spark_defaults),
             trim_end: options.flag("ignoreTrailingWhiteSpace")?.unwrap_or(notation.spark_defaults),
             null_value: options.text("nullValue").unwrap_or_default(),
-            empty_value: options
-                .text("emptyValue")
-                .unwrap_or_else(|| char::from(if quote == 0 { b'"' } else { quote }).to_string().repeat(2)),
-            quote,
+            empty_value: options.text("emptyValue").unwrap_or(empty),
             notation,
+            separator,
+            quote,
+            escape,
+            guard,
+            specials,
         })
     }
 
+    pub fn columns(&self, columns: &[ArrayRef], fields: &[StructField]) -> Result<Vec<StringViewArray>> {
+        columns.iter().zip(fields).map(|(values, field)| self.texts(values, &field.data_type)).collect()
+    }
+
     /// The text of each value that is not null. Nested values are spelt much as a cast spells them.
-    pub fn texts(&self, values: &ArrayRef, data_type: &DataType) -> Result<StringViewArray> {
+    fn texts(&self, values: &ArrayRef, data_type: &DataType) -> Result<StringViewArray> {
         Ok(match data_type {
+            DataType::Udt(user) => self.texts(values, &user.sql_type)?,
             DataType::Struct(schema) => {
                 let fields = values.as_struct().columns().iter().zip(&schema.fields);
                 let fields =
@@ -98,33 +111,66 @@ impl Writer {
         out.push_str(&brackets[1..]);
     }
 
-    /// Writes a row without its line end.
-    pub fn row<'a>(&self, values: impl Iterator<Item = Option<&'a str>>, out: &mut Vec<u8>) {
-        for (position, value) in values.enumerate() {
-            if position > 0 {
-                out.extend_from_slice(self.separator.as_bytes());
+    /// Writes a row of [`Self::columns`], without its line end.
+    pub fn row(&self, columns: &[StringViewArray], row: usize, out: &mut Vec<u8>) {
+        for (position, column) in columns.iter().enumerate() {
+            match (position, self.separator.as_bytes()) {
+                (0, _) => {}
+                (_, &[byte]) => out.push(byte),
+                (_, separator) => out.extend_from_slice(separator),
             }
-            let value = value.map(|text| if self.trim_start { text.trim_ascii_start() } else { text });
-            match value.map(|text| if self.trim_end { text.trim_ascii_end() } else { text }) {
-                Some("") => out.extend_from_slice(self.empty_value.as_bytes()),
-                text => self.field(text.unwrap_or(&self.null_value).as_bytes(), position == 0, out),
+            let text = match column.is_valid(row).then(|| self.trim(column.value(row))) {
+                None => self.trim(&self.null_value),
+                Some("")
+                    if self.empty_value == "\"\""
+                        || self.empty_value.strip_prefix(&self.quote) == Some(&self.quote) =>
+                {
+                    out.extend_from_slice(self.empty_value.as_bytes());
+                    continue;
+                }
+                Some("") => &self.empty_value,
+                Some(text) => text,
+            };
+            match self.needs_quotes(text, position == 0) {
+                true => self.quoted(text, out),
+                false => out.extend_from_slice(text.as_bytes()),
             }
         }
     }
 
-    fn field(&self, text: &[u8], is_first: bool, out: &mut Vec<u8>) {
-        // Any part of a separator is a reason to quote: `a|` before `||` would shift it.
-        let (separator, quote) = (self.separator.as_bytes()[0], self.quote);
-        let is_special = |&byte: &u8| byte == separator || is_line_end(byte) || (self.escape_quotes && byte == quote);
-        let starts_oddly = text.first().is_some_and(|&first| first == quote || (is_first && first == self.comment));
-        if !(self.quote_all || starts_oddly || text.iter().any(is_special)) {
-            return out.extend_from_slice(text);
+    #[inline]
+    fn trim<'a>(&self, text: &'a str) -> &'a str {
+        let text = if self.trim_start { text.trim_start_matches(|c| c <= ' ') } else { text };
+        if self.trim_end { text.trim_end_matches(|c| c <= ' ') } else { text }
+    }
+
+    #[inline]
+    fn needs_quotes(&self, text: &str, is_first: bool) -> bool {
+        let opens = |mark: &str| text.as_bytes().first() == mark.as_bytes().first() && text.starts_with(mark);
+        let is_exact = self.notation.spark_defaults;
+        // A byte-order mark or `sep=` would be lost at the top of a file, and `a|` before `||` would shift it.
+        let opens_oddly = || opens(&self.comment) || (!is_exact && (opens("\u{feff}") || opens("sep=")));
+        let shifts = || [text, &self.separator].concat().find(&self.separator) != Some(text.len());
+        let is_special = || self.specials.iter().any(|special| text.contains(special)) || (!is_exact && shifts());
+        self.quote_all
+            || opens(&self.quote)
+            || (is_first && opens_oddly())
+            || (text.bytes().fold(false, |any, byte| any | self.suspects[usize::from(byte)]) && is_special())
+    }
+
+    fn quoted(&self, text: &str, out: &mut Vec<u8>) {
+        let [quote, escape, guard, text] = [&self.quote, &self.escape, &self.guard, text].map(str::as_bytes);
+        out.extend_from_slice(quote);
+        let mut copied = 0;
+        for at in memchr::memchr2_iter(quote[0], escape[0], text) {
+            out.extend_from_slice(&text[std::mem::replace(&mut copied, at)..at]);
+            if text[at..].starts_with(quote) {
+                out.extend_from_slice(escape);
+            } else if text[at..].starts_with(escape) {
+                out.extend_from_slice(guard);
+            }
         }
-        out.push(quote);
-        for &byte in text {
-            out.extend(self.escape.filter(|&escape| byte == quote || byte == escape));
-            out.push(byte);
-        }
-        out.push(quote);
+        out.extend_from_slice(&text[copied..]);
+        out.extend_from_slice(quote);
     }
 }

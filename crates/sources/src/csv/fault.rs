@@ -1,0 +1,127 @@
+//! What is wrong with a row, and the option that settles it.
+
+use firesteel_plan::{DataType, StructField};
+
+use super::chunks::Chunk;
+use super::read::CsvDecoder;
+use super::syntax::{Quoting, Row};
+use crate::input::{NOT_TEXT, excerpt};
+use crate::mode::PERMISSIVE;
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    InvalidText,
+    Unclosed,
+    /// The row should have this many fields.
+    Width(usize),
+    /// The field at this position does not fit its column's type.
+    Value(usize),
+    RepeatedKey,
+    Totals,
+}
+
+impl CsvDecoder {
+    /// The words that follow the file and the line.
+    pub fn explain(&self, fault: Fault, chunk: &Chunk, row: &Row) -> String {
+        let (fields, found) = (chunk.cells.fields(row), row.fields.len());
+        let field = |position| self.stored_fields().nth(position).filter(|_| !self.is_single_variant);
+        let column = |position| match field(position) {
+            Some(field) => format!(", column {:?}", field.name),
+            None => format!(", column {}", position + 1),
+        };
+        let text = |position: usize| excerpt(&chunk.cells.value(fields[position]));
+        match fault {
+            Fault::InvalidText => {
+                let at =
+                    fields.iter().position(|own| own.quoting != Quoting::Irregular && chunk.is_invalid(own.bytes()));
+                at.map(column).unwrap_or_default() + NOT_TEXT
+            }
+            Fault::Unclosed => format!(
+                "{}: a quote opens and is not closed, so the file may be truncated. If quotes are plain text here, set \
+                 option(\"quote\", \"\"); if the value spans lines, option(\"multiLine\", \"true\"); to end it with its \
+                 line, {PERMISSIVE}.",
+                column(found - 1)
+            ),
+            Fault::Width(width) if found > width => format!(
+                "{}: the row has {found} fields, and the schema has {width} columns, so {:?} has no place. Check the \
+                 options `sep`, `quote` and `ignoreLeadingWhiteSpace`; to drop the extra fields, set {PERMISSIVE}.",
+                column(width),
+                text(width)
+            ),
+            Fault::Width(width) => format!(
+                "{}: the row has {found} of {width} fields, so the file may be truncated. To read the missing ones as \
+                 null, set {PERMISSIVE}.",
+                column(found)
+            ),
+            Fault::Value(position) => {
+                let (text, Some(field)) = (text(position), field(position)) else { return String::new() };
+                let (data_type, cure) = (field.data_type.sql(), self.cure(&text, field));
+                format!(
+                    "{}: {text:?} does not fit the type {data_type}.\n{cure}; to null every bad value, set {PERMISSIVE}.",
+                    column(position)
+                )
+            }
+            Fault::RepeatedKey => {
+                format!(
+                    ": the header has a name twice, which a variant cannot. To read such rows as null, set {PERMISSIVE}."
+                )
+            }
+            Fault::Totals => format!(
+                "{}: the last row holds totals, which a sum would count a second time. Remove it from the file, or set \
+                 {PERMISSIVE} to read it as data.",
+                column(fields.iter().position(|field| !field.is_empty()).unwrap_or(0))
+            ),
+        }
+    }
+
+    fn cure(&self, text: &str, StructField { name, data_type, .. }: &StructField) -> String {
+        let is_grouped =
+            text.contains([',', '.']) && text.trim().chars().all(|c| c.is_ascii_digit() || ",.-+".contains(c));
+        let as_null = format!("To read it as null, set option(\"nullValue\", {text:?})");
+        let locale = if text.rfind(',') > text.rfind('.') || self.notation.decimal_comma { "de-DE" } else { "en-US" };
+        match data_type {
+            _ if text.eq_ignore_ascii_case(name) && self.has_header => {
+                r#"If this row repeats the header, drop it with option("mode", "DROPMALFORMED")"#.into()
+            }
+            _ if text.eq_ignore_ascii_case(name) => r#"If this row is the header, set option("header", "true")"#.into(),
+            DataType::Float | DataType::Double if text.parse::<f64>().is_ok_and(|number| !number.is_finite()) => {
+                "Name such values in the options `nanValue`, `positiveInf` and `negativeInf`".into()
+            }
+            _ if !text.contains(|c: char| c.is_ascii_digit()) => as_null,
+            DataType::Date => pattern_cure("dateFormat", text),
+            DataType::TimestampNtz if self.notation.timestamp(text).is_some() => {
+                "It names a zone, so make the column a TIMESTAMP".into()
+            }
+            DataType::Timestamp => pattern_cure("timestampFormat", text),
+            DataType::TimestampNtz => pattern_cure("timestampNTZFormat", text),
+            DataType::Time(_) => r#"Give its pattern, as in option("timeFormat", "HH.mm")"#.into(),
+            DataType::Float | DataType::Double | DataType::Decimal { .. }
+                if is_grouped && (text.contains(',') || self.notation.decimal_comma) =>
+            {
+                format!(
+                    "To say which mark groups thousands, read it as a DECIMAL with a locale, as in option(\"locale\", \"{locale}\")"
+                )
+            }
+            _ => as_null,
+        }
+    }
+}
+
+fn pattern_cure(option: &str, text: &str) -> String {
+    let (date, time) = text.trim().split_once(' ').map_or((text.trim(), ""), |(date, _)| (date, " H:mm[:ss]"));
+    let mark = date.chars().find(|c| "/.-".contains(*c)).unwrap_or('/');
+    let numbers: Vec<_> = date.split(mark).map(|part| Some((part.parse::<u32>().ok()?, part.len()))).collect();
+    let &[Some((first, ..=2)), Some((second, ..=2)), Some((_, digits))] = numbers.as_slice() else {
+        return format!("Give its pattern, as in option(\"{option}\", \"dd/MM/yyyy\")");
+    };
+    let set = |a, b| format!("option(\"{option}\", \"{a}{mark}{b}{mark}{}{time}\")", "y".repeat(digits));
+    match (first > 12, second > 12) {
+        (true, _) => format!("The day comes first, so set {}", set('d', 'M')),
+        (_, true) => format!("The month comes first, so set {}", set('M', 'd')),
+        _ => format!(
+            "It is ambiguous: set {} if the day comes first, or {} if the month does",
+            set('d', 'M'),
+            set('M', 'd')
+        ),
+    }
+}
