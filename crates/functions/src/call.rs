@@ -8,7 +8,7 @@ use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType as Arrow};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::expr::schema_name_from_exprs;
+use datafusion::logical_expr::expr::{ScalarFunction, schema_name_from_exprs};
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 use datafusion::logical_expr::{TypeSignature, Volatility};
 use firesteel_plan::{DataType, Origin, Result, SparkError};
@@ -43,6 +43,11 @@ pub(crate) struct Arguments {
 /// Arguments are coerced already, so DataFusion is to accept any.
 pub(crate) fn any_signature(volatility: Volatility) -> Signature {
     Signature::one_of(vec![TypeSignature::VariadicAny, TypeSignature::Nullary], volatility)
+}
+
+/// The name under which the kernel of a call is registered.
+pub fn kernel_name(function: &ScalarFunction) -> Option<&str> {
+    Some(&function.func.inner().downcast_ref::<Call>()?.name)
 }
 
 pub(crate) static ANY: LazyLock<Signature> = LazyLock::new(|| any_signature(Volatility::Immutable));

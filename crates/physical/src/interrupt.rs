@@ -23,6 +23,10 @@ impl Interrupt {
         self.0.store(true, Ordering::Relaxed);
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
     pub fn cancel_on_drop(&self) -> impl Drop + use<> {
         struct Guard(Interrupt);
 
@@ -46,7 +50,7 @@ impl Interrupt {
     }
 
     pub fn wait<T: Send + 'static>(&self, job: Job<T>) -> Result<T> {
-        while !self.0.load(Ordering::Relaxed) {
+        while !self.is_cancelled() {
             if let Some(result) = job.wait_timeout(Duration::from_millis(50)) {
                 return result;
             }

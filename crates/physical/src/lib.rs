@@ -16,6 +16,7 @@ pub use batch::{ArrowBatch, SerdeSchema};
 pub use error::{from_runtime, to_runtime};
 pub use interrupt::Interrupt;
 pub use optimizer::FILE_NAME;
-pub use planner::{Engine, driver};
+pub use planner::{Engine, Planning, driver};
 pub use table::{CachedTable, LOCAL_RELATION, RddTable};
 pub use task::RddScanExec;
+pub use task::rdds::coalesce;

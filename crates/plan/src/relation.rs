@@ -255,6 +255,8 @@ pub struct DataSource {
     pub paths: Vec<String>,
     /// Read in place of files.
     pub strings: Option<Strings>,
+    /// For JDBC, the condition of each partition.
+    pub predicates: Vec<String>,
     pub options: Options,
     pub schema: Option<StructType>,
 }

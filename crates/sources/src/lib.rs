@@ -5,13 +5,16 @@
 //! ([`writer`]). A format is one module with an `open` and a `write` function, and one line in [`format`].
 
 mod csv;
+pub mod filter;
 mod index;
 mod input;
+mod jdbc;
 mod json;
 mod mode;
 mod parquet;
 mod partition;
 mod scan;
+mod source;
 mod table;
 mod tables;
 mod tasks;
@@ -28,7 +31,9 @@ use firesteel_plan::{DataSource, Result, SparkError, SqlConf, StructField, Struc
 use firesteel_runtime::{Driver, RddHandle};
 
 use crate::index::FileIndex;
+pub use crate::jdbc::is_jdbc;
 use crate::options::Options;
+pub use crate::source::Source;
 pub use crate::table::FileTable;
 use crate::table::Reader;
 pub use crate::tables::*;
@@ -58,9 +63,12 @@ impl Context<'_> {
 }
 
 /// Lists a source's files and settles its schema, which may take a job. `strings` are the rows of `source.strings`.
-pub fn read(source: &DataSource, strings: Option<RddHandle<ArrowBatch>>, context: &Context) -> Result<Arc<FileTable>> {
+pub fn read(source: &DataSource, strings: Option<RddHandle<ArrowBatch>>, context: &Context) -> Result<Arc<dyn Source>> {
+    if source.format.as_deref().is_some_and(is_jdbc) {
+        return jdbc::open(source, context);
+    }
     let format = format(source.format.as_deref(), context.conf)?;
-    FileTable::open(source, strings, &format, context).map(Arc::new)
+    Ok(Arc::new(FileTable::open(source, strings, &format, context)?))
 }
 
 /// Writes rows, all or nothing. `rows` is called only once the options and the save mode allow the write.
@@ -72,6 +80,9 @@ pub fn write(
     replaced: Vec<String>,
     context: &Context,
 ) -> Result<()> {
+    if write.format.as_deref().is_some_and(is_jdbc) {
+        return jdbc::write(write, schema, rows, context);
+    }
     let format = format(write.format.as_deref(), context.conf)?;
     (format.write)(WriteJob::new(write, format.name, schema, Box::new(rows), replaced, context)?)
 }

@@ -15,10 +15,11 @@ use firesteel_plan::{
 };
 use firesteel_sources::writer_options;
 
+use crate::catalog::Entry;
 use crate::location::Location;
 use crate::names::{Found, QualifiedName};
 use crate::partitions::{directories, partitions};
-use crate::query::Query;
+use crate::query::{Query, Read};
 use crate::store::StoredTable;
 use crate::tables::{files, no_column};
 
@@ -26,8 +27,8 @@ const OVERWRITE_MODE: &str = "partitionoverwritemode";
 
 impl Query<'_> {
     pub fn insert(&self, insert: &Insert) -> Result<()> {
-        if let Found::Temporary(..) = self.require(&insert.name)? {
-            return Err(SparkError::unsupported("inserting into a temporary view"));
+        if let Found::Temporary(_, view) = self.require(&insert.name)? {
+            return self.insert_into_view(insert, &view);
         }
         let (name, table) = self.table_for(&insert.name, "INSERT")?;
         let selection = self.select_partitions(&table, &insert.partition)?;
@@ -84,6 +85,37 @@ impl Query<'_> {
             })?;
         }
         self.changed(&name);
+        Ok(())
+    }
+
+    /// For a view that is nothing but a source of something other than files.
+    fn insert_into_view(&self, insert: &Insert, view: &Entry) -> Result<()> {
+        let source = match view {
+            Entry::View(definition)
+                if let RelationKind::DataSource(source) = &definition.relation.kind
+                    && source.format.as_ref().is_some_and(|format| !self.is_of_files(format))
+                    && insert.partition.is_empty() =>
+            {
+                source
+            }
+            _ => return Err(SparkError::unsupported("inserting into a temporary view")),
+        };
+        let table = StoredTable { schema: StructType::new(self.schema_of(&insert.name)?), ..StoredTable::default() };
+        let rows =
+            self.rows_for(insert, &self.qualify(&insert.name)?, &table, &Vec::from_iter(&table.schema.fields))?;
+        let (rows, positions) = self.complete(rows, &table, default)?;
+        let how = if insert.by_name { Assignment::ByName } else { Assignment::ByPosition };
+        let write = Write {
+            input: insert.query.clone(),
+            format: source.format.clone(),
+            path: None,
+            mode: if insert.mode == SaveMode::Overwrite { insert.mode } else { SaveMode::Append },
+            partition_by: vec![],
+            options: source.options.clone().into_iter().chain(insert.options.clone()).collect(),
+        };
+        self.write(&write, self.assign(rows, positions, &table.schema.fields, how)?, vec![])?;
+        let is_source = |read: &Read| read.source == *source;
+        self.recache(|cached| cached.reads.files.keys().any(is_source));
         Ok(())
     }
 

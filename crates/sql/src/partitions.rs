@@ -139,7 +139,9 @@ impl Query<'_> {
 
     pub fn truncate(&self, parts: &[String], spec: &PartitionSpec) -> Result<()> {
         let (name, table) = self.table_for(parts, "TRUNCATE TABLE")?;
-        if table.external {
+        if !self.is_of_files(&table.provider) {
+            return Err(SparkError::unsupported(format!("TRUNCATE TABLE for the format `{}`", table.provider)));
+        } else if table.external {
             let message = format!("{name} is external, so its files are not the catalog's to delete.");
             return Err(SparkError::analysis("CANNOT_TRUNCATE_EXTERNAL_TABLE", message));
         }
@@ -181,5 +183,5 @@ fn create<'a>(table: &StoredTable, partitions: impl IntoIterator<Item = &'a Stri
 /// Commits a write of no files, so that all that it replaces goes at once.
 fn empty(table: &StoredTable, mode: SaveMode, replaced: Vec<String>) -> Result<()> {
     let commit = Commit::begin(&table.place()?.path(), mode).map_err(from_runtime)?;
-    commit.map_or(Ok(()), |commit| commit.replacing(replaced).commit(vec![])).map_err(from_runtime)
+    commit.map_or(Ok(()), |commit| commit.replacing(replaced).commit(vec![]).map(drop)).map_err(from_runtime)
 }

@@ -35,7 +35,7 @@ const MAX_REMEMBERED_READS: usize = 256;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Read {
     plan_id: Option<i64>,
-    source: DataSource,
+    pub source: DataSource,
 }
 
 /// Two plans can mean the same only if they share their sources, so a query reuses those of the cached ones.

@@ -15,8 +15,9 @@ use firesteel_plan::{
     ExplainMode, Expr, Literal, PythonFunctions, Relation, RelationKind, Result, Snapshot, SparkError, SqlConf,
     Statement, StructType,
 };
+use firesteel_runtime::storage::settings;
 use firesteel_runtime::{Driver, Encoded, RddHandle};
-use firesteel_sources::FileTable;
+use firesteel_sources::Source;
 use parking_lot::RwLock;
 
 use crate::cache::Cached;
@@ -52,7 +53,7 @@ pub(crate) struct State {
     pub names: Bindings,
     pub functions: PythonFunctions,
     /// A DataFrame is analysed at each action, but its files are chosen and their schema is inferred once.
-    pub files: HashMap<Read, Arc<FileTable>>,
+    pub files: HashMap<Read, Arc<dyn Source>>,
 }
 
 impl Session {
@@ -97,6 +98,11 @@ impl Session {
         if conf.time_zone() != state.conf.time_zone() {
             Zone::parse(conf.time_zone())
                 .map_err(|error| SparkError::illegal_argument("INVALID_CONF_VALUE.TIME_ZONE", error.message))?;
+        }
+        for (key, _) in conf.entries().chain(state.conf.entries()) {
+            if settings::hadoop_key(key).is_some() && conf.explicit(key) != state.conf.explicit(key) {
+                settings::set_from_session(key, conf.explicit(key));
+            }
         }
         state.conf = conf;
         Ok(result)

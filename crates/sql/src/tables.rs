@@ -25,7 +25,7 @@ impl Query<'_> {
     pub fn read_table(&self, table: &StoredTable) -> Result<Table> {
         let (root, options) = (table.location.path(), reader_options(&table.options));
         let (format, schema) = (Some(table.provider.clone()), Some(table.schema.clone()));
-        let mut source = DataSource { format, paths: vec![root.clone()], options, schema, strings: None };
+        let mut source = DataSource { format, paths: vec![root.clone()], options, schema, ..DataSource::default() };
         if !table.external && table.provider.eq_ignore_ascii_case("csv") {
             // Older files lack the columns that were added since, so their headers differ.
             source.options.entry("enforceschema".into()).or_insert("true".into());
@@ -52,6 +52,11 @@ impl Query<'_> {
         let position = |field: &StructField| self.position(&files.schema, &field.name).unwrap_or_default();
         let positions: Vec<_> = table.schema.fields.iter().map(position).collect();
         self.assign(files, positions, &table.schema.fields, Assignment::Read)
+    }
+
+    /// Whether a table of this format keeps its rows in its location.
+    pub fn is_of_files(&self, format: &str) -> bool {
+        !firesteel_sources::is_jdbc(format)
     }
 
     pub fn create_table(&self, create: &CreateTable) -> Result<()> {
@@ -161,7 +166,10 @@ impl Query<'_> {
         self.arrange(&mut fields, &mut table.layout)?;
         source.schema = Some(StructType::new(fields[..fields.len() - table.layout.partition_by.len()].to_vec()));
         source.paths.clear();
-        firesteel_sources::read(&source, None, &self.context())?;
+        // A database's table may not exist until the rows are written.
+        if rows.is_none() || self.is_of_files(&table.provider) {
+            firesteel_sources::read(&source, None, &self.context())?;
+        }
         if rows.is_none() {
             fields.iter().try_for_each(|field| self.check_default(field))?;
         }

@@ -221,10 +221,10 @@ impl Converter<'_> {
                 };
                 Kind::DataSource(DataSource {
                     format: Some(format.to_lowercase()),
-                    paths: Vec::new(),
                     strings: Some(firesteel_plan::Strings(self.input(input)?)),
                     options: options(entries),
                     schema,
+                    ..DataSource::default()
                 })
             }
             RelType::MapPartitions(map) => self.map_partitions(map)?,
@@ -334,12 +334,12 @@ fn read(proto::Read { is_streaming, read_type }: &proto::Read, syntax: &Paramete
             predicates,
             source_name,
         }) => {
-            refuse_if(!predicates.is_empty(), "JDBC predicates")?;
             refuse_if(source_name.is_some(), "named streaming sources")?;
             RelationKind::DataSource(DataSource {
                 format: format.clone().filter(|format| !format.is_empty()),
                 paths: paths.clone(),
                 strings: None,
+                predicates: predicates.clone(),
                 options: options(entries),
                 schema: schema
                     .as_deref()

@@ -1,0 +1,287 @@
+//! Reading a table or query.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result as PlanResult;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use firesteel_functions::types::to_arrow_schema;
+use firesteel_physical::{ArrowBatch, RddScanExec, SerdeSchema, from_runtime};
+use firesteel_plan::{self as plan, DataSource, DataType, ErrorClass, SparkError, StructField, StructType};
+use firesteel_runtime::{Batches, Error, Operator, Result, Task};
+use serde::{Deserialize, Serialize};
+
+use super::builder::{Builder, builder};
+use super::condition::Conditions;
+use super::database::Database;
+use super::dialect::{Column, Connection, Sql};
+use super::link::Link;
+use super::options::{JdbcOptions, wrong};
+use super::partition::Partitions;
+use super::value::Value;
+use super::{failed, list};
+use crate::filter::Filter;
+use crate::{Context, Source, check_unique_names, internal, same_name};
+
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 16 << 20;
+/// A statement can bind 32,766 values in SQLite, and twice as many elsewhere.
+const MAX_FILTER_VALUES: usize = 10_000;
+
+struct JdbcTable {
+    options: JdbcOptions,
+    columns: Vec<Column>,
+    partitions: Partitions,
+    spark_schema: StructType,
+    schema: SchemaRef,
+}
+
+pub fn open(source: &DataSource, context: &Context) -> plan::Result<Arc<dyn Source>> {
+    let options = JdbcOptions::new(&source.options, context)?;
+    let JdbcOptions { database, table, reading, .. } = &options;
+    let link = Link::on_driver(database, context).map_err(from_runtime)?;
+    let stored = link.describe(&reading.select, table).map_err(from_runtime)?.map_err(|message| {
+        SparkError::new(ErrorClass::Spark, "JDBC_EXTERNAL_ENGINE_SYNTAX_ERROR.DURING_OUTPUT_SCHEMA_RESOLUTION", message)
+    })?;
+    let columns = stored.iter().map(|column| as_read(column, source, &options, context));
+    let columns = columns.collect::<plan::Result<Vec<_>>>()?;
+    let field = |column: &Column| StructField::new(&column.name, column.data_type.clone(), true);
+    let spark_schema: StructType = columns.iter().map(field).collect();
+    check_unique_names(&spark_schema, context.conf)?;
+    let same = |a: &str, b: &str| same_name(a, b, context.conf.case_sensitive());
+    if let Some(given) = &source.schema
+        && (given.fields.len() != columns.len()
+            || given.fields.iter().zip(&columns).any(|(a, b)| !same(&a.name, &b.name)))
+    {
+        let message = format!("The schema is {given}, but the database has {spark_schema}. Leave the schema out.");
+        return Err(SparkError::analysis("USER_SPECIFIED_AND_ACTUAL_SCHEMA_MISMATCH", message));
+    }
+    let partitions = match (&reading.partition_by, &source.predicates[..]) {
+        (None, []) => Partitions::ONE,
+        (None, predicates) => Partitions::Predicates(predicates.to_vec()),
+        (Some([name, lower, upper]), []) => {
+            let is_named =
+                |column: &Column| same(&column.name, name) || same(&database.dialect().quote(&column.name), name);
+            let at = columns.iter().position(is_named).ok_or_else(|| {
+                let message = format!("`partitionColumn` is `{name}`, which is not a column of {spark_schema}.");
+                SparkError::analysis("_LEGACY_ERROR_TEMP_1286", message)
+            })?;
+            // A time of day is read as a timestamp, but the database does not compare it as one.
+            let column = if let DataType::Time(_) = stored[at].data_type { &stored[at] } else { &columns[at] };
+            Partitions::ranges(column, [lower, upper], options.partitions.unwrap_or(1), database)?
+        }
+        _ => return Err(wrong("", "Give `predicates` or `partitionColumn`, not both.")),
+    };
+    let schema = to_arrow_schema(&spark_schema.fields).into();
+    Ok(Arc::new(JdbcTable { options, columns, partitions, spark_schema, schema }))
+}
+
+/// The column with the type that the options and the user's schema give it.
+fn as_read(column: &Column, source: &DataSource, options: &JdbcOptions, context: &Context) -> plan::Result<Column> {
+    let timestamp = if options.reading.prefers_ntz { DataType::TimestampNtz } else { DataType::Timestamp };
+    let own = column.data_type.map_leaves(&|leaf| match leaf {
+        DataType::Time(_) if context.conf.flag("spark.sql.timeType.enabled") => None,
+        DataType::Time(_) | DataType::TimestampNtz => Some(timestamp.clone()),
+        _ => None,
+    });
+    let mut given = source.schema.iter().chain([&options.reading.custom_schema]).flat_map(|schema| &schema.fields);
+    let given = given.find(|field| same_name(&field.name, &column.name, context.conf.case_sensitive()));
+    let Some(data_type) = given.map(|field| field.data_type.as_nullable()).filter(|given| *given != own) else {
+        let key = column.key.clone().filter(|_| !matches!(column.data_type, DataType::Time(_)));
+        return Ok(Column { data_type: own, key, ..column.clone() });
+    };
+    if builder(&data_type, true, &options.database).is_none() {
+        let what = format!("reading the column `{}` of a database as {}", column.name, data_type.sql());
+        return Err(SparkError::unsupported(what));
+    }
+    Ok(Column { data_type, key: None, ..column.clone() })
+}
+
+impl JdbcTable {
+    fn conditions(&self) -> Conditions<'_> {
+        Conditions { database: &self.options.database, columns: &self.columns, sql: Sql::default() }
+    }
+
+    fn can_push(&self, expr: &Expr) -> bool {
+        let mut conditions = self.conditions();
+        self.options.reading.pushes_filters
+            && Filter::of(expr).is_some_and(|filter| conditions.render(&filter).is_some())
+            && conditions.sql.values.len() <= MAX_FILTER_VALUES
+    }
+}
+
+impl Source for JdbcTable {
+    fn spark_schema(&self) -> &StructType {
+        &self.spark_schema
+    }
+}
+
+impl fmt::Debug for JdbcTable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let table = self.options.table.split_whitespace().collect::<Vec<_>>().join(" ");
+        write!(f, "JDBCRelation({table}) [numPartitions={}]", self.partitions.count())
+    }
+}
+
+#[async_trait]
+impl TableProvider for JdbcTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Exact, Unsupported};
+        Ok(filters.iter().map(|filter| if self.can_push(filter) { Exact } else { Unsupported }).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let JdbcOptions { database, table, reading, .. } = &self.options;
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let columns: Vec<Column> = projection.iter().map(|&at| self.columns[at].clone()).collect();
+        let selected =
+            if columns.is_empty() { "1".into() } else { list(columns.iter().map(|column| &column.selected)) };
+
+        let mut conditions = self.conditions();
+        let pushed = filters.iter().map(|expr| {
+            let filter = Filter::of(expr).and_then(|filter| Some((conditions.render(&filter)?, format!("*{filter}"))));
+            filter.ok_or_else(|| internal_datafusion_err!("The filter {expr} was pushed to a database that lacks it"))
+        });
+        let (filters, shown): (Vec<_>, Vec<_>) = pushed.collect::<PlanResult<_>>()?;
+        let limit = limit.filter(|_| reading.pushes_limit).map(|rows| format!(" LIMIT {rows}"));
+        let shown_limit = limit.as_ref().map(|limit| format!(", PushedLimit:{limit}")).unwrap_or_default();
+        let description = format!("Scan {self:?} PushedFilters: [{}]{shown_limit}, ReadSchema:", list(shown));
+
+        let schema: SchemaRef = self.schema.project(&projection)?.into();
+        let scan = JdbcScan {
+            database: database.clone(),
+            session_init: reading.session_init.clone(),
+            select: Sql { text: format!("{} {selected} FROM {table}", reading.select), ..conditions.sql },
+            filters,
+            partitions: self.partitions.clone(),
+            limit: limit.unwrap_or_default(),
+            columns,
+            schema: SerdeSchema(schema.clone()),
+        };
+        let rdd = firesteel_physical::driver(state)?.rdd("JDBCRDD", self.partitions.count(), Vec::new(), scan);
+        Ok(Arc::new(RddScanExec::new(description, rdd, schema)))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct JdbcScan {
+    database: Database,
+    session_init: Option<String>,
+    /// The query up to `WHERE`, with the values of `filters`.
+    select: Sql,
+    filters: Vec<String>,
+    partitions: Partitions,
+    limit: String,
+    columns: Vec<Column>,
+    schema: SerdeSchema,
+}
+
+impl Operator for JdbcScan {
+    type Batch = ArrowBatch;
+
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
+        let (mut sql, mut conditions) = (self.select.clone(), self.filters.clone());
+        conditions.extend(self.partitions.condition(partition, &mut sql, &self.database));
+        if !conditions.is_empty() {
+            sql.text += &format!(" WHERE {}", conditions.join(" AND "));
+        }
+        sql.text += &self.limit;
+
+        let task = task.clone();
+        let link = Link::open(&self.database, move || task.check_cancelled().is_err())?;
+        self.session_init.iter().try_for_each(|statement| link.execute(statement))?;
+        let builders =
+            self.columns.iter().map(|column| builder(&column.data_type, column.key.is_none(), &self.database));
+        let builders = builders.collect::<Option<_>>().ok_or_else(|| internal("a column has no builder"))?;
+        let (columns, schema, zone) = (self.columns.clone(), self.schema.0.clone(), self.database.zone);
+        let rows = Rows { columns, builders, schema, zone, count: 0, bytes: 0 };
+        let batches = link.start(move |connection, batches| {
+            // The query's own thread may be held up by unread rows, so the task has to hear of an error first.
+            let send = |batch: Result<RecordBatch>| {
+                let failure = batch.as_ref().err().cloned();
+                batches.send(batch.map(Some)).map_err(|_| Error::Cancelled).and(failure.map_or(Ok(()), Err))
+            };
+            rows.read(connection, &sql, &send).map(|()| None)
+        })?;
+        let mut link = Some(link);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let batch = link.as_ref()?.next(&batches).transpose();
+            match batch {
+                Some(Ok(_)) => {}
+                Some(Err(_)) => link = None,
+                None => link.take()?.finish(),
+            }
+            Some(batch?.map(ArrowBatch))
+        })))
+    }
+}
+
+/// The batch that is being filled.
+struct Rows {
+    columns: Vec<Column>,
+    builders: Vec<Box<dyn Builder>>,
+    schema: SchemaRef,
+    zone: firesteel_functions::Zone,
+    count: usize,
+    bytes: usize,
+}
+
+impl Rows {
+    fn read(
+        mut self,
+        connection: &mut dyn Connection,
+        sql: &Sql,
+        send: &dyn Fn(Result<RecordBatch>) -> Result<()>,
+    ) -> Result<()> {
+        connection.query(sql, &mut |at, value| {
+            if self.builders.get_mut(at).is_some_and(|builder| builder.push(&value).is_none()) {
+                return send(Err(self.misfit(at, &value)));
+            }
+            self.bytes += value.size();
+            if at + 1 >= self.builders.len() {
+                self.count += 1;
+                if self.count == BATCH_ROWS || self.bytes >= BATCH_BYTES {
+                    return send(self.finish());
+                }
+            }
+            Ok(())
+        })?;
+        if self.count > 0 { send(self.finish()) } else { Ok(()) }
+    }
+
+    fn finish(&mut self) -> Result<RecordBatch> {
+        let rows = RecordBatchOptions::new().with_row_count(Some(self.count));
+        (self.count, self.bytes) = (0, 0);
+        let arrays = self.builders.iter_mut().map(|builder| builder.finish()).collect();
+        RecordBatch::try_new_with_options(self.schema.clone(), arrays, &rows).map_err(internal)
+    }
+
+    fn misfit(&self, at: usize, value: &Value) -> Error {
+        let Column { name, data_type, .. } = &self.columns[at];
+        let (value, data_type) = (value.excerpt(self.zone), data_type.sql());
+        failed(format!(
+            "The column `{name}` holds '{value}', which does not fit {data_type}. \
+             Give the column another type in the option `customSchema`."
+        ))
+    }
+}
