@@ -73,6 +73,10 @@ def decode_lines(blocks: Iterator[bytes]) -> Iterator[str]:
     return chain.from_iterable(block[:-1].decode().split("\n") for block in blocks)
 
 
+def decode_byte_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    return chain.from_iterable(block[:-1].split(b"\n") for block in blocks)
+
+
 def decode_ranges(blocks: Iterator[bytes]) -> Iterator[int]:
     return chain.from_iterable(starmap(range, decode_records(blocks)))
 

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use firesteel_rdd::batches;
+use firesteel_runtime::storage;
+use firesteel_runtime::storage::InvalidText;
 use firesteel_runtime::{AccumulatorHandle, BroadcastHandle, Driver, Encoded, ExecutorInfo, JobInfo, Programs, decode};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -23,10 +25,21 @@ pub fn set_log_level(name: &str) -> PyResult<()> {
     firesteel_runtime::set_log_level(name).map_err(to_py)
 }
 
-/// The absolute path that a path or `file:` URL names.
+/// The URL of a file or directory, and its local path, which for a remote one is that of a copy made in `folder`.
 #[pyfunction]
-pub fn local_path(url: &str) -> PyResult<OsString> {
-    firesteel_runtime::storage::local_path(url).map(Into::into).map_err(to_py)
+pub fn localize(py: Python, url: &str, folder: PathBuf) -> PyResult<(String, OsString)> {
+    let (url, path) = py.detach(|| storage::localize(url, &folder)).map_err(to_py)?;
+    Ok((url, path.into()))
+}
+
+#[pyfunction]
+pub fn get_hadoop_setting(key: &str) -> Option<String> {
+    storage::settings::get(key)
+}
+
+#[pyfunction]
+pub fn set_hadoop_setting(key: &str, value: Option<&str>) {
+    storage::settings::set(key, value);
 }
 
 type JobRow = (u64, String, Vec<u64>, BTreeMap<String, String>);
@@ -111,8 +124,8 @@ impl Context {
         self.driver.set_checkpoint_directory(directory).map_err(to_py)
     }
 
-    fn checkpoint_directory(&self) -> Option<OsString> {
-        self.driver.checkpoint_directory().map(Into::into)
+    fn checkpoint_directory(&self) -> Option<String> {
+        self.driver.checkpoint_directory().map(|path| storage::shown(&path))
     }
 
     fn add_file(&self, py: Python, name: PathBuf, source: PathBuf) -> PyResult<()> {
@@ -129,12 +142,16 @@ impl Context {
         Blocks(batches::parallelize(&self.driver, slices.collect()))
     }
 
-    fn text_file(&self, py: Python, patterns: &str, min_partitions: usize) -> PyResult<Blocks> {
-        py.detach(|| batches::text_file(&self.driver, patterns, min_partitions)).map(Blocks).map_err(to_py)
+    fn text_file(&self, py: Python, patterns: &str, min_partitions: usize, errors: &str) -> PyResult<Blocks> {
+        py.detach(|| batches::text_file(&self.driver, patterns, min_partitions, invalid_text(errors)))
+            .map(Blocks)
+            .map_err(to_py)
     }
 
-    fn whole_files(&self, py: Python, patterns: &str, min_partitions: usize, is_text: bool) -> PyResult<Blocks> {
-        py.detach(|| batches::whole_files(&self.driver, patterns, min_partitions, is_text)).map(Blocks).map_err(to_py)
+    fn whole_files(&self, py: Python, patterns: &str, min_partitions: usize, errors: Option<&str>) -> PyResult<Blocks> {
+        py.detach(|| batches::whole_files(&self.driver, patterns, min_partitions, errors.map(invalid_text)))
+            .map(Blocks)
+            .map_err(to_py)
     }
 
     fn binary_records(&self, py: Python, patterns: &str, length: usize) -> PyResult<Blocks> {
@@ -196,5 +213,13 @@ impl Accumulator {
     fn take_updates(&self) -> PyResult<Vec<Vec<u8>>> {
         let updates = self.0.take_updates().into_iter().map(|update| decode::<Vec<Bytes>>(&update));
         Ok(updates.collect::<Result<Vec<_>, _>>().map_err(to_py)?.into_iter().flatten().map(Vec::from).collect())
+    }
+}
+
+fn invalid_text(errors: &str) -> InvalidText {
+    match errors {
+        "keep" => InvalidText::Keep,
+        "replace" => InvalidText::Replace,
+        _ => InvalidText::Refuse,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use firesteel_runtime::storage::Compression;
+use firesteel_runtime::storage::{Compression, InvalidText};
 use firesteel_runtime::{Batch, Closure, Encoded, Job, RddHandle};
 
 use crate::rdd::derive;
@@ -45,26 +45,34 @@ impl SparkContext {
         Rdd::build(self.driver(), || Ok(convert(&blocks?, f)))
     }
 
-    /// The lines of UTF-8 files, which may be gzipped.
+    fn invalid_text(&self) -> InvalidText {
+        match self.driver().conf().get("spark.firesteel.sparkDefaults") {
+            Some(flag) if flag.trim().eq_ignore_ascii_case("true") => InvalidText::Replace,
+            _ => InvalidText::Refuse,
+        }
+    }
+
+    /// The lines of UTF-8 files, which may be compressed.
     pub fn text_file(&self, patterns: &str) -> Rdd<String> {
         self.text_file_split(patterns, self.default_parallelism())
     }
 
     /// [`text_file`](Self::text_file), in at least `min_partitions` partitions if the files can be split.
     pub fn text_file_split(&self, patterns: &str, min_partitions: usize) -> Rdd<String> {
-        self.read(batches::text_file(self.driver(), patterns, min_partitions), lines)
+        self.read(batches::text_file(self.driver(), patterns, min_partitions, self.invalid_text()), lines)
     }
 
     /// Each file's URL and text.
     pub fn whole_text_files(&self, patterns: &str) -> Rdd<(String, String)> {
-        self.read(batches::whole_files(self.driver(), patterns, self.default_parallelism(), true), |block| {
-            path_and_content(&block).and_then(|(path, content)| Ok(vec![(path, text(content)?.into())]))
-        })
+        self.read(
+            batches::whole_files(self.driver(), patterns, self.default_parallelism(), Some(self.invalid_text())),
+            |block| path_and_content(&block).and_then(|(path, content)| Ok(vec![(path, text(content)?.into())])),
+        )
     }
 
     /// Each file's URL and bytes.
     pub fn binary_files(&self, patterns: &str) -> Rdd<(String, Vec<u8>)> {
-        self.read(batches::whole_files(self.driver(), patterns, self.default_parallelism(), false), |block| {
+        self.read(batches::whole_files(self.driver(), patterns, self.default_parallelism(), None), |block| {
             path_and_content(&block).map(|(path, content)| vec![(path, content.into())])
         })
     }

@@ -1,7 +1,5 @@
 //! The text that CSV and JSON are decoded from: a file in any encoding, or a batch of strings.
 
-mod charset;
-
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -10,11 +8,10 @@ use bytes::Bytes;
 use firesteel_functions::formats::csv::syntax::LineEnd;
 use firesteel_physical::to_runtime;
 use firesteel_plan::{ErrorClass, SparkError};
-use firesteel_runtime::storage::{self, Compression, File, Split, reading};
+pub use firesteel_runtime::storage::Encoded;
+use firesteel_runtime::storage::{self, Charset, Compression, File, Split, reading};
 use firesteel_runtime::{Error, Result};
 
-use self::charset::Charset;
-pub use self::charset::Encoded;
 use crate::options::{Options, invalid};
 
 const MAX_ROW_SIZE: usize = 1 << 30;
@@ -72,6 +69,7 @@ impl Text {
             stream.by_ref().take(HEAD_SIZE).read_to_end(&mut head).map_err(reading(path))?;
             (head.into(), Some(stream))
         };
+        storage::check_is_text(&head).map_err(reading(path))?;
         let (charset, mark) = Charset::marked(&head).unwrap_or((Charset::named(encoding).unwrap_or(Charset::UTF_8), 0));
         Ok(Self {
             path: path.clone(),

@@ -1,6 +1,7 @@
 """The part of `SparkContext` that makes RDDs. A path may be files, directories or globs, separated by commas."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -52,22 +53,32 @@ class Sources(Jobs):
         return self._from_slices("emptyRDD", [], pipeline.decode_records)
 
     def textFile(self, name: str, minPartitions: int | None = None, use_unicode: bool = True) -> RDD[Any]:
-        """The lines of UTF-8 files, which may be gzipped."""
-        source = partial(self._native.text_file, str(name), minPartitions or self.defaultMinPartitions)
-        lines = self._leaf("textFile", source, pipeline.decode_lines).setName(str(name))
-        return lines if use_unicode else lines.map(str.encode)
+        """The lines of UTF-8 files, which may be compressed."""
+        partitions = minPartitions or self.defaultMinPartitions
+        source = partial(self._native.text_file, str(name), partitions, self._invalid_text(use_unicode))
+        decode = pipeline.decode_lines if use_unicode else pipeline.decode_byte_lines
+        return self._leaf("textFile", source, decode).setName(str(name))
+
+    def _invalid_text(self, use_unicode: bool) -> str:
+        """What becomes of bytes that are no text. A session's setting wins over the context's."""
+        sessions = sys.modules.get("firesteel.sql.session")
+        session = sessions and sessions.Session._default_session
+        conf = session.conf if session else cast("SparkContext", self).getConf()
+        if conf.get("spark.firesteel.sparkDefaults", "false").strip().lower() == "true":
+            return "replace"
+        return "refuse" if use_unicode else "keep"
 
     def wholeTextFiles(self, path: str, minPartitions: int | None = None, use_unicode: bool = True) -> RDD[Any]:
         """Each file's URL and text."""
-        files = self._whole_files("wholeTextFiles", path, minPartitions, True)
+        files = self._whole_files("wholeTextFiles", path, minPartitions, self._invalid_text(use_unicode))
         return files.mapValues(bytes.decode) if use_unicode else files.map(lambda file: (file[0].encode(), file[1]))
 
     def binaryFiles(self, path: str, minPartitions: int | None = None) -> RDD[tuple[str, bytes]]:
         """Each file's URL and bytes."""
-        return self._whole_files("binaryFiles", path, minPartitions, False)
+        return self._whole_files("binaryFiles", path, minPartitions, None)
 
-    def _whole_files(self, operator: str, path: str, partitions: int | None, is_text: bool) -> RDD[Any]:
-        source = partial(self._native.whole_files, str(path), partitions or self.defaultMinPartitions, is_text)
+    def _whole_files(self, operator: str, path: str, partitions: int | None, errors: str | None) -> RDD[Any]:
+        source = partial(self._native.whole_files, str(path), partitions or self.defaultMinPartitions, errors)
         return self._leaf(operator, source, pipeline.decode_files)
 
     def binaryRecords(self, path: str, recordLength: int) -> RDD[bytes]:

@@ -1,9 +1,11 @@
-//! JSON and CSV as text: their grammars, options and conversions, which files and functions such as `from_json` share.
+//! The formats' grammars, options and conversions, which files and functions such as `from_json` share.
 
+pub mod avro;
 pub mod csv;
 pub mod json;
 pub mod notation;
 pub mod options;
+pub mod rebase;
 pub mod xml;
 
 use arrow::array::{ArrayRef, StringViewArray, StringViewBuilder};
@@ -18,15 +20,6 @@ fn build(values: &ArrayRef, write: impl Fn(usize, &mut String)) -> StringViewArr
         texts.append_option(written.map(|()| &text));
     }
     texts.finish()
-}
-
-fn enclose<'a, const N: usize>([open, close]: [char; 2], items: impl Iterator<Item = [&'a str; N]>, out: &mut String) {
-    out.push(open);
-    for (position, pieces) in items.enumerate() {
-        out.extend((position > 0).then_some(','));
-        out.extend(pieces);
-    }
-    out.push(close);
 }
 
 fn span(offsets: &[i32], row: usize) -> std::ops::Range<usize> {

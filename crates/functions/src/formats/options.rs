@@ -22,6 +22,10 @@ impl Options {
         self.left.remove(&name.to_ascii_lowercase())
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.left.contains_key(&name.to_ascii_lowercase())
+    }
+
     /// An option with two names, of which the first wins.
     pub fn either(&mut self, name: &'static str, alias: &'static str) -> Option<String> {
         let second = self.text(alias);

@@ -15,10 +15,9 @@ use super::structs::{fields_of, make_struct};
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
 use crate::error::mismatch;
-use crate::formats::json::{Builder, Inference, Kind, Layout, Path, Shape, Syntax, Tape, Writer};
+use crate::formats::json::{Builder, Habits, Inference, Kind, Path, Shape, Syntax, Tape, Writer};
 use crate::formats::notation::Notation;
 use crate::registry::Registry;
-use crate::text::put;
 use crate::typed::Typed;
 use crate::types::TypeClass;
 
@@ -173,7 +172,7 @@ fn from_json(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     }
     let (mut tape, starts) = (Tape::new(&all, syntax), [0].into_iter().chain(ends.iter().copied()));
     let outcomes: Vec<_> = starts.zip(&ends).map(|(start, &end)| tape.parse_first(start..end).ok()).collect();
-    let mut builder = Builder::new(&tape, &notation, false);
+    let mut builder = Builder::new(&tape, &notation, Habits::default());
     let roots: Vec<_> = outcomes.iter().map(|root| root.flatten()).collect();
     let parsed = match whole {
         Some(whole) => {
@@ -195,53 +194,18 @@ fn bind_to_json(b: &Bind, mut arguments: Vec<Typed>) -> Result<Typed> {
     if arguments[0].data_type != DataType::Null {
         check_root(b, &arguments[0].data_type)?;
     }
-    let mut flag = |name, default| options.flag(name).map(|flag| flag.unwrap_or(default));
-    let skip_nulls = flag("ignoreNullFields", b.conf.flag("spark.sql.jsonGenerator.ignoreNullFields"))?;
-    let mut layout = Layout { pretty: flag("pretty", false)?, sort_keys: flag("sortKeys", false)?, keep_numbers: true };
-    let (mut ascii, value) = (flag("writeNonAsciiCharacterAsCodePoint", false)?, arguments.swap_remove(0));
+    let writer = Writer::new(&arguments[0].data_type, notation, &mut options, &b.conf)?;
     finish(options)?;
-    // Spark writes a variant in one way, whatever the options.
-    if value.data_type == DataType::Variant {
-        (layout.pretty, ascii) = (false, false);
-    } else if (layout.pretty || ascii) && value.data_type.contains(|inner| *inner == DataType::Variant) {
-        return Err(SparkError::unsupported("`pretty` or ASCII output of a value with a VARIANT in it"));
-    }
-    b.kernel([value, settings(&(Writer { notation, skip_nulls }, layout, ascii))?], DataType::String)
+    b.kernel([arguments.swap_remove(0), settings(&writer)?], DataType::String)
 }
 
 fn to_json(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
-    let (writer, layout, ascii): (Writer, Layout, bool) = settings_of(arguments)?;
-    let texts = writer.texts(&arguments.arrays[0], &call.arguments[0])?;
-    if !layout.pretty && !layout.sort_keys && !ascii {
-        return Ok(Arc::new(texts));
-    }
-    let mut tape = Tape::new("", Syntax::STRICT);
-    let arrange = |text: Option<_>| {
-        let root = text.map_or(Ok(None), |text| tape.read(text));
-        let root =
-            root.map_err(|error| SparkError::unsupported(format!("arranging JSON that needs {}", error.expected)))?;
-        Ok(root.map(|root| layout.text(&tape, root)).map(|text| if ascii { escape_to_ascii(&text) } else { text }))
-    };
-    Ok(Arc::new(texts.iter().map(arrange).collect::<Result<StringViewArray>>()?))
-}
-
-fn escape_to_ascii(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    for unit in text.encode_utf16() {
-        if unit < 128 { out.push(char::from(unit as u8)) } else { put(&mut out, format_args!("\\u{unit:04X}")) }
-    }
-    out
+    Ok(Arc::new(settings_of::<Writer>(arguments)?.texts(&arguments.arrays[0], &call.arguments[0])?))
 }
 
 fn schema_of_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
     let (sample, (notation, mut options)) = (sample(b, &arguments[0])?, options(b, arguments.get(1))?);
-    let mut flag = |name| options.flag(name).map(Option::unwrap_or_default);
-    let how = Inference {
-        only_strings: flag("primitivesAsString")?,
-        prefer_decimals: flag("prefersDecimal")?,
-        drop_nulls: flag("dropFieldIfAllNull")?,
-        timestamps: flag("inferTimestamp")?.then_some(notation),
-    };
+    let how = Inference::new(&mut options, &notation, true)?;
     let (mut tape, mut shape) = (Tape::new("", Syntax::new(&mut options)?), Shape::default());
     finish(options)?;
     let root = tape.read(&sample).map_err(|error| {

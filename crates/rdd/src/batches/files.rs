@@ -1,10 +1,8 @@
 //! Reading and writing files.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::io::{Read, Write};
 
-use firesteel_runtime::storage::{self, Commit, Compression, FileStatus, SaveMode, StagedFile, reading};
+use firesteel_runtime::storage::{self, Commit, Compression, File, InvalidText, SaveMode, Split, StagedFile, reading};
 use firesteel_runtime::{Batches, Closure, Driver, Encoded, Error, Job, RddHandle, Result, capture};
 
 use super::{check_partitions, flatten, lines_batch, parallelize_as};
@@ -29,21 +27,31 @@ pub(super) fn read_each<P: Data>(
     )
 }
 
-/// Batches of whole UTF-8 lines, each ended by `\n`.
-pub fn text_file(driver: &Driver, patterns: &str, min_partitions: usize) -> Result<RddHandle<Encoded>> {
+/// Batches of whole lines, each ended by `\n`.
+pub fn text_file(
+    driver: &Driver,
+    patterns: &str,
+    min_partitions: usize,
+    invalid: InvalidText,
+) -> Result<RddHandle<Encoded>> {
     let splits = storage::splits(&storage::list(patterns)?, check_partitions(min_partitions)?);
     let groups = splits.into_iter().map(|split| vec![split]).collect();
-    Ok(read_each(driver, patterns, groups, |split| {
-        Ok(Box::new(storage::lines(&split)?.map(|text| text.map(lines_batch))))
-    }))
+    Ok(read_each(
+        driver,
+        patterns,
+        groups,
+        capture!([invalid], |split| {
+            Ok(Box::new(storage::lines(&split, *invalid)?.map(|text| text.map(lines_batch))))
+        }),
+    ))
 }
 
-/// A batch for each file: its URL, a zero byte, and its content. Text is decompressed, and checked to be UTF-8.
+/// A batch for each file: its URL, a zero byte, and its content. The content is raw, unless it is `text`.
 pub fn whole_files(
     driver: &Driver,
     patterns: &str,
     min_partitions: usize,
-    is_text: bool,
+    text: Option<InvalidText>,
 ) -> Result<RddHandle<Encoded>> {
     const MAX_GROUP_BYTES: u64 = 128 << 20;
     let files = storage::list(patterns)?;
@@ -56,24 +64,20 @@ pub fn whole_files(
             groups.push(Vec::new());
         }
         filled += file.size + 1;
-        groups.last_mut().into_iter().for_each(|group| group.push(file.path.clone()));
+        groups.last_mut().into_iter().for_each(|group| group.push(file.clone()));
     }
     Ok(read_each(
         driver,
         patterns,
         groups,
-        capture!([is_text], |path| {
-            let content = match is_text {
-                true => storage::read(&path)?,
-                false => std::fs::read(storage::local_path(&path)?).map_err(reading(&path))?.into(),
+        capture!([text], |status| {
+            let file = File::listed(&status);
+            let content = match *text {
+                Some(invalid) => storage::whole_text(&file, invalid)?.into(),
+                None => file.bytes().map_err(reading(&status.path))?,
             };
-            if *is_text && let Err(error) = str::from_utf8(&content) {
-                return Err(Error::Invalid(format!(
-                    "{path} is not UTF-8 text: {error}. Read it with binaryFiles, and decode it."
-                )));
-            }
-            let bytes = [b"file:", path.as_bytes(), b"\0", &content].concat().into();
-            Ok(Box::new(std::iter::once(Ok(Encoded { records: 1, bytes }))))
+            let bytes = [storage::shown(&status.path).as_bytes(), b"\0", &content].concat();
+            Ok(Box::new(std::iter::once(Ok(Encoded { records: 1, bytes: bytes.into() }))))
         }),
     ))
 }
@@ -85,25 +89,26 @@ pub fn binary_records(driver: &Driver, patterns: &str, length: usize) -> Result<
     }
     let whole_records = |bytes: usize| (bytes / length).max(1) * length;
     let (split, step, mut groups) = (whole_records(32 << 20), whole_records(256 << 10), Vec::new());
-    for FileStatus { path, size, .. } in storage::list(patterns)? {
-        let size = size as usize;
+    for file in storage::list(patterns)? {
+        let (path, size) = (&file.path, file.size as usize);
         if !size.is_multiple_of(length) {
             return Err(Error::Invalid(format!(
                 "{path} has {size} bytes, which is not a whole number of {length}-byte records."
             )));
         }
-        groups.extend((0..size).step_by(split).map(|start| vec![(path.clone(), start..size.min(start + split))]));
+        let part = |start: usize| vec![Split::of(&file, start as u64, size.min(start + split) as u64)];
+        groups.extend((0..size).step_by(split).map(part));
     }
     Ok(read_each(
         driver,
         patterns,
         groups,
-        capture!([length, step], |(path, range)| {
-            let (file, length, step) =
-                (File::open(storage::local_path(&path)?).map_err(reading(&path))?, *length, *step);
-            Ok(Box::new(range.clone().step_by(step).map(move |start| {
-                let mut bytes = vec![0; step.min(range.end - start)];
-                file.read_exact_at(&mut bytes, start as u64).map_err(reading(&path))?;
+        capture!([length, step], |split| {
+            let mut file = File::of(&split).reader(split.start).map_err(reading(&split.path))?;
+            let (length, step) = (*length, *step);
+            Ok(Box::new((split.start..split.end).step_by(step).map(move |start| {
+                let mut bytes = vec![0; step.min((split.end - start) as usize)];
+                file.read_exact(&mut bytes).map_err(reading(&split.path))?;
                 Ok(Encoded { records: bytes.len() / length, bytes: bytes.into() })
             })))
         }),
@@ -117,7 +122,9 @@ pub fn save(
     compression: Compression,
     wait: impl FnOnce(Job<Vec<Vec<StagedFile>>>) -> Result<Vec<Vec<StagedFile>>>,
 ) -> Result<()> {
-    let Some(commit) = Commit::begin(path, SaveMode::ErrorIfExists)? else { return Ok(()) };
+    let shown = storage::shown(&storage::qualify(path)?);
+    let exists = || Error::Invalid(format!("Output directory {shown} already exists. Remove it, or name another."));
+    let commit = Commit::begin(path, SaveMode::Create)?.ok_or_else(exists)?;
     let output = commit.output();
     let files = derive(
         bytes,
@@ -131,5 +138,6 @@ pub fn save(
             Ok(Box::new(std::iter::once(file.finish())))
         }),
     );
-    commit.commit(wait(files.run((0..files.partitions()).collect()))?.into_iter().flatten().collect())
+    let staged = wait(files.run((0..files.partitions()).collect()))?;
+    commit.commit(staged.into_iter().flatten().collect())?.then_some(()).ok_or_else(exists)
 }

@@ -188,6 +188,7 @@ pub(crate) fn check_zippable<A: Batch, B: Batch>(left: &RddHandle<A>, right: &Rd
     Err(Error::Invalid(format!("Only RDDs with equal numbers of partitions can be zipped, not {left} and {right}.")))
 }
 
-fn lines_batch(text: String) -> Encoded {
-    Encoded { records: memchr::memchr_iter(b'\n', text.as_bytes()).count(), bytes: text.into() }
+fn lines_batch(text: impl Into<Vec<u8>>) -> Encoded {
+    let text = text.into();
+    Encoded { records: memchr::memchr_iter(b'\n', &text).count(), bytes: text.into() }
 }

@@ -1,24 +1,164 @@
 //! The lines of a split, in chunks, so that nothing is allocated or dispatched for each line.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 
-use memchr::{memchr, memchr2_iter, memrchr2};
-
-use super::{Split, open, reading};
-use crate::{Error, Result};
+use memchr::{memchr2, memchr2_iter, memmem, memrchr2};
+use serde::{Deserialize, Serialize};
 
 const CHUNK_SIZE: usize = 256 << 10;
-const MAX_LINE_SIZE: usize = 1 << 30;
-const BYTE_ORDER_MARK: char = '\u{feff}';
+/// How far past the end of its split a reader first looks for the end of a line.
+const OVERRUN: usize = 4 << 10;
+pub const MAX_LINE_SIZE: usize = 1 << 30;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// One or more whole lines, each ended by exactly `"\n"`.
-pub type Lines = String;
+/// What ends a line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Separator {
+    /// LF, CRLF or CR.
+    Usual,
+    /// Not empty.
+    Given(String),
+    /// The whole text is one line.
+    Never,
+}
 
-/// Reads a split as UTF-8. Lines may end in LF, CRLF or CR, and a leading byte-order mark is dropped.
-pub fn lines(split: &Split) -> Result<impl Iterator<Item = Result<Lines>> + Send + use<>> {
-    let (offset, input) = split.open()?;
-    let mut reader = LineReader { path: split.path.clone(), input, offset, rest: Vec::new() };
-    Ok(std::iter::from_fn(move || reader.next_chunk().transpose()))
+impl Separator {
+    /// Whether a reader can find the lines from the middle of a file. In a run of `|`, it could not find `||`.
+    pub fn is_splittable(&self) -> bool {
+        match self {
+            Self::Usual => true,
+            Self::Given(text) => (1..text.len()).all(|at| !text.as_bytes().starts_with(&text.as_bytes()[at..])),
+            Self::Never => false,
+        }
+    }
+
+    /// Where each line of a chunk is, without its end.
+    pub fn lines<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let end = (start < bytes.len()).then(|| self.find(bytes, start).unwrap_or(bytes.len()..bytes.len()))?;
+            Some(std::mem::replace(&mut start, end.end)..end.start)
+        })
+    }
+
+    #[inline]
+    fn find(&self, bytes: &[u8], from: usize) -> Option<Range<usize>> {
+        match self {
+            Self::Usual => {
+                let at = from + memchr2(b'\n', b'\r', &bytes[from..])?;
+                Some(at..at + 1 + usize::from(bytes[at..].starts_with(b"\r\n")))
+            }
+            Self::Given(text) => {
+                memmem::find(&bytes[from..], text.as_bytes()).map(|at| from + at..from + at + text.len())
+            }
+            Self::Never => None,
+        }
+    }
+
+    /// The end of the last separator, in bytes that more will follow.
+    fn last_end(&self, bytes: &[u8]) -> Option<usize> {
+        match self {
+            // A CR at the very end may be the first half of a CRLF.
+            Self::Usual => memrchr2(b'\n', b'\r', bytes.strip_suffix(b"\r").unwrap_or(bytes)).map(|at| at + 1),
+            Self::Given(text) => memmem::find_iter(bytes, text).last().map(|at| at + text.len()),
+            Self::Never => None,
+        }
+    }
+
+    /// Where to search from, to find the first line that begins after `offset`.
+    fn before(&self, offset: u64) -> u64 {
+        match self {
+            Self::Given(text) => offset.saturating_sub(text.len() as u64 - 1),
+            _ => offset,
+        }
+    }
+}
+
+/// Whole lines, and the offset at which they begin.
+pub struct Chunk {
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+}
+
+/// Reads the lines that begin after the start of a range and no later than its end, and the first if it starts at 0.
+pub struct LineReader {
+    /// None once the last line has been read.
+    input: Option<Box<dyn Read + Send>>,
+    separator: Separator,
+    /// The start of a line whose end has not been read yet.
+    rest: Chunk,
+    /// That line is the previous range's.
+    skips: bool,
+    /// The first separator from here on is the last.
+    end: u64,
+}
+
+impl LineReader {
+    /// `open` gives the text from an offset on. A byte-order mark is dropped.
+    pub fn new<E>(
+        range: Range<u64>,
+        separator: Separator,
+        open: impl FnOnce(u64) -> Result<Box<dyn Read + Send>, E>,
+    ) -> Result<Self, E> {
+        let (rest, end) = (Chunk { offset: separator.before(range.start), bytes: vec![] }, separator.before(range.end));
+        Ok(Self { input: Some(open(rest.offset)?), separator, rest, skips: range.start > 0, end })
+    }
+
+    pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
+        while let Some(input) = &mut self.input {
+            let Chunk { offset, bytes } = &mut self.rest;
+            if bytes.len() > MAX_LINE_SIZE {
+                let message =
+                    format!("the record at byte {offset} is longer than 1 GiB. Put records on separate lines.");
+                return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+            }
+            let room = usize::try_from(self.end.saturating_sub(*offset)).unwrap_or(usize::MAX);
+            let is_last = read_more(input, bytes, room.saturating_add(OVERRUN))?;
+            let Some(mut length) = (if is_last { Some(bytes.len()) } else { self.separator.last_end(bytes) }) else {
+                // The whole range lies inside another's line.
+                self.input.take_if(|_| self.skips && bytes.len() > room.saturating_add(OVERRUN));
+                continue;
+            };
+            let end_after = |from| self.separator.find(&bytes[..length], from).map(|separator| separator.end);
+            let start = match std::mem::take(&mut self.skips) {
+                true => end_after(0).unwrap_or(length),
+                false if *offset == 0 && bytes.starts_with(BYTE_ORDER_MARK) => BYTE_ORDER_MARK.len(),
+                false => 0,
+            };
+            let end = end_after(room.min(length));
+            self.input.take_if(|_| is_last || end.is_some());
+            length = end.unwrap_or(length);
+            let rest = Chunk { offset: *offset + length as u64, bytes: bytes.split_off(length) };
+            let mut chunk = std::mem::replace(&mut self.rest, rest);
+            if start < length {
+                chunk.bytes.drain(..start);
+                chunk.offset += start as u64;
+                return Ok(Some(chunk));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Adds a chunk's worth, or `enough` if that is less, and returns whether the input has ended. It adds at least as much
+/// as there is, so that a long record is searched only a few times.
+pub fn read_more(input: &mut dyn Read, bytes: &mut Vec<u8>, enough: usize) -> io::Result<bool> {
+    let mut filled = bytes.len();
+    bytes.resize((filled + enough.min(CHUNK_SIZE).max(filled)).min(MAX_LINE_SIZE + CHUNK_SIZE), 0);
+    while filled < bytes.len() {
+        match input.read(&mut bytes[filled..]) {
+            Ok(0) => {
+                bytes.truncate(filled);
+                bytes.shrink_to_fit();
+                return Ok(true);
+            }
+            Ok(length) => filled += length,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(false)
 }
 
 /// The line, counted from 1, that holds the byte at `offset` of a file's text. For error messages.
@@ -35,79 +175,4 @@ pub fn line_number(text: Box<dyn Read + Send>, offset: u64) -> io::Result<u64> {
         let length = buffer.len();
         reader.consume(length);
     }
-}
-
-struct LineReader {
-    path: String,
-    input: Box<dyn Read + Send>,
-    /// Where `rest` begins in the file.
-    offset: u64,
-    /// The start of a line whose end has not been read yet.
-    rest: Vec<u8>,
-}
-
-impl LineReader {
-    fn next_chunk(&mut self) -> Result<Option<Lines>> {
-        let bytes = self.whole_lines()?;
-        let start = self.offset;
-        self.offset += bytes.len() as u64;
-        let mut text = match String::from_utf8(bytes) {
-            Ok(text) => text,
-            Err(error) => return Err(self.refuse(start + error.utf8_error().valid_up_to() as u64, "is not UTF-8")),
-        };
-        if start == 0 && text.starts_with(BYTE_ORDER_MARK) {
-            text.remove(0);
-        }
-        if text.is_empty() {
-            return Ok(None);
-        }
-        if memchr(b'\r', text.as_bytes()).is_some() {
-            text = with_line_feeds(&text);
-        }
-        if !text.ends_with('\n') {
-            text.push('\n');
-        }
-        Ok(Some(text))
-    }
-
-    fn whole_lines(&mut self) -> Result<Vec<u8>> {
-        let mut bytes = std::mem::take(&mut self.rest);
-        while bytes.len() <= MAX_LINE_SIZE {
-            let searched = bytes.len().saturating_sub(1);
-            bytes.reserve(CHUNK_SIZE + 1);
-            let read = self.input.by_ref().take(CHUNK_SIZE as u64).read_to_end(&mut bytes);
-            if read.map_err(reading(&self.path))? < CHUNK_SIZE {
-                return Ok(bytes);
-            }
-            // A CR at the very end may be the first half of a CRLF.
-            let settled = bytes.len() - usize::from(bytes.ends_with(b"\r"));
-            if let Some(at) = memrchr2(b'\n', b'\r', &bytes[searched..settled]) {
-                self.rest = bytes.split_off(searched + at + 1);
-                return Ok(bytes);
-            }
-        }
-        Err(self.refuse(self.offset, "is longer than 1 GiB"))
-    }
-
-    fn refuse(&self, offset: u64, fault: &str) -> Error {
-        let path = &self.path;
-        let cure = "Convert the file to lines of UTF-8, or read its bytes with binaryFiles.";
-        match open(path).and_then(|text| line_number(text, offset).map_err(reading(path))) {
-            Ok(line) => Error::Invalid(format!("{path}, line {line}: the text {fault}. {cure}")),
-            Err(error) => error,
-        }
-    }
-}
-
-fn with_line_feeds(text: &str) -> String {
-    let mut pieces = text.split('\r');
-    let mut converted = String::with_capacity(text.len() + 1);
-    converted.extend(pieces.next());
-    for piece in pieces {
-        if !piece.starts_with('\n') {
-            converted.push('\n');
-        }
-        converted.push_str(piece);
-    }
-    converted
 }

@@ -3,27 +3,40 @@
 //! Paths are strings in every signature. [`qualify`] gives what a user typed its normal form, and [`Place`] tells a
 //! local path from one on an object store or HDFS.
 
+mod charset;
 mod commit;
 mod compression;
+mod directory;
 mod download;
 mod file;
+mod lease;
 mod lines;
 mod list;
 mod place;
+mod publish;
+mod record;
 pub mod remote;
 pub mod settings;
+mod single;
 mod split;
 mod stores;
+mod swap;
+mod text;
 mod tree;
+mod upload;
+mod watch;
 
-pub use commit::{Commit, Output, OutputFile, SaveMode, StagedFile};
+pub use charset::{Charset, Encoded};
+pub use commit::{Commit, MARKS_SUCCESS, Output, OutputFile, SaveMode, StagedFile};
 pub use compression::{Compression, Encoder, check_is_text};
 pub use file::{File, open, open_at, read};
-pub use lines::{Lines, line_number, lines};
+pub use lines::{Chunk, LineReader, MAX_LINE_SIZE, Separator, line_number, read_more};
 pub use list::{FileStatus, find, glob, list, list_recursive};
 pub use place::{Place, is_local, is_within, local_path, qualify, shown, uri};
 pub use remote::Remote;
+pub use single::{create_once, localize};
 pub use split::{Split, splits};
+pub use text::{InvalidText, lines, whole_text};
 
 use crate::Error;
 

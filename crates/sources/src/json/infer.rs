@@ -1,39 +1,58 @@
 //! The schema that holds every record.
 
-use firesteel_functions::formats::json::{Inference, Shape};
-use firesteel_plan::StructType;
-use firesteel_runtime::{Result, Task};
+use firesteel_functions::formats::json::Shape;
+use firesteel_plan::{SparkError, StructType};
+use firesteel_runtime::{Error, Result, Task};
 
 use super::read::JsonDecoder;
+use super::records::{Block, Records};
 use crate::Context;
 use crate::index::FileIndex;
 use crate::mode::Mode;
 use crate::scan::{Part, Surveyor, survey};
 
-pub fn schema(
-    json: &JsonDecoder,
-    only_strings: bool,
-    index: &FileIndex,
-    context: &Context,
-) -> firesteel_plan::Result<StructType> {
+/// Deeper types could not be sent to a client.
+const MAX_DEPTH: usize = 50;
+
+pub fn schema(json: &JsonDecoder, index: &FileIndex, context: &Context) -> firesteel_plan::Result<StructType> {
     let mut root = Shape::default();
     survey(json, index, context)?.into_iter().for_each(|shape| root.merge(shape));
-    Ok(root.struct_type(&Inference { only_strings, ..Inference::default() }))
+    if let Some(key) = root.repeated_key() {
+        let message = format!("A JSON object has the key `{key}` twice. To keep the last value, give a schema.");
+        return Err(SparkError::analysis("COLUMN_ALREADY_EXISTS", message));
+    }
+    Ok(root.struct_type(&json.inference))
 }
 
 impl Surveyor for JsonDecoder {
     type Findings = Shape;
 
     fn survey(&self, part: &Part, root: &mut Shape, task: &Task) -> Result<()> {
-        let how = Inference::default();
-        for block in self.blocks(part)? {
-            let block = task.check_cancelled().and(block)?;
-            let (tape, rows) = self.rows(&block)?;
-            rows.iter().filter_map(|row| row.object).for_each(|object| root.add(&tape, object, &how));
-            if self.policy.mode == Mode::Permissive && rows.iter().any(|row| row.object.is_none()) {
-                root.add_string_field(&self.policy.corrupt_name);
-            }
+        let mut records = Records::open(self, part)?;
+        while records.next(self, |block| task.check_cancelled().map(|()| self.add_rows(block, root)))?.is_some() {}
+        if root.depth() > MAX_DEPTH {
+            let cure = "Give a schema that reads the deep values as STRING or VARIANT.";
+            return Err(Error::Unsupported(format!("inferring over {MAX_DEPTH} levels of nesting in JSON. {cure}")));
         }
         Ok(())
+    }
+}
+
+impl JsonDecoder {
+    fn add_rows(&self, Block { tape, rows, .. }: &Block, root: &mut Shape) {
+        // Spark cannot read `null` or `[[{"a": 1}]]`, but does not count them as corrupt while it infers.
+        let objects_in = |node| {
+            let mut shape = Shape::default();
+            shape.add(tape, node, &self.inference);
+            shape.into_objects()
+        };
+        for row in rows {
+            match row.node {
+                Some(node) if !row.is_stray => root.add(tape, node, &self.inference),
+                Some(node) if let Some(objects) = objects_in(node) => root.merge(objects),
+                _ if self.policy.mode == Mode::Permissive => root.add_string_field(&self.policy.corrupt_name),
+                _ => {}
+            }
+        }
     }
 }

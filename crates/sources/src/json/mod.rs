@@ -1,32 +1,45 @@
 //! JSON files: a record on each line, or pretty-printed documents.
 //!
-//! [`read`] finds the rows, [`convert`] builds the columns that a query uses, and [`infer`] finds their types. The
-//! grammar and the conversions are in [`firesteel_functions::formats::json`].
+//! [`records`] and [`document`] find the rows, [`convert`] builds the columns that a query uses, and [`infer`] finds
+//! their types. The grammar and the conversions are in [`firesteel_functions::formats::json`].
 
 mod convert;
+mod document;
 mod infer;
 mod read;
+mod records;
 mod write;
 
-use firesteel_plan::{DataType, Result, StructType};
+use firesteel_functions::types::TypeClass;
+use firesteel_plan::{DataType, Result, SparkError, StructType};
 pub use read::open;
 pub use write::write;
 
+use crate::options::Options;
+
+/// Takes the options of the opposite direction, since a table or a script passes one set to both, and one that is only
+/// about Spark's speed.
+fn skip_other_options(options: &mut Options) {
+    const OTHERS: &str = "compression ignoreNullFields pretty sortKeys writeNonAsciiCharacterAsCodePoint mode \
+        columnNameOfCorruptRecord multiLine samplingRatio primitivesAsString prefersDecimal dropFieldIfAllNull \
+        inferTimestamp allowComments allowUnquotedFieldNames allowSingleQuotes allowNumericLeadingZeros \
+        allowNonNumericNumbers allowBackslashEscapingAnyCharacter allowUnquotedControlChars maxNestingDepth maxNumLen \
+        maxStringLen useUnsafeRow";
+    OTHERS.split(' ').for_each(|name| drop(options.text(name)));
+}
+
 /// A map's keys are strings in the file, so only a writer can take `any_keys`.
 fn check_types(schema: &StructType, any_keys: bool) -> Result<()> {
-    fn fits(data_type: &DataType, any_keys: bool) -> bool {
-        use DataType::*;
-        match data_type {
-            Array { element, .. } => fits(element, any_keys),
-            Map { key, value, .. } => {
-                let is_flat = !matches!(**key, Array { .. } | Map { .. } | Struct(_)) && fits(key, any_keys);
-                (key.is_text() || (any_keys && is_flat)) && fits(value, any_keys)
-            }
-            Struct(schema) => schema.fields.iter().all(|field| fits(&field.data_type, any_keys)),
-            CalendarInterval => false,
-            _ => true,
-        }
+    let is_unfit = |inner: &DataType| match inner {
+        DataType::Map { key, .. } => key.is_nested(),
+        _ => *inner == DataType::CalendarInterval,
+    };
+    let has_other_keys = |inner: &DataType| matches!(inner, DataType::Map { key, .. } if !key.is_text());
+    if let Some(field) = schema.fields.iter().find(|field| !any_keys && field.data_type.contains(has_other_keys)) {
+        let message =
+            format!("The keys of JSON objects are strings, so the maps in `{}` need STRING keys.", field.name);
+        return Err(SparkError::analysis("INVALID_JSON_SCHEMA_MAP_TYPE", message));
     }
-    let field = schema.fields.iter().find(|field| !fits(&field.data_type, any_keys));
+    let field = schema.fields.iter().find(|field| field.data_type.contains(is_unfit));
     field.map_or(Ok(()), |field| Err(crate::unsupported_type("JSON", field)))
 }

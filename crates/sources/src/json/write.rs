@@ -1,52 +1,41 @@
 //! A JSON object on each line.
 
-use std::io::Write;
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, StructArray};
 use firesteel_functions::formats::json::Writer;
 use firesteel_physical::to_runtime;
-use firesteel_plan::{Result, StructType};
+use firesteel_plan::{DataType, Result};
 use firesteel_runtime as runtime;
 use firesteel_runtime::storage::OutputFile;
 use serde::{Deserialize, Serialize};
 
-use super::check_types;
-use crate::writer::{Encoder, WriteJob, writing};
+use super::{check_types, skip_other_options};
+use crate::text::LineWriter;
+use crate::writer::{Encoder, WriteJob};
 
 #[derive(Serialize, Deserialize)]
 struct JsonEncoder {
-    schema: StructType,
+    row_type: DataType,
     writer: Writer,
-    line_end: String,
+    lines: LineWriter,
 }
 
 pub fn write(mut job: WriteJob) -> Result<()> {
     check_types(&job.schema, true)?;
-    job.options.only("encoding", &["UTF-8", "UTF8"])?;
-    let skip_nulls = job.context.conf.flag("spark.sql.jsonGenerator.ignoreNullFields");
-    let encoder = JsonEncoder {
-        schema: job.schema.clone(),
-        writer: Writer {
-            notation: job.context.notation(&mut job.options)?,
-            skip_nulls: job.options.flag("ignoreNullFields")?.unwrap_or(skip_nulls),
-        },
-        line_end: job.options.text("lineSep").unwrap_or_else(|| "\n".into()),
-    };
-    let compression = job.compression()?;
-    job.run(".json", compression, encoder)
+    let (row_type, notation) = (DataType::Struct(job.schema.clone()), job.context.notation(&mut job.options)?);
+    let writer = Writer::new(&row_type, notation, &mut job.options, job.context.conf)?;
+    let (lines, compression) = (LineWriter::new(&mut job)?, job.compression()?);
+    skip_other_options(&mut job.options);
+    job.run(".json", compression, JsonEncoder { row_type, writer, lines })
 }
 
 impl Encoder for JsonEncoder {
     fn encode(&self, batches: &mut dyn Iterator<Item = RecordBatch>, file: &mut OutputFile) -> runtime::Result<()> {
-        let mut line = String::new();
+        let mut lines = self.lines.open(file);
         for batch in batches {
-            let object = self.writer.object(&self.schema, batch.columns()).map_err(to_runtime)?;
-            for row in 0..batch.num_rows() {
-                line.clear();
-                object(row, &mut line);
-                line.push_str(&self.line_end);
-                file.write_all(line.as_bytes()).map_err(writing)?;
-            }
+            let rows: ArrayRef = Arc::new(StructArray::from(batch));
+            lines.write(rows.len(), self.writer.document(&rows, &self.row_type).map_err(to_runtime)?)?;
         }
         Ok(())
     }

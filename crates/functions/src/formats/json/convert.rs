@@ -9,11 +9,13 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{self as types, DataType as ArrowType};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use firesteel_plan::{DataType, Result, SparkError, StructField};
+use serde::{Deserialize, Serialize};
 
 use super::{Kind, SPECIAL_NUMBERS, Tape};
 use crate::cast::{Mode, cast_array};
 use crate::error::OrSpark;
 use crate::formats::notation::Notation;
+use crate::text::parse_decimal;
 use crate::types::{TypeClass, to_arrow};
 use crate::variant;
 
@@ -27,19 +29,27 @@ pub struct Fault<'a> {
     pub data_type: &'a DataType,
 }
 
+/// Where files and functions differ.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Habits {
+    /// An empty string stands for null in a column of another type.
+    pub empty_is_null: bool,
+    /// A column of strings takes other values as they are written, and not as compact JSON.
+    pub verbatim: bool,
+}
+
 pub struct Builder<'a> {
     tape: &'a Tape<'a>,
     notation: &'a Notation,
-    /// An empty string stands for null in a column of another type.
-    empty_is_null: bool,
+    habits: Habits,
     /// The innermost field that is being built.
     name: &'a str,
     pub faults: Vec<Fault<'a>>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(tape: &'a Tape<'a>, notation: &'a Notation, empty_is_null: bool) -> Self {
-        Self { tape, notation, empty_is_null, name: "", faults: Vec::new() }
+    pub fn new(tape: &'a Tape<'a>, notation: &'a Notation, habits: Habits) -> Self {
+        Self { tape, notation, habits, name: "", faults: Vec::new() }
     }
 
     /// Like [`Self::column`], but a lone object can stand for an array of one struct.
@@ -59,11 +69,19 @@ impl<'a> Builder<'a> {
         let positions: HashMap<&str, usize, foldhash::fast::RandomState> =
             fields.iter().enumerate().map(|(position, field)| (field.name.as_str(), position)).collect();
         let mut columns = vec![vec![None; objects.len()]; fields.len()];
+        // Objects tend to have the same keys in the same order, and comparing a key is cheaper than looking it up.
+        let (tape, mut recent) = (self.tape, Vec::<(&[u8], Option<usize>)>::new());
         for (row, object) in objects.iter().enumerate().filter(|_| !fields.is_empty()) {
-            for (name, value) in object.iter().flat_map(|&object| self.tape.members(object)) {
-                positions
-                    .get(&*name)
-                    .inspect(|&&position| columns[position][row] = self.present(value, &fields[position].data_type));
+            let Some(object) = *object else { continue };
+            for (place, value) in tape.values(object).enumerate() {
+                let key = tape.raw(value - 1);
+                if recent.get(place).is_none_or(|(known, _)| *known != key) {
+                    recent.resize(recent.len().max(place + 1), Default::default());
+                    recent[place] = (key, positions.get(&*tape.text(value - 1)).copied());
+                }
+                if let Some(position) = recent[place].1 {
+                    columns[position][row] = self.present(value, &fields[position].data_type);
+                }
             }
         }
         let build = |(field, nodes): (&&'a StructField, Vec<_>)| {
@@ -74,6 +92,7 @@ impl<'a> Builder<'a> {
     }
 
     /// A variant has a null of its own.
+    #[inline]
     fn present(&self, node: usize, data_type: &DataType) -> Option<usize> {
         Some(node).filter(|&node| self.tape.kind(node) != Kind::Null || *data_type == DataType::Variant)
     }
@@ -95,13 +114,9 @@ impl<'a> Builder<'a> {
             (DataType::Float, _) => self.primitive::<types::Float32Type>(data_type, nodes, |node| float(tape, node)),
             (DataType::Double, _) => self.primitive::<types::Float64Type>(data_type, nodes, |node| float(tape, node)),
             (&DataType::Decimal { precision, scale }, _) => {
-                let parse = |node| {
-                    notation.decimal(
-                        &tape.text(node),
-                        precision,
-                        scale,
-                        notation.loose && tape.kind(node) == Kind::String,
-                    )
+                let parse = |node| match string(node) {
+                    Some(text) => notation.decimal(&text, precision, scale, notation.loose),
+                    None => parse_decimal(&tape.text(node), precision, scale),
                 };
                 self.primitive::<types::Decimal128Type>(data_type, nodes, parse)
             }
@@ -125,7 +140,7 @@ impl<'a> Builder<'a> {
                 self.primitive::<types::Time64NanosecondType>(data_type, nodes, parse)
             }
             (DataType::Boolean, _) => {
-                let parse = |node| of_kind(Kind::Boolean, node).map(|node| tape.text(node) == "true");
+                let parse = |node| of_kind(Kind::Boolean, node).map(|node| tape.raw(node) == b"true");
                 Arc::new(BooleanArray::from(self.values(data_type, nodes, parse)))
             }
             (DataType::Binary, _) => {
@@ -163,9 +178,10 @@ impl<'a> Builder<'a> {
                 }
                 variants.finish()?
             }
-            (DataType::Null, _) => Arc::new(NullArray::new(nodes.len())),
+            (DataType::Null, _) => Arc::new(NullArray::new(self.values(data_type, nodes, |_| None::<()>).len())),
+            (DataType::Udt(user), _) => self.column(&user.sql_type, nodes)?,
             (_, ArrowType::Utf8View) => {
-                let text = |node| if notation.loose { tape.unquoted(node) } else { tape.text(node) };
+                let text = |node| if self.habits.verbatim { tape.text(node) } else { tape.unquoted(node) };
                 Arc::new(nodes.iter().map(|node| node.map(text)).collect::<StringViewArray>())
             }
             _ if data_type.is_interval() => {
@@ -197,12 +213,15 @@ impl<'a> Builder<'a> {
         let (tape, keys) = (self.tape, usize::from(are_maps));
         let items_of = |container: Option<usize>| {
             let lone = container.filter(|&node| !are_maps && tape.kind(node) == Kind::Object);
-            let others = container.filter(|_| lone.is_none()).into_iter();
-            others.flat_map(move |node| tape.children(node).skip(keys).step_by(keys + 1)).chain(lone)
+            container.filter(|_| lone.is_none()).into_iter().flat_map(move |node| tape.items(node, keys)).chain(lone)
         };
         loop {
-            let offsets = OffsetBuffer::from_lengths(containers.iter().map(|&node| items_of(node).count()));
-            let items: Vec<usize> = containers.iter().flat_map(|&node| items_of(node)).collect();
+            let mut items = Vec::new();
+            let offsets = OffsetBuffer::from_lengths(containers.iter().map(|&node| {
+                let before = items.len();
+                items_of(node).for_each(|item| items.push(item));
+                items.len() - before
+            }));
             let (name, known) = (self.name, self.faults.len());
             let values =
                 self.column(data_type, &items.iter().map(|&item| self.present(item, data_type)).collect::<Vec<_>>())?;
@@ -215,7 +234,7 @@ impl<'a> Builder<'a> {
             for item in bad {
                 let spoilt = containers[offsets.partition_point(|&offset| offset as usize <= item) - 1].take();
                 // That spoils the containers around it too, as far as the nearest struct.
-                self.faults.extend(spoilt.filter(|_| self.notation.loose).map(|node| Fault { node, name, data_type }));
+                self.faults.extend(spoilt.map(|node| Fault { node, name, data_type }));
             }
         }
     }
@@ -226,9 +245,9 @@ impl<'a> Builder<'a> {
         nodes: &Nodes,
         parse: impl Fn(usize) -> Option<T::Native>,
     ) -> ArrayRef {
-        Arc::new(
-            PrimitiveArray::<T>::from_iter(self.values(data_type, nodes, parse)).with_data_type(to_arrow(data_type)),
-        )
+        let mut column = PrimitiveBuilder::<T>::with_capacity(nodes.len()).with_data_type(to_arrow(data_type));
+        nodes.iter().for_each(|&node| column.append_option(self.value(data_type, node, &parse)));
+        Arc::new(column.finish())
     }
 
     fn values<T>(
@@ -237,22 +256,33 @@ impl<'a> Builder<'a> {
         nodes: &Nodes,
         parse: impl Fn(usize) -> Option<T>,
     ) -> Vec<Option<T>> {
-        let mut value = |node| {
-            let value = parse(node);
-            if value.is_none() && !(self.empty_is_null && self.tape.text(node).is_empty()) {
-                self.faults.push(Fault { node, name: self.name, data_type });
-            }
-            value
-        };
-        nodes.iter().map(|node| node.and_then(&mut value)).collect()
+        nodes.iter().map(|&node| self.value(data_type, node, &parse)).collect()
+    }
+
+    #[inline(always)]
+    fn value<T>(
+        &mut self,
+        data_type: &'a DataType,
+        node: Option<usize>,
+        parse: impl Fn(usize) -> Option<T>,
+    ) -> Option<T> {
+        let node = node?;
+        let value = parse(node);
+        if value.is_none() && !(self.habits.empty_is_null && self.tape.text(node).is_empty()) {
+            self.faults.push(Fault { node, name: self.name, data_type });
+        }
+        value
     }
 }
 
+#[inline]
 fn integer<T: FromStr>(tape: &Tape, node: usize) -> Option<T> {
     (tape.kind(node) == Kind::Integer).then(|| tape.text(node).parse().ok())?
 }
 
+#[inline]
 fn float<T: FromStr>(tape: &Tape, node: usize) -> Option<T> {
     let text = tape.text(node);
-    (tape.kind(node) != Kind::String || SPECIAL_NUMBERS.contains(&&*text)).then(|| text.parse().ok())?
+    (tape.kind(node) != Kind::String || tape.syntax.special_numbers && SPECIAL_NUMBERS.contains(&&*text))
+        .then(|| text.parse().ok())?
 }

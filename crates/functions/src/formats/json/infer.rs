@@ -1,14 +1,16 @@
 //! The type that holds every value.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use firesteel_plan::{DataType, StructField, StructType};
+use firesteel_plan::{DataType, Result, StructField, StructType};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Tape};
 use crate::formats::notation::{Guess, Notation};
+use crate::formats::options::Options;
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inference {
     pub only_strings: bool,
     pub prefer_decimals: bool,
@@ -16,6 +18,25 @@ pub struct Inference {
     pub drop_nulls: bool,
     /// How strings that are timestamps are spelt, if any may be.
     pub timestamps: Option<Notation>,
+    /// Even where Spark's habit loses data: `"1,5"` is the decimal 15, and a field with an empty name is left out.
+    pub like_spark: bool,
+}
+
+impl Inference {
+    pub fn new(options: &mut Options, notation: &Notation, like_spark: bool) -> Result<Self> {
+        let mut flag = |name| options.flag(name).map(Option::unwrap_or_default);
+        Ok(Self {
+            only_strings: flag("primitivesAsString")?,
+            prefer_decimals: flag("prefersDecimal")?,
+            drop_nulls: flag("dropFieldIfAllNull")?,
+            timestamps: flag("inferTimestamp")?.then(|| Notation {
+                loose: true,
+                spark_defaults: true,
+                ..notation.clone()
+            }),
+            like_spark,
+        })
+    }
 }
 
 /// Every kind of value that has been seen in one place. More than one kind makes a string.
@@ -25,23 +46,71 @@ pub struct Shape {
     /// The digits that a decimal has after those of its guess.
     scale: u8,
     element: Option<Box<Shape>>,
-    fields: Option<BTreeMap<String, Shape>>,
+    fields: Option<Box<Fields>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Fields {
+    all: Vec<Field>,
+    positions: BTreeMap<String, usize>,
+    /// The field that was last found at each place of an object, which the next object probably has there too.
+    recent: Vec<usize>,
+    objects: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Field {
+    name: String,
+    shape: Shape,
+    last_object: u64,
+    /// An object has it twice.
+    is_repeated: bool,
+}
+
+impl Fields {
+    fn position(&mut self, name: &str) -> usize {
+        self.positions.get(name).copied().unwrap_or_else(|| {
+            self.positions.insert(name.to_owned(), self.all.len());
+            self.all.push(Field { name: name.to_owned(), ..Field::default() });
+            self.all.len() - 1
+        })
+    }
+
+    fn named(&mut self, name: &str) -> &mut Field {
+        let position = self.position(name);
+        &mut self.all[position]
+    }
+
+    fn add(&mut self, tape: &Tape, object: usize, how: &Inference) {
+        self.objects += 1;
+        for (place, value) in tape.values(object).enumerate() {
+            let name = tape.text(value - 1);
+            if self.recent.get(place).is_none_or(|&known| self.all[known].name != name) {
+                self.recent.resize(self.recent.len().max(place + 1), 0);
+                self.recent[place] = self.position(&name);
+            }
+            let field = &mut self.all[self.recent[place]];
+            field.is_repeated |= std::mem::replace(&mut field.last_object, self.objects) == self.objects;
+            field.shape.add(tape, value, how);
+        }
+    }
 }
 
 impl Shape {
     pub fn add(&mut self, tape: &Tape, node: usize, how: &Inference) {
         match tape.kind(node) {
             Kind::Null => {}
+            Kind::Boolean | Kind::Integer | Kind::Float if how.only_strings => self.widen(Guess::String),
             Kind::Boolean => self.widen(Guess::Boolean),
             Kind::Float | Kind::String
                 if how.prefer_decimals
-                    && let Some((whole, scale)) = digits(&tape.text(node)) =>
+                    && let Some((whole, scale)) = digits(&tape.text(node), tape.kind(node), how) =>
             {
                 self.scale = self.scale.max(scale);
                 self.widen(Guess::Decimal(whole));
             }
             Kind::Float => self.widen(Guess::Double),
-            Kind::String if tape.text(node).is_empty() => {}
+            Kind::String if self.scalar == Some(Guess::String) || tape.span(node).len() == 2 => {}
             Kind::String
                 if let Some(guess) =
                     how.timestamps.as_ref().and_then(|notation| notation.guess_timestamp(&tape.text(node))) =>
@@ -49,10 +118,11 @@ impl Shape {
                 self.widen(guess);
             }
             Kind::String => self.widen(Guess::String),
+            Kind::Integer if tape.span(node).len() < 19 => self.widen(Guess::Long),
             Kind::Integer => {
                 let text = tape.text(node);
-                self.widen(match text.trim_start_matches('-').len() {
-                    digits if digits < 19 || text.parse::<i64>().is_ok() => Guess::Long,
+                self.widen(match text.trim_start_matches(['-', '0']).len() {
+                    _ if text.parse::<i64>().is_ok() => Guess::Long,
                     digits @ ..=38 => Guess::Decimal(digits as u8),
                     _ => Guess::Double,
                 });
@@ -61,24 +131,19 @@ impl Shape {
                 let element = self.element.get_or_insert_default();
                 tape.children(node).for_each(|child| element.add(tape, child, how));
             }
-            Kind::Object => {
-                let fields = self.fields.get_or_insert_default();
-                for (name, value) in tape.members(node) {
-                    match fields.get_mut(&*name) {
-                        Some(field) => field.add(tape, value, how),
-                        None => fields.entry(name.into_owned()).or_default().add(tape, value, how),
-                    }
-                }
-            }
+            Kind::Object => self.fields.get_or_insert_default().add(tape, node, how),
         }
     }
 
     pub fn add_string_field(&mut self, name: &str) {
-        self.fields.get_or_insert_default().entry(name.to_owned()).or_default().widen(Guess::String);
+        self.fields.get_or_insert_default().named(name).shape.widen(Guess::String);
     }
 
+    #[inline]
     fn widen(&mut self, guess: Guess) {
-        self.scalar = Some(self.scalar.map_or(guess, |own| own.merge(guess)));
+        if self.scalar != Some(guess) {
+            self.scalar = Some(self.scalar.map_or(guess, |own| own.merge(guess)));
+        }
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -89,8 +154,35 @@ impl Shape {
         }
         if let Some(fields) = other.fields {
             let own = self.fields.get_or_insert_default();
-            fields.into_iter().for_each(|(name, shape)| own.entry(name).or_default().merge(shape));
+            for Field { name, shape, is_repeated, .. } in fields.all {
+                let field = own.named(&name);
+                field.is_repeated |= is_repeated;
+                field.shape.merge(shape);
+            }
         }
+    }
+
+    /// What is inside any arrays, unless it has more than objects and nulls.
+    pub fn into_objects(self) -> Option<Self> {
+        match self {
+            Self { scalar: None, element: None, .. } => Some(self),
+            Self { scalar: None, element: Some(element), fields: None, .. } => element.into_objects(),
+            _ => None,
+        }
+    }
+
+    /// The levels of arrays and objects.
+    pub fn depth(&self) -> usize {
+        let fields = self.fields.iter().flat_map(|fields| &fields.all).map(|field| &field.shape);
+        fields.chain(self.element.as_deref()).map(|inner| inner.depth() + 1).max().unwrap_or(0)
+    }
+
+    /// A key that one object has twice, at any depth.
+    pub fn repeated_key(&self) -> Option<&str> {
+        let mut fields = self.fields.iter().flat_map(|fields| &fields.all);
+        let own =
+            fields.find_map(|field| if field.is_repeated { Some(&*field.name) } else { field.shape.repeated_key() });
+        own.or_else(|| self.element.as_ref()?.repeated_key())
     }
 
     /// The type of whole documents, which is there even if they have no fields.
@@ -106,10 +198,10 @@ impl Shape {
     fn data_type(&self, how: &Inference) -> Option<DataType> {
         match (self.scalar, &self.element, &self.fields) {
             (None, None, None) if how.drop_nulls => None,
-            (Some(Guess::Decimal(whole)), None, None) if !how.only_strings => {
+            (Some(Guess::Decimal(whole)), None, None) => {
                 Some(DataType::decimal((whole + self.scale).into(), self.scale.into()).unwrap_or(DataType::Double))
             }
-            (Some(guess), None, None) if !how.only_strings => Some(guess.data_type()),
+            (Some(guess), None, None) => Some(guess.data_type()),
             (None, Some(element), None) => Some(DataType::array(element.data_type(how)?, true)),
             (None, None, Some(_)) => {
                 Some(self.struct_type(how)).filter(|own| !own.fields.is_empty()).map(DataType::Struct)
@@ -119,17 +211,23 @@ impl Shape {
     }
 
     pub fn struct_type(&self, how: &Inference) -> StructType {
-        let fields = self.fields.iter().flatten();
-        fields.filter_map(|(name, shape)| Some(StructField::new(name, shape.data_type(how)?, true))).collect()
+        let mut fields = Vec::from_iter(self.fields.iter().flat_map(|fields| &fields.all));
+        fields.retain(|field| !(field.name.is_empty() && how.like_spark));
+        fields.sort_by(|a, b| a.name.encode_utf16().cmp(b.name.encode_utf16()));
+        let typed = |field: &Field| Some(StructField::new(&field.name, field.shape.data_type(how)?, true));
+        fields.into_iter().filter_map(typed).collect()
     }
 }
 
 /// How many digits a decimal needs before and after its point.
-fn digits(text: &str) -> Option<(u8, u8)> {
+fn digits(text: &str, kind: Kind, how: &Inference) -> Option<(u8, u8)> {
+    let text: Cow<str> = if how.like_spark && text.contains(',') { text.replace(',', "").into() } else { text.into() };
     text.parse::<f64>().ok().filter(|number| number.is_finite())?;
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
     let fraction = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let scale = u8::try_from(fraction as i64 - i64::from(exponent.parse::<i32>().ok()?)).ok()?;
     let significant = mantissa.bytes().filter(u8::is_ascii_digit).skip_while(|&digit| digit == b'0').count().max(1);
-    (significant.max(scale.into()) <= 38).then(|| ((significant as u8).saturating_sub(scale), scale))
+    // Spark finds no type for a string such as "0.01", whose scale is above its precision.
+    let fits = significant.max(scale.into()) <= 38 && (kind == Kind::Float || significant >= scale.into());
+    fits.then(|| ((significant as u8).saturating_sub(scale), scale))
 }

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use super::parser::plain_until;
 use super::{Kind, Tape};
-use crate::text::write_double;
+use crate::text::{put, write_double};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
@@ -90,14 +91,15 @@ fn number(text: &str, kind: Kind, out: &mut String) {
 /// Writes a string in quotes, with the fewest escapes.
 pub fn quote(mut text: &str, out: &mut String) {
     out.push('"');
-    while let Some(at) = text.bytes().position(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
-        let byte = text.as_bytes()[at];
-        out.extend([&text[..at], "\\"]);
+    loop {
+        let at = plain_until(text.as_bytes(), 0, b'"');
+        out.push_str(&text[..at]);
+        let Some(&byte) = text.as_bytes().get(at) else { return out.push('"') };
+        out.push('\\');
         match b"\"\\\x08\x0c\n\r\t".iter().position(|&known| known == byte) {
             Some(known) => out.push(char::from(br#""\bfnrt"#[known])),
-            None => out.push_str(&format!("u{byte:04X}")),
+            None => put(out, format_args!("u{byte:04X}")),
         }
         text = &text[at + 1..];
     }
-    out.extend([text, "\""]);
 }

@@ -1,65 +1,131 @@
-//! From columns to JSON. The text of a nested column is put together from that of its children.
+//! From columns to JSON. Each column becomes a function that writes one of its values, and calls those of its children.
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::compute::cast;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use firesteel_plan::{DataType, Result, StructType};
+use firesteel_plan::{DataType, Result, SparkError, SqlConf};
 use serde::{Deserialize, Serialize};
 
-use super::{SPECIAL_NUMBERS, quote};
+use super::{Layout, SPECIAL_NUMBERS, Syntax, Tape, quote};
 use crate::error::OrSpark;
 use crate::formats::notation::Notation;
-use crate::formats::{build, enclose, span};
+use crate::formats::options::Options;
+use crate::formats::{build, span};
+use crate::text::put;
 use crate::types::TypeClass;
+
+/// Writes the value in a row.
+type Put<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Writer {
-    pub notation: Notation,
+    notation: Notation,
     /// A struct's null fields are left out.
-    pub skip_nulls: bool,
+    skip_nulls: bool,
+    layout: Layout,
+    ascii: bool,
 }
 
 impl Writer {
-    /// A function that writes one row of some columns as an object.
-    pub fn object(&self, schema: &StructType, columns: &[ArrayRef]) -> Result<impl Fn(usize, &mut String)> {
-        let members = schema.fields.iter().zip(columns);
-        let members = members.map(|(field, column)| Ok((quoted(&field.name), self.texts(column, &field.data_type)?)));
-        let members = members.collect::<Result<Vec<_>>>()?;
-        Ok(move |row, out: &mut String| {
-            let shown = members.iter().filter(|(_, values)| !self.skip_nulls || values.is_valid(row));
-            enclose(['{', '}'], shown.map(|(name, values)| [name, ":", at(values, row)]), out);
-        })
+    pub fn new(data_type: &DataType, notation: Notation, options: &mut Options, conf: &SqlConf) -> Result<Self> {
+        let mut flag = |name, default| options.flag(name).map(|flag| flag.unwrap_or(default));
+        let skip_nulls = flag("ignoreNullFields", conf.flag("spark.sql.jsonGenerator.ignoreNullFields"))?;
+        let mut layout =
+            Layout { pretty: flag("pretty", false)?, sort_keys: flag("sortKeys", false)?, keep_numbers: true };
+        let mut ascii = flag("writeNonAsciiCharacterAsCodePoint", false)?;
+        // Spark writes a variant in one way, whatever the options.
+        if *data_type == DataType::Variant {
+            (layout.pretty, ascii) = (false, false);
+        } else if (layout.pretty || ascii) && data_type.contains(|inner| *inner == DataType::Variant) {
+            return Err(SparkError::unsupported("`pretty` or ASCII output of a value with a VARIANT in it"));
+        }
+        Ok(Self { notation: Notation { loose: true, ..notation }, skip_nulls, layout, ascii })
+    }
+
+    /// A function that writes a value that is not null.
+    pub fn document<'a>(&'a self, values: &'a ArrayRef, data_type: &DataType) -> Result<Put<'a>> {
+        let compact = self.present(values, data_type)?;
+        if !self.layout.pretty && !self.layout.sort_keys && !self.ascii {
+            return Ok(compact);
+        }
+        Ok(Box::new(move |row, out| {
+            let mut text = String::new();
+            compact(row, &mut text);
+            let mut tape = Tape::new("", Syntax { max_depth: usize::MAX, ..Syntax::STRICT });
+            let arranged = tape.read(&text).ok().flatten().map(|root| self.layout.text(&tape, root));
+            let text = arranged.as_ref().unwrap_or(&text);
+            if self.ascii { escape_to_ascii(text, out) } else { out.push_str(text) }
+        }))
     }
 
     /// The JSON of each value that is not null.
     pub fn texts(&self, values: &ArrayRef, data_type: &DataType) -> Result<StringViewArray> {
+        Ok(build(values, self.document(values, data_type)?))
+    }
+
+    fn nullable<'a>(&self, values: &'a ArrayRef, data_type: &DataType) -> Result<Put<'a>> {
+        let present = self.present(values, data_type)?;
+        let Some(nulls) = values.logical_nulls() else { return Ok(present) };
+        Ok(Box::new(move |row, out| if nulls.is_valid(row) { present(row, out) } else { out.push_str("null") }))
+    }
+
+    fn present<'a>(&self, values: &'a ArrayRef, data_type: &DataType) -> Result<Put<'a>> {
         Ok(match data_type {
-            DataType::Struct(schema) => build(values, self.object(schema, values.as_struct().columns())?),
+            DataType::Struct(schema) => {
+                let mut members = Vec::new();
+                for (field, column) in schema.fields.iter().zip(values.as_struct().columns()) {
+                    let mut key = String::new();
+                    quote(&field.name, &mut key);
+                    members.push((key + ":", column.logical_nulls(), self.present(column, &field.data_type)?));
+                }
+                let skip_nulls = self.skip_nulls;
+                Box::new(move |row, out| {
+                    let members = members.iter().filter_map(|(key, nulls, value)| {
+                        let value = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(value);
+                        (value.is_some() || !skip_nulls).then_some((key, value))
+                    });
+                    enclose(['{', '}'], members, out, |(key, value), out| {
+                        out.push_str(key);
+                        if let Some(value) = value { value(row, out) } else { out.push_str("null") }
+                    })
+                })
+            }
             DataType::Array { element, .. } => {
                 let lists = values.as_list::<i32>();
-                let items = self.texts(lists.values(), element)?;
-                build(values, |row, out| {
-                    enclose(['[', ']'], span(lists.offsets(), row).map(|item| [at(&items, item)]), out)
-                })
+                let item = self.nullable(lists.values(), element)?;
+                Box::new(move |row, out| enclose(['[', ']'], span(lists.offsets(), row), out, &item))
             }
             DataType::Map { key, value, .. } => {
                 let maps = values.as_map();
-                let keys = self.keys(maps.keys(), key)?;
-                let keys = build(maps.keys(), |row, out| quote(keys.value(row), out));
-                let items = self.texts(maps.values(), value)?;
-                let entry = |item| [at(&keys, item), ":", at(&items, item)];
-                build(values, |row, out| enclose(['{', '}'], span(maps.offsets(), row).map(entry), out))
+                let (keys, value) = (self.keys(maps.keys(), key)?, self.nullable(maps.values(), value)?);
+                Box::new(move |row, out| {
+                    enclose(['{', '}'], span(maps.offsets(), row), out, |item, out| {
+                        quote(keys.value(item), out);
+                        out.push(':');
+                        value(item, out);
+                    })
+                })
             }
-            DataType::Variant => crate::variant::to_texts(values, self.notation.zone)?.as_string_view().clone(),
-            DataType::Udt(user) => self.texts(values, &user.sql_type)?,
+            DataType::Variant => {
+                let texts = crate::variant::to_texts(values, self.notation.zone)?.as_string_view().clone();
+                Box::new(move |row, out| out.push_str(texts.value(row)))
+            }
+            DataType::Udt(user) => self.present(values, &user.sql_type)?,
             DataType::Binary => {
-                build(values, |row, out| quote(&BASE64_STANDARD.encode(values.as_binary::<i32>().value(row)), out))
+                let bytes = values.as_binary::<i32>();
+                Box::new(move |row, out| {
+                    out.push('"');
+                    BASE64_STANDARD.encode_string(bytes.value(row), out);
+                    out.push('"');
+                })
             }
             _ => {
-                let is_text = !data_type.is_numeric() && *data_type != DataType::Boolean;
                 let strings = self.notation.strings(values, data_type)?;
-                build(values, |row, out| match strings.value(row) {
-                    text if is_text || SPECIAL_NUMBERS.contains(&text) => quote(text, out),
+                if !data_type.is_numeric() && *data_type != DataType::Boolean {
+                    return Ok(Box::new(move |row, out| quote(strings.value(row), out)));
+                }
+                Box::new(move |row, out| match strings.value(row) {
+                    text if text.ends_with(['N', 'y']) && SPECIAL_NUMBERS.contains(&text) => quote(text, out),
                     text => out.push_str(text),
                 })
             }
@@ -69,18 +135,20 @@ impl Writer {
     /// Spark writes a map's keys as it holds them, so a date is a count of days.
     fn keys(&self, keys: &ArrayRef, data_type: &DataType) -> Result<StringViewArray> {
         Ok(match data_type {
-            _ if !self.notation.loose => self.notation.strings(keys, data_type)?,
+            _ if !self.notation.spark_defaults => self.notation.strings(keys, data_type)?,
             DataType::Struct(schema) => {
                 let fields = keys.as_struct().columns().iter().zip(&schema.fields);
                 let fields =
                     fields.map(|(keys, field)| self.keys(keys, &field.data_type)).collect::<Result<Vec<_>>>()?;
-                build(keys, |row, out| enclose(['[', ']'], fields.iter().map(|field| [at(field, row)]), out))
+                build(keys, |row, out| {
+                    enclose(['[', ']'], fields.iter(), out, |field, out| out.push_str(at(field, row)))
+                })
             }
             DataType::Array { element, .. } => {
                 let lists = keys.as_list::<i32>();
                 let items = self.keys(lists.values(), element)?;
                 build(keys, |row, out| {
-                    enclose(['[', ']'], span(lists.offsets(), row).map(|item| [at(&items, item)]), out)
+                    enclose(['[', ']'], span(lists.offsets(), row), out, |item, out| out.push_str(at(&items, item)))
                 })
             }
             DataType::Date | DataType::Timestamp | DataType::TimestampNtz | DataType::DayTimeInterval { .. } => {
@@ -95,8 +163,25 @@ fn at(texts: &StringViewArray, row: usize) -> &str {
     if texts.is_valid(row) { texts.value(row) } else { "null" }
 }
 
-fn quoted(text: &str) -> String {
-    let mut out = String::new();
-    quote(text, &mut out);
-    out
+#[inline]
+fn enclose<T>(
+    [open, close]: [char; 2],
+    items: impl Iterator<Item = T>,
+    out: &mut String,
+    put: impl Fn(T, &mut String),
+) {
+    out.push(open);
+    for (position, item) in items.enumerate() {
+        if position > 0 {
+            out.push(',');
+        }
+        put(item, out);
+    }
+    out.push(close);
+}
+
+fn escape_to_ascii(text: &str, out: &mut String) {
+    for unit in text.encode_utf16() {
+        if unit < 128 { out.push(char::from(unit as u8)) } else { put(out, format_args!("\\u{unit:04X}")) }
+    }
 }

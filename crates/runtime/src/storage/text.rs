@@ -1,0 +1,79 @@
+//! Text as `textFile` and `wholeTextFiles` read it: UTF-8, unless a byte-order mark says otherwise.
+
+use std::io::{Cursor, Read};
+
+use memchr::memchr;
+use serde::{Deserialize, Serialize};
+
+use super::{Charset, Chunk, File, LineReader, Separator, Split, line_number, reading};
+use crate::{Error, Result};
+
+/// What becomes of bytes that are no text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InvalidText {
+    Refuse,
+    /// With U+FFFD, as in Spark.
+    Replace,
+    Keep,
+}
+
+/// A split's lines in chunks, with each line ended by exactly `\n`.
+pub fn lines(split: &Split, invalid: InvalidText) -> Result<impl Iterator<Item = Result<Vec<u8>>> + Send + use<>> {
+    let file = File::of(split);
+    let mut reader = if split.start == 0 {
+        let (input, is_decoded) = open(&file)?;
+        let end = if is_decoded || split.end >= split.size { u64::MAX } else { split.end };
+        Some(LineReader::new(0..end, Separator::Usual, |_| Ok::<_, Error>(input))?)
+    } else if other_charset(&file.read_range(0..file.len().min(4)).map_err(reading(&split.path))?).is_none() {
+        Some(LineReader::new(split.start..split.end, Separator::Usual, |offset| file.open_at(offset))?)
+    } else {
+        // The first split reads it all.
+        None
+    };
+    let chunks = std::iter::from_fn(move || reader.as_mut()?.next_chunk().transpose());
+    Ok(chunks.map(move |chunk| {
+        let mut bytes = checked(chunk.map_err(reading(file.path()))?, &file, invalid)?;
+        if memchr(b'\r', &bytes).is_some() {
+            bytes = Separator::Usual.lines(&bytes).flat_map(|line| [&bytes[line], b"\n"]).collect::<Vec<_>>().concat();
+        }
+        bytes.extend((!bytes.ends_with(b"\n")).then_some(b'\n'));
+        Ok(bytes)
+    }))
+}
+
+pub fn whole_text(file: &File, invalid: InvalidText) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(file.len() as usize + 1);
+    if !file.is_empty() {
+        open(file)?.0.read_to_end(&mut bytes).map_err(reading(file.path()))?;
+    }
+    checked(Chunk { offset: 0, bytes }, file, invalid)
+}
+
+fn other_charset(head: &[u8]) -> Option<(Charset, usize)> {
+    Charset::marked(head).filter(|(charset, _)| *charset != Charset::UTF_8)
+}
+
+/// The text in UTF-8, and whether the file is in another encoding.
+fn open(file: &File) -> Result<(Box<dyn Read + Send>, bool)> {
+    let (mut input, mut head) = (file.open_at(0)?, Vec::with_capacity(4 << 10));
+    input.by_ref().take(4 << 10).read_to_end(&mut head).map_err(reading(file.path()))?;
+    Ok(match other_charset(&head) {
+        Some((charset, mark)) => (charset.decoded(Cursor::new(head.split_off(mark)).chain(input)), true),
+        None => (Box::new(Cursor::new(head).chain(input)), false),
+    })
+}
+
+fn checked(Chunk { offset, bytes }: Chunk, file: &File, invalid: InvalidText) -> Result<Vec<u8>> {
+    match (simdutf8::compat::from_utf8(&bytes), invalid) {
+        (Ok(_), _) | (_, InvalidText::Keep) => Ok(bytes),
+        (_, InvalidText::Replace) => Ok(String::from_utf8_lossy(&bytes).into_owned().into_bytes()),
+        (Err(error), InvalidText::Refuse) => {
+            let line = line_number(open(file)?.0, offset + error.valid_up_to() as u64).map_err(reading(file.path()))?;
+            Err(Error::Invalid(format!(
+                "{}, line {line}: the text is not UTF-8. To decode it yourself, pass use_unicode=False or read it with \
+                 binaryFiles. To replace the bad bytes, set spark.firesteel.sparkDefaults=true.",
+                file.path()
+            )))
+        }
+    }
+}
