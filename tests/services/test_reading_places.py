@@ -1,56 +1,15 @@
 """Reading from a real S3 server and a real HDFS."""
 
+import getpass
 import gzip
-import os
-import socket
-import threading
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import pytest
 import servers
 from pyspark import SparkFiles
-
-
-class Proxy:
-    """Forwards TCP. It breaks `drops` connections once `limit` bytes of replies have passed through each."""
-
-    def __init__(self, address):
-        host, port = address.split(":")
-        self.target, self.drops, self.limit, self.sent = (host, int(port)), 0, 0, bytearray()
-        self.server = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self.server.getsockname()[1]}"
-        threading.Thread(target=self.accept, daemon=True).start()
-
-    def accept(self):
-        with suppress(OSError):
-            while True:
-                client, server = self.server.accept()[0], socket.create_connection(self.target)
-                for ends in [(client, server, False), (server, client, True)]:
-                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
-
-    def pump(self, source, sink, is_reply):
-        passed = 0
-        with suppress(OSError), source:
-            while data := source.recv(16384):
-                passed += len(data)
-                if not is_reply:
-                    self.sent += data
-                elif self.drops and passed > self.limit:
-                    self.drops -= 1
-                    sink.sendall(data[: len(data) // 2])
-                    break
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *error):
-        self.server.shutdown(socket.SHUT_RDWR)
-        self.server.close()
+from relay import PASS, Relay
 
 
 @contextmanager
@@ -72,7 +31,7 @@ def put(place, name, content):
             file.write(content)
     else:
         url = f"{place.web}{place.root}/{urllib.parse.quote(name)}?op=CREATE&overwrite=true&noredirect=true"
-        location = servers.fetch(f"{url}&user.name={os.environ.get('USER', 'root')}", "PUT")
+        location = servers.fetch(f"{url}&user.name={getpass.getuser()}", "PUT")
         servers.fetch(location.decode().split('"')[3], "PUT", content)
 
 
@@ -84,10 +43,10 @@ def place(request, sc):
 
 
 @pytest.fixture
-def proxy(s3, sc):
-    with Proxy(s3.address) as proxy:
-        with hadoop_settings(sc, s3.settings | {"fs.s3a.endpoint": f"http://{proxy.address}"}):
-            yield proxy
+def relay(s3, sc):
+    with closing(Relay(s3.address)) as relay:
+        with hadoop_settings(sc, s3.settings | {"fs.s3a.endpoint": f"http://{relay.address}"}):
+            yield relay
 
 
 def numbered(count, prefix="line"):
@@ -185,41 +144,43 @@ def test_tables(place, submit, tmp_path, monkeypatch):
     assert result.returncode == 0, result.stderr
 
 
-def test_a_listing_takes_a_request_for_each_page(spark, s3, proxy):
+def test_a_listing_takes_a_request_for_each_page(spark, s3, relay):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda n: put(s3, f"paged/k={n % 70}/{n}.txt", b"%d\n" % n), range(1100)))
     s3.client.create_dir(f"{s3.bucket}/paged/k=70")
+    sent = bytearray()
+    relay.judge = lambda data: sent.extend(data) or PASS
     for pattern in ["paged", "paged/*/*"]:
-        proxy.sent.clear()
+        sent.clear()
         frame = spark.read.text(s3.url(pattern))
-        assert b"continuation-token" in proxy.sent
-        assert proxy.sent.count(b" HTTP/1.1\r\n") < 30
+        assert b"continuation-token" in sent
+        assert sent.count(b" HTTP/1.1\r\n") < 30
         assert len(frame.inputFiles()) == 1100
-    proxy.drops, proxy.limit = 2, 50_000
+    relay.cuts, relay.cut_after = 2, 50_000
     assert sorted(int(row.value) for row in spark.read.text(s3.url("paged")).collect()) == list(range(1100))
-    assert proxy.drops == 0
+    assert relay.cuts <= 0
 
 
 def test_hdfs_lists_in_pages_and_reconnects(sc, hdfs):
     sc.parallelize(range(120), 120).saveAsTextFile(hdfs.url("paged"))
-    with Proxy(hdfs.address) as proxy:
-        proxy.drops, proxy.limit = 3, 20_000
-        assert sc.textFile(f"hdfs://{proxy.address}{hdfs.root}/paged").map(int).collect() == list(range(120))
-        assert proxy.drops == 0
+    with closing(Relay(hdfs.address)) as relay:
+        relay.cuts, relay.cut_after = 3, 20_000
+        assert sc.textFile(f"hdfs://{relay.address}{hdfs.root}/paged").map(int).collect() == list(range(120))
+        assert relay.cuts <= 0
 
 
-def test_a_dropped_connection_resumes(spark, sc, s3, proxy):
+def test_a_dropped_connection_resumes(spark, sc, s3, relay):
     content = numbered(300_000)
     put(s3, "dropped.txt", content)
-    proxy.drops, proxy.limit = 15, 200_000
+    relay.cuts, relay.cut_after = 15, 200_000
     assert sc.textFile(s3.url("dropped.txt"), 2).collect() == content.decode().splitlines()
-    assert proxy.drops == 0
+    assert relay.cuts <= 0
 
     frame = spark.range(100_000).selectExpr("xxhash64(id) AS hash")
     frame.write.parquet(s3.url("dropped"))
-    proxy.drops, proxy.limit = 3, 100_000
+    relay.cuts, relay.cut_after = 3, 100_000
     assert spark.read.parquet(s3.url("dropped")).exceptAll(frame).count() == 0
-    assert proxy.drops == 0
+    assert relay.cuts <= 0
 
 
 def test_a_replaced_file_is_noticed(sc, place):

@@ -1,7 +1,5 @@
 //! A runtime RDD of encoded blocks. Python's `RDD` is a pipeline of functions between two of these.
 
-use std::ffi::OsString;
-
 use bytes::Bytes;
 use firesteel_rdd::batches::{self, Pipeline};
 use firesteel_runtime::storage::Compression;
@@ -80,8 +78,8 @@ impl Blocks {
         self.0.is_checkpointed()
     }
 
-    fn checkpoint_file(&self) -> Option<OsString> {
-        self.0.checkpoint_file().map(Into::into)
+    fn checkpoint_file(&self) -> Option<String> {
+        self.0.checkpoint_file().map(|path| firesteel_runtime::storage::shown(&path))
     }
 
     fn clean_shuffles(&self) {

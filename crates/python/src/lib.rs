@@ -19,7 +19,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<worker::Worker>()?;
     module.add_function(wrap_pyfunction!(context::run_executor, module)?)?;
     module.add_function(wrap_pyfunction!(context::set_log_level, module)?)?;
-    module.add_function(wrap_pyfunction!(context::local_path, module)?)?;
+    module.add_function(wrap_pyfunction!(context::localize, module)?)?;
+    module.add_function(wrap_pyfunction!(context::get_hadoop_setting, module)?)?;
+    module.add_function(wrap_pyfunction!(context::set_hadoop_setting, module)?)?;
     records::register(module)?;
     sql::register(module)
 }

@@ -17,7 +17,7 @@ use firesteel_plan::{
 };
 use firesteel_runtime::storage::settings;
 use firesteel_runtime::{Driver, Encoded, RddHandle};
-use firesteel_sources::Source;
+use firesteel_sources::{PythonSource, Source};
 use parking_lot::RwLock;
 
 use crate::cache::Cached;
@@ -52,6 +52,8 @@ pub(crate) struct State {
     pub conf: SqlConf,
     pub names: Bindings,
     pub functions: PythonFunctions,
+    /// By their names in lower case.
+    pub python_sources: HashMap<String, PythonSource>,
     /// A DataFrame is analysed at each action, but its files are chosen and their schema is inferred once.
     pub files: HashMap<Read, Arc<dyn Source>>,
 }

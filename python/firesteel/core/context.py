@@ -195,16 +195,18 @@ class SparkContext(Sources):
         self._native.set_checkpoint_directory(str(dirName))
 
     def getCheckpointDir(self) -> str | None:
-        directory = self._native.checkpoint_directory()
-        return directory and f"file:{directory}"
+        return self._native.checkpoint_directory()
 
     def addFile(self, path: str, recursive: bool = False) -> None:
         """Give later tasks a copy of a file or folder, which `SparkFiles.get` finds by its name."""
-        source = _native.local_path(str(path))
-        if os.path.isdir(source) and not recursive:
-            raise exception("runtime", f"{path} is a directory. Pass recursive=True to add all of it.")
-        self._add(os.path.basename(source), source)
-        self.listFiles = list(dict.fromkeys([*self.listFiles, f"file:{source}"]))
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as copies:
+            url, source = _native.localize(str(path), copies)
+            if os.path.isdir(source) and not recursive:
+                raise exception("runtime", f"{path} is a directory. Pass recursive=True to add all of it.")
+            self._add(os.path.basename(source), source)
+        self.listFiles = list(dict.fromkeys([*self.listFiles, url]))
 
     def _add(self, name: str, source: str) -> None:
         if not os.path.isdir(source):
@@ -224,15 +226,15 @@ class SparkContext(Sources):
         import tempfile
 
         url, _, alias = str(path).partition("#")
-        source = _native.local_path(url)
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as copies, tempfile.TemporaryDirectory() as folder:
+            url, source = _native.localize(url, copies)
             if tarfile.is_tarfile(source):
                 with tarfile.open(source) as archive:
                     archive.extractall(folder, filter="data")
             else:
                 shutil.unpack_archive(source, folder, "zip")
             self._add(alias or os.path.basename(source), folder)
-        self.listArchives = list(dict.fromkeys([*self.listArchives, f"file:{source}"]))
+        self.listArchives = list(dict.fromkeys([*self.listArchives, url]))
 
     def broadcast(self, value: T) -> Broadcast[T]:
         return Broadcast(self, value)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from firesteel import _native
 from firesteel.errors import unsupported
 
 if TYPE_CHECKING:
@@ -10,11 +11,10 @@ if TYPE_CHECKING:
 # Hadoop settings that would change what is read or written, with the value that we do honour.
 _FIXED = {
     "textinputformat.record.delimiter": ("\n", "Read the files with wholeTextFiles, and split them."),
-    "mapreduce.input.fileinputformat.input.dir.recursive": ("false", "Use a glob such as folder/*/*."),
     "mapreduce.output.fileoutputformat.compress": ("false", "Pass a codec to saveAsTextFile."),
     "mapred.output.compress": ("false", "Pass a codec to saveAsTextFile."),
-    "fs.defaultFS": ("file:///", "Use local paths."),
 }
+_DEFAULTS = {"fs.defaultFS": "file:///"}
 
 
 def check_hadoop_setting(key: str, value: str) -> None:
@@ -69,6 +69,7 @@ class HadoopConfiguration(Absent):
     def set(self, key: str, value: object) -> None:
         check_hadoop_setting(key, str(value))
         self._settings[f"spark.hadoop.{key}"] = str(value)
+        _native.set_hadoop_setting(key, str(value))
 
     def setBoolean(self, key: str, value: bool) -> None:
         self.set(key, str(value).lower())
@@ -76,10 +77,12 @@ class HadoopConfiguration(Absent):
     setInt = setLong = set
 
     def get(self, key: str, default: str | None = None) -> str | None:
-        return self._settings.get(f"spark.hadoop.{key}", default)
+        found = _native.get_hadoop_setting(key), self._settings.get(f"spark.hadoop.{key}"), _DEFAULTS.get(key)
+        return next((value for value in found if value is not None), default)
 
     def unset(self, key: str) -> None:
         self._settings.pop(f"spark.hadoop.{key}", None)
+        _native.set_hadoop_setting(key, None)
 
 
 def refusal(name: str, cure: str) -> Any:

@@ -229,8 +229,7 @@ class Lineage:
         return self._is_locally_checkpointed
 
     def getCheckpointFile(self) -> str | None:
-        folder = self._own_blocks.checkpoint_file() if self._own_blocks else None
-        return folder and f"file:{folder}"
+        return self._own_blocks.checkpoint_file() if self._own_blocks else None
 
     def cleanShuffleDependencies(self, blocking: bool = False) -> None:
         """Free the output of every shuffle in the lineage. A job that needs one again recomputes it."""

@@ -15,7 +15,7 @@ use firesteel_functions::node::{NodeKind, SparkNode};
 
 use super::explain::list;
 use super::fragment::Fragment;
-use super::{Planner, names};
+use super::{Planner, Planning, names};
 use crate::batch::{assemble, concat};
 use crate::optimizer::{KeyFilter, is_guarded, is_python_call};
 use crate::task::{rdds, stage};
@@ -29,7 +29,10 @@ impl Planner<'_> {
             return self.cached(cached, scan);
         }
         let filters = unnormalize_cols(scan.filters.iter().cloned());
-        let source = stage::block_on(table.scan(&self.engine.state, scan.projection.as_ref(), &filters, scan.fetch))?;
+        let mut state = self.engine.state.clone();
+        let planning = Planning { conf: self.conf.clone(), interrupt: self.interrupt.cloned().unwrap_or_default() };
+        state.config_mut().set_extension(Arc::new(planning));
+        let source = firesteel_runtime::storage::remote::poll_here(table.scan(&state, scan.projection.as_ref(), &filters, scan.fetch))?;
         let columns = || list(names(&scan.projected_schema));
 
         if let Some(rdd) = stage::inputs(&source).first() {

@@ -4,11 +4,8 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -16,11 +13,12 @@ use datafusion::common::{DataFusionError, exec_datafusion_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use firesteel_runtime::storage::remote::poll_here;
 use firesteel_runtime::{Batches, Driver, Operator, RddHandle, Result, Task};
 use futures::StreamExt;
 use parking_lot::Mutex;
@@ -31,7 +29,7 @@ use super::{RddScanExec, codec};
 use crate::ArrowBatch;
 use crate::error::unwrap;
 
-/// `plan` either is a source with this many partitions, or has one partition and reads RDDs with this many.
+/// `plan` has one partition, and reads RDDs with this many.
 pub fn stage(driver: &Driver, plan: Arc<dyn ExecutionPlan>, partitions: usize) -> RddHandle<ArrowBatch> {
     let dependencies = inputs(&plan).iter().map(RddHandle::one_to_one).collect();
     let name = plan.name().trim_end_matches("Exec").to_owned();
@@ -112,8 +110,7 @@ impl Operator for Stage {
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
         let plan = self.0.instantiate(partition).map_err(unwrap)?;
-        let own = if plan.output_partitioning().partition_count() > 1 { partition } else { 0 };
-        let stream = task_context(task, partition).and_then(|context| plan.execute(own, context)).map_err(unwrap)?;
+        let stream = task_context(task, partition).and_then(|context| plan.execute(0, context)).map_err(unwrap)?;
         Ok(Box::new(Attempt { stream: Some(stream), template: self.0.clone() }))
     }
 }
@@ -130,7 +127,7 @@ impl Iterator for Attempt {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let stream = self.stream.as_mut()?;
-            match catch_unwind(AssertUnwindSafe(|| block_on(stream.next())))
+            match catch_unwind(AssertUnwindSafe(|| poll_here(stream.next())))
                 .unwrap_or_else(|panic| Some(Err(crash(panic))))
             {
                 Some(Ok(batch)) if batch.num_rows() == 0 => {}
@@ -147,12 +144,10 @@ impl Iterator for Attempt {
     }
 }
 
-/// The Parquet decoder panics on some damaged pages, and the runtime would blame a user's function for that.
+/// The runtime would blame a user's function for it.
 fn crash(panic: Box<dyn Any + Send>) -> DataFusionError {
     match panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()) {
-        Some(message) => exec_datafusion_err!(
-            "An operator crashed: {message}. Either an input file is damaged or this is a bug in Firesteel."
-        ),
+        Some(message) => exec_datafusion_err!("An operator crashed: {message}. This is a bug in Firesteel."),
         None => resume_unwind(panic),
     }
 }
@@ -163,30 +158,6 @@ impl Drop for Attempt {
         let ended = self.template.ended.fetch_add(1, Ordering::Relaxed) + 1;
         if ended.is_multiple_of(self.template.partitions) {
             self.template.forget_hash_tables();
-        }
-    }
-}
-
-/// Unlike the executors of `futures` and `tokio`, this may be nested, as it is when one stage reads another.
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    struct Signal(Thread, AtomicBool);
-
-    impl Wake for Signal {
-        fn wake(self: Arc<Self>) {
-            self.1.store(true, Ordering::Release);
-            self.0.unpark();
-        }
-    }
-
-    let signal = Arc::new(Signal(thread::current(), AtomicBool::new(false)));
-    let waker = Waker::from(signal.clone());
-    let mut future = pin!(future);
-    loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return output;
-        }
-        while !signal.1.swap(false, Ordering::Acquire) {
-            thread::park();
         }
     }
 }

@@ -53,8 +53,8 @@ pub fn to_object_files(payloads: &RddHandle<Encoded>) -> RddHandle<Encoded> {
 /// The payloads of object files, with one partition for each file.
 pub fn object_file(driver: &Driver, patterns: &str) -> Result<RddHandle<Encoded>> {
     let files = storage::list(patterns)?.into_iter().map(|file| vec![file]).collect();
-    Ok(read_each(driver, patterns, files, |FileStatus { path, .. }| {
-        let mut file = BufReader::new(storage::open(&path)?);
+    Ok(read_each(driver, patterns, files, |status: FileStatus| {
+        let (mut file, path) = (BufReader::new(storage::File::listed(&status).open_at(0)?), status.path);
         let invalid =
             move |error| Error::Invalid(format!("{path} is not a whole, uncompressed pickle or object file: {error}"));
         let start = read(&mut file, HEADER.len() + 16).map_err(&invalid)?;

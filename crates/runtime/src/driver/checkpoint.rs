@@ -5,10 +5,8 @@
 //!
 //! A file is [`MAGIC`], then a frame for each batch, then an empty frame.
 
-use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::marker::PhantomData;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -16,21 +14,22 @@ use serde::{Deserialize, Serialize};
 
 use super::resources::Checkpoint;
 use super::{Driver, RddHandle};
+use crate::storage::Place;
 use crate::wire::{read_frame, write_frame};
 use crate::{Batch, Batches, Bucket, Error, Operator, RddRef, Result, StorageLevel, Task, storage};
 
 /// The last byte is the format's version.
 const MAGIC: [u8; 8] = *b"FSCHKPT\x01";
 
-fn part(directory: &Path, partition: usize) -> PathBuf {
-    directory.join(format!("part-{partition:05}"))
+fn part(directory: &str, partition: usize) -> String {
+    format!("{directory}/part-{partition:05}")
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 struct Writer<B> {
     input: RddRef<B>,
-    directory: PathBuf,
+    directory: String,
 }
 
 impl<B: Batch> Operator for Writer<B> {
@@ -38,35 +37,31 @@ impl<B: Batch> Operator for Writer<B> {
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<Bucket<B>>> {
         let path = part(&self.directory, partition);
-        let failed = |error| Error::io(format_args!("writing the checkpoint {}", path.display()), error);
-        let staged =
-            std::fs::create_dir_all(&self.directory).and_then(|()| tempfile::NamedTempFile::new_in(&self.directory));
-        let mut file = BufWriter::new(staged.map_err(failed)?);
-        file.write_all(&MAGIC).map_err(failed)?;
-        for batch in task.iterator(self.input, partition)? {
-            write_frame(&mut file, &Some(batch?.encode()?)).map_err(failed)?;
-        }
-        write_frame(&mut file, &None::<Bytes>).map_err(failed)?;
+        let failed = |error| Error::io(format_args!("writing the checkpoint {path}"), error);
         // The first attempt to finish wins, so that a straggler cannot change what others have read.
-        let persisted = file.into_inner().map_err(io::Error::from).and_then(|file| Ok(file.persist_noclobber(&path)?));
-        if let Some(error) = persisted.err().filter(|error| error.kind() != io::ErrorKind::AlreadyExists) {
-            return Err(failed(error));
-        }
+        storage::create_once(&path, |file| {
+            let mut file = BufWriter::new(file);
+            file.write_all(&MAGIC).map_err(failed)?;
+            for batch in task.iterator(self.input, partition)? {
+                write_frame(&mut file, &Some(batch?.encode()?)).map_err(failed)?;
+            }
+            write_frame(&mut file, &None::<Bytes>).and_then(|()| file.flush()).map_err(failed)
+        })?;
         Ok(Box::new(std::iter::empty()))
     }
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-struct Reader<B>(PathBuf, PhantomData<fn() -> B>);
+struct Reader<B>(String, PhantomData<fn() -> B>);
 
 impl<B: Batch> Operator for Reader<B> {
     type Batch = B;
 
     fn compute(&self, partition: usize, _: &Task) -> Result<Batches<B>> {
         let path = part(&self.0, partition);
-        let (file, mut magic) = (File::open(&path), [0; 8]);
-        let failed = move |error| Error::io(format_args!("reading the checkpoint {}", path.display()), error);
+        let (file, mut magic) = (storage::File::open(&path)?.reader(0), [0; 8]);
+        let failed = move |error| Error::io(format_args!("reading the checkpoint {path}"), error);
         let mut file = BufReader::new(file.map_err(&failed)?);
         file.read_exact(&mut magic).map_err(&failed)?;
         if magic != MAGIC {
@@ -80,13 +75,15 @@ impl<B: Batch> Operator for Reader<B> {
 impl Driver {
     /// Every executor must be able to reach it.
     pub fn set_checkpoint_directory(&self, directory: &str) -> Result<()> {
-        let path = storage::local_path(directory)?;
-        std::fs::create_dir_all(&path).map_err(|error| Error::io(format_args!("creating {directory}"), error))?;
+        let path = storage::qualify(directory)?;
+        if let Place::Local(local) = Place::of(&path)? {
+            std::fs::create_dir_all(local).map_err(|error| Error::io(format_args!("creating {directory}"), error))?;
+        }
         *self.0.checkpoint_directory.lock() = Some(path);
         Ok(())
     }
 
-    pub fn checkpoint_directory(&self) -> Option<PathBuf> {
+    pub fn checkpoint_directory(&self) -> Option<String> {
         self.0.checkpoint_directory.lock().clone()
     }
 }
@@ -99,11 +96,8 @@ impl<B: Batch> RddHandle<B> {
         }
         let unset = || Error::Invalid("The checkpoint directory has not been set. Call setCheckpointDir first.".into());
         let unique = getrandom::u64().map_err(Error::internal)?;
-        let directory = self
-            .driver()
-            .checkpoint_directory()
-            .ok_or_else(unset)?
-            .join(format!("rdd-{}-{unique:016x}", self.id().number()));
+        let directory = self.driver().checkpoint_directory().ok_or_else(unset)?;
+        let directory = format!("{directory}/rdd-{}-{unique:016x}", self.id().number());
         let (driver, input) = (self.driver(), self.duplicate());
         let writer = Writer { input: input.id(), directory: directory.clone() };
         let saved = driver.shuffle(&driver.rdd("", self.partitions(), vec![input.one_to_one()], writer), 0);
@@ -129,7 +123,7 @@ impl<B: Batch> RddHandle<B> {
     }
 
     /// The folder of a reliable checkpoint that has been written.
-    pub fn checkpoint_file(&self) -> Option<PathBuf> {
+    pub fn checkpoint_file(&self) -> Option<String> {
         self.checkpoint_state().filter(|checkpoint| checkpoint.is_done)?.directory
     }
 }

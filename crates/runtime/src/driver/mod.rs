@@ -35,7 +35,7 @@ use crate::executor::Settings;
 use crate::files::{AddedFile, Files};
 use crate::memory::machine_memory;
 use crate::protocol::Properties;
-use crate::storage::local_path;
+use crate::storage::{qualify, settings};
 use crate::wire::Secret;
 use crate::{Error, Programs, Result, SparkConf};
 
@@ -52,7 +52,7 @@ struct Shared {
     state: Mutex<State>,
     backend: Mutex<Option<Backend>>,
     files: Mutex<Files>,
-    checkpoint_directory: Mutex<Option<PathBuf>>,
+    checkpoint_directory: Mutex<Option<String>>,
 }
 
 /// Drops the state's garbage after letting go of it.
@@ -90,7 +90,7 @@ impl Driver {
     /// Returns once the executors are ready.
     pub fn start(conf: SparkConf, programs: Programs) -> Result<Self> {
         conf.check()?;
-        crate::storage::settings::Settings::reset(&conf)?;
+        settings::Settings::reset(&conf)?;
         let master: Master = conf.master().parse()?;
         let (slots, budget, max_failures) = match master {
             Master::Local { threads, max_failures } => {
@@ -115,7 +115,7 @@ impl Driver {
             default_parallelism: conf.count("spark.default.parallelism")?.unwrap_or(master.slots()),
             state: Mutex::new(State::new(config, Pools::new(&conf)?, max_result_size)),
             files: Mutex::new(Files::new(&conf.local_directory())?),
-            checkpoint_directory: Mutex::new(conf.get("spark.checkpoint.dir").map(local_path).transpose()?),
+            checkpoint_directory: Mutex::new(conf.get("spark.checkpoint.dir").map(qualify).transpose()?),
             conf,
             master,
             budget,

@@ -1,7 +1,6 @@
 //! RDDs, shuffles, broadcasts and accumulators, each kept while a handle, a stage or another resource needs it.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -38,7 +37,7 @@ pub(super) struct Rdd {
 #[derive(Clone)]
 pub(super) struct Checkpoint {
     /// None for a local checkpoint.
-    pub directory: Option<PathBuf>,
+    pub directory: Option<String>,
     pub is_done: bool,
 }
 
@@ -186,7 +185,7 @@ impl State {
         (id, input): (RddId, RddId),
         reader: Arc<dyn AnyOperator>,
         saved: ShuffleId,
-        directory: PathBuf,
+        directory: String,
     ) {
         let (Some(rdd), Some(shuffle)) = (self.resources.rdds.get_mut(&id), self.resources.shuffles.get_mut(&saved))
         else {

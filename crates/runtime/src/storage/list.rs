@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::place::split_origin;
 use super::tree::{Entry, Tree, join};
-use super::{Remote, is_local, qualify, shown};
+use super::{Remote, is_local, qualify, settings, shown};
 use crate::{Error, Result};
 
 /// How many patterns the braces of one glob may stand for.
@@ -41,9 +41,10 @@ impl FileStatus {
 
 /// The input of `textFile`: comma-separated files, directories and globs, each of which must match something.
 pub fn list(patterns: &str) -> Result<Vec<FileStatus>> {
-    let mut files = Vec::new();
+    let is_recursive = settings::get(settings::RECURSIVE).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let (mut files, depth) = (Vec::new(), if is_recursive { MAX_DEPTH } else { 1 });
     for pattern in split_commas(patterns) {
-        let matches = search(pattern, |tree, entry| files_in(tree, entry, 1))?;
+        let matches = search(pattern, |tree, entry| files_in(tree, entry, depth))?;
         if matches.is_empty() {
             return Err(Error::Invalid(format!("Input path does not exist: {}", shown(&qualify(pattern)?))));
         }
@@ -59,8 +60,7 @@ pub fn find(pattern: &str) -> Result<Vec<(String, Vec<FileStatus>)>> {
 
 /// The file at a qualified path, or every visible file at any depth under it. There may be nothing there.
 pub fn list_recursive(path: &str) -> Result<Vec<FileStatus>> {
-    let tree = tree_at(path)?;
-    tree.get(path)?.map_or(Ok(Vec::new()), |entry| files_in(&tree, entry, MAX_DEPTH))
+    in_tree(path, |tree| tree.get(path)?.map_or(Ok(Vec::new()), |entry| files_in(tree, entry, MAX_DEPTH)))
 }
 
 /// The files and directories that one pattern matches, which may be none.
@@ -75,8 +75,10 @@ fn search<T>(pattern: &str, visit: impl Fn(&Tree, Entry) -> Result<T>) -> Result
     let alternatives = expand_braces(pattern)?.into_iter().map(|text| qualify(&text)).collect::<Result<Vec<_>>>()?;
     // One listing serves them all, so that what is found comes from one version of a table.
     let base = literal_part(&literal);
-    let tree = if is_local(&literal) || base == literal {
-        tree_at(&literal)?
+    let search =
+        |tree: &Tree| matches(tree, &literal, &alternatives)?.into_iter().map(|entry| visit(tree, entry)).collect();
+    if is_local(&literal) || base == literal {
+        in_tree(&literal, search)
     } else {
         let first = |pattern: &String| Some(pattern.strip_prefix(base)?.split('/').nth(1)?.to_owned());
         let mut names: Vec<String> = alternatives.iter().chain([&literal]).filter_map(first).collect();
@@ -84,30 +86,33 @@ fn search<T>(pattern: &str, visit: impl Fn(&Tree, Entry) -> Result<T>) -> Result
         names.dedup();
         let matchers: Vec<_> = names.iter().filter_map(|name| matcher(name).ok()?).collect();
         let wanted = |name: &str| names.iter().any(|own| own == name) || matchers.iter().any(|own| own.is_match(name));
-        Tree::under(&Remote::of(base)?, wanted)?
-    };
-    if let Some(entry) = tree.get(&literal)? {
-        return Ok(vec![visit(&tree, entry)?]);
+        search(&Tree::under(&Remote::of(base)?, wanted)?)
+    }
+}
+
+fn matches(tree: &Tree, literal: &str, alternatives: &[String]) -> Result<Vec<Entry>> {
+    if let Some(entry) = tree.get(literal)? {
+        return Ok(vec![entry]);
     }
     let mut found = Vec::new();
-    for alternative in &alternatives {
+    for alternative in alternatives {
         let base = literal_part(alternative);
-        if is_local(base) != is_local(&literal) {
+        if is_local(base) != is_local(literal) {
             return Err(Error::Unsupported("braces around whole URLs. Give the paths one by one.".into()));
         }
         let mut entries: Vec<Entry> = tree.get(base)?.into_iter().collect();
         for part in alternative[base.len()..].split('/').filter(|part| !part.is_empty()) {
-            entries = step(&tree, &entries, part)?;
+            entries = step(tree, &entries, part)?;
         }
         found.extend(entries);
     }
     found.sort_by(|a, b| a.path().split('/').cmp(b.path().split('/')));
     found.dedup_by(|a, b| a.path() == b.path());
-    found.into_iter().map(|entry| visit(&tree, entry)).collect()
+    Ok(found)
 }
 
-fn tree_at(path: &str) -> Result<Tree> {
-    if is_local(path) { Ok(Tree::Local) } else { Tree::of(&Remote::of(path)?) }
+fn in_tree<T>(path: &str, search: impl Fn(&Tree) -> Result<T>) -> Result<T> {
+    if is_local(path) { super::watch::search(path, search) } else { search(&Tree::of(&Remote::of(path)?)?) }
 }
 
 /// A qualified pattern, up to its first name with a wildcard.

@@ -19,6 +19,8 @@ use super::place::{split_origin, text};
 use super::stores::{self, Client, REQUEST_TIMEOUT};
 use crate::{Error, Result};
 
+pub(super) const CONCURRENT_REQUESTS: usize = 16;
+
 /// Started with the first client, so a local job has no such threads, and nor has the process that forks workers.
 static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     let threads = thread::available_parallelism().map_or(1, usize::from).min(8);
@@ -109,8 +111,25 @@ impl Remote {
     }
 
     pub(super) async fn descendants(&self) -> Result<Vec<ObjectMeta>> {
+        if self.hdfs().is_some() {
+            return self.walk().await;
+        }
         let listed = retry(|| self.store.list(Some(&self.key)).try_collect()).await;
         listed.map_err(|error| self.error("listing", error))
+    }
+
+    /// HDFS has real directories, and its client would list them one at a time.
+    async fn walk(&self) -> Result<Vec<ObjectMeta>> {
+        let (mut objects, mut level) = (Vec::new(), vec![self.key.clone()]);
+        while !level.is_empty() {
+            let each = stream::iter(std::mem::take(&mut level)).map(async |key| self.at(key).children().await);
+            let mut each = pin!(each.buffered(CONCURRENT_REQUESTS));
+            while let Some(children) = each.try_next().await? {
+                objects.extend(children.objects);
+                level.extend(children.common_prefixes);
+            }
+        }
+        Ok(objects)
     }
 
     pub(super) async fn children(&self) -> Result<ListResult> {
@@ -131,20 +150,6 @@ impl Remote {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             meta => meta.map(Some),
         }
-    }
-
-    /// Deletes everything under this key.
-    pub fn remove_tree(&self) -> Result<()> {
-        let removed = match self.hdfs() {
-            Some(hdfs) => block_on(hdfs.delete(&format!("/{}", self.key), true))
-                .map(drop)
-                .map_err(|error| object_store::Error::Generic { store: "HDFS", source: error.into() }),
-            None => {
-                let keys = stream::iter(self.list()?).map(|object| Ok(object.location)).boxed();
-                block_on(self.store.delete_stream(keys).try_for_each(async |_| Ok(())))
-            }
-        };
-        removed.map_err(|error| self.error("removing", error))
     }
 
     pub fn error(&self, doing: &str, error: object_store::Error) -> Error {

@@ -17,7 +17,9 @@ use crate::{Error, Result, SparkConf};
 
 pub(super) type Values = BTreeMap<String, String>;
 
-const TOPICS: &[&str] = &["fs.", "dfs.", "hadoop.security.", "hadoop.rpc.", "google.cloud."];
+pub(super) const RECURSIVE: &str = "mapreduce.input.fileinputformat.input.dir.recursive";
+const TOPICS: &[&str] =
+    &["fs.", "dfs.", "hadoop.security.", "hadoop.rpc.", "google.cloud.", super::MARKS_SUCCESS, RECURSIVE];
 const MAX_INCLUDE_DEPTH: usize = 8;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,8 @@ pub(crate) struct Settings {
     /// Grows with each change.
     pub version: u64,
     shared: Values,
+    /// What sessions have set while they ran.
+    changed: Values,
     /// The options of reads and writes, each with the path under which they hold. The latest is last.
     bound: Vec<(String, Values)>,
 }
@@ -53,7 +57,7 @@ impl Settings {
             files.iter().filter(|file| file.exists()).try_for_each(|file| read_site(file, 0, &mut shared))?;
         }
         shared.extend(conf.iter().filter_map(|(key, value)| Some((hadoop_key(key)?.to_owned(), value.to_owned()))));
-        update(|settings| (settings.shared, settings.bound) = (shared, Vec::new()));
+        update(|settings| *settings = Settings { version: settings.version, shared, ..Settings::default() });
         Ok(())
     }
 
@@ -64,7 +68,10 @@ impl Settings {
 
     /// The shared settings, and then those of a binding, which override them.
     pub(super) fn values(&self, binding: Option<usize>) -> impl Iterator<Item = (&String, &String)> {
-        self.shared.iter().chain(binding.and_then(|at| self.bound.get(at)).into_iter().flat_map(|(_, values)| values))
+        self.shared
+            .iter()
+            .chain(&self.changed)
+            .chain(binding.and_then(|at| self.bound.get(at)).into_iter().flat_map(|(_, values)| values))
     }
 }
 
@@ -86,16 +93,29 @@ pub fn hadoop_key(key: &str) -> Option<&str> {
 }
 
 pub fn get(key: &str) -> Option<String> {
-    CURRENT.read().shared.get(hadoop_key(key)?).map(|value| value.trim().to_owned())
+    let (key, settings) = (hadoop_key(key)?, CURRENT.read());
+    settings.changed.get(key).or(settings.shared.get(key)).map(|value| value.trim().to_owned())
 }
 
 /// Sets or removes a setting for the whole application. One that does not bear on file systems is ignored.
 pub fn set(key: &str, value: Option<&str>) {
     let Some(key) = hadoop_key(key) else { return };
-    update(|settings| match value {
-        Some(value) => _ = settings.shared.insert(key.to_owned(), value.to_owned()),
-        None => _ = settings.shared.remove(key),
+    update(|settings| {
+        settings.changed.remove(key);
+        put(&mut settings.shared, key, value);
     });
+}
+
+/// As [`set`], but removing it brings back the application's own value.
+pub fn set_from_session(key: &str, value: Option<&str>) {
+    hadoop_key(key).into_iter().for_each(|key| update(|settings| put(&mut settings.changed, key, value)));
+}
+
+fn put(values: &mut Values, key: &str, value: Option<&str>) {
+    match value {
+        Some(value) => values.insert(key.to_owned(), value.to_owned()),
+        None => values.remove(key),
+    };
 }
 
 /// Makes the options of a read or a write hold for the files of its path or glob, until the next one names them.

@@ -8,11 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
 use super::place::{split_origin, text};
-use super::remote::block_on;
-use super::{FileStatus, Remote};
+use super::remote::{CONCURRENT_REQUESTS, block_on};
+use super::watch::Watch;
+use super::{FileStatus, Remote, record};
 use crate::{Error, Result};
-
-const CONCURRENT_REQUESTS: usize = 16;
 
 #[derive(Clone)]
 pub(super) enum Entry {
@@ -40,7 +39,7 @@ impl Entry {
 }
 
 pub(super) enum Tree {
-    Local,
+    Local(Watch),
     /// The entries of each directory, by name.
     Listed(BTreeMap<String, BTreeMap<String, Entry>>),
 }
@@ -53,10 +52,10 @@ impl Tree {
             Err(object_store::Error::PermissionDenied { .. }) => None,
             head => head.map_err(|error| place.error("listing", error))?,
         };
-        if let Some(file) = head.as_ref().filter(|file| file.size > 0) {
+        if let Some(file) = head.as_ref().filter(|file| file.size > 0 || place.has_directories()) {
             return Ok(Self::from_objects(place, vec![file.clone()], Vec::new()));
         }
-        let objects = committed(place, || place.list())?;
+        let objects = record::visible(place, || place.list())?;
         match head {
             Some(file) if objects.is_empty() => Ok(Self::from_objects(place, vec![file], Vec::new())),
             _ => Self::from_listing(place, objects),
@@ -75,13 +74,13 @@ impl Tree {
             children.objects.extend(each.buffer_unordered(CONCURRENT_REQUESTS).try_concat().await?);
             Ok(children.objects)
         };
-        Self::from_listing(place, committed(place, || block_on(list()))?)
+        Self::from_listing(place, record::visible(place, || block_on(list()))?)
     }
 
     /// Tells files from the empty objects that stand for directories, whose final `/` the listing has dropped.
     fn from_listing(place: &Remote, objects: Vec<ObjectMeta>) -> Result<Self> {
-        if let Some(hdfs) = place.hdfs() {
-            let is_empty = objects.is_empty() && block_on(hdfs.get_file_info(&format!("/{}", place.key))).is_ok();
+        if place.has_directories() {
+            let is_empty = objects.is_empty() && place.is_directory()?;
             return Ok(Self::from_objects(place, objects, is_empty.then(|| place.url()).into_iter().collect()));
         }
         let is_hidden = |object: &ObjectMeta| !object.location.filename().is_some_and(is_visible);
@@ -128,7 +127,7 @@ impl Tree {
         match (self, split_name(path)) {
             (Self::Listed(tree), Some((parent, name))) => Ok(tree.get(parent).and_then(|own| own.get(name)).cloned()),
             (Self::Listed(_), None) => Ok(Some(Entry::Directory(path.to_owned()))),
-            (Self::Local, _) => match fs::metadata(split_origin(path).1) {
+            (Self::Local(_), _) => match fs::metadata(split_origin(path).1) {
                 Err(error) if error.kind() != ErrorKind::PermissionDenied => Ok(None),
                 metadata => Entry::local(path.to_owned(), metadata).map(Some),
             },
@@ -138,14 +137,21 @@ impl Tree {
     /// A directory's visible entries whose names are `wanted`, in order.
     pub fn children(&self, directory: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<Entry>> {
         let wanted = |name: &str| is_visible(name) && wanted(name);
-        if let Self::Listed(tree) = self {
-            let entries = tree.get(directory).into_iter().flatten();
-            return Ok(entries.filter(|(name, _)| wanted(name)).map(|(_, entry)| entry.clone()).collect());
-        }
+        let watch = match self {
+            Self::Local(watch) => watch,
+            Self::Listed(tree) => {
+                let entries = tree.get(directory).into_iter().flatten();
+                return Ok(entries.filter(|(name, _)| wanted(name)).map(|(_, entry)| entry.clone()).collect());
+            }
+        };
         let (mut children, local) = (Vec::new(), split_origin(directory).1);
+        watch.visit(local);
         for child in fs::read_dir(local).map_err(listing(directory))? {
             let child = child.map_err(listing(directory))?;
             let name = child.file_name();
+            if name == record::FOLDER {
+                watch.found_record(local);
+            }
             if !wanted(&name.to_string_lossy()) {
                 continue;
             }
@@ -157,17 +163,17 @@ impl Tree {
             children.push(match child.file_type().map_err(listing(directory))? {
                 kind if kind.is_dir() => Entry::Directory(path),
                 kind if kind.is_symlink() => Entry::local(path, fs::metadata(child.path()))?,
-                _ => Entry::local(path, child.metadata())?,
+                _ => match child.metadata() {
+                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                    metadata => Entry::local(path, metadata)?,
+                },
             });
         }
+        children.retain(|child| !matches!(child, Entry::File(file) if watch.hides(file)));
         let shared = directory.len();
         children.sort_unstable_by(|a, b| a.path()[shared..].cmp(&b.path()[shared..]));
         Ok(children)
     }
-}
-
-fn committed(_: &Remote, list: impl Fn() -> Result<Vec<ObjectMeta>>) -> Result<Vec<ObjectMeta>> {
-    list()
 }
 
 /// `_day=1` is a partition of a table, and `_SUCCESS` is a marker.

@@ -1,0 +1,58 @@
+//! Changes to a [`Remote`] directory. HDFS and local file systems have real ones, which outlive their files.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hdfs_native::HdfsError;
+use object_store::path::Path;
+use object_store::{Error as StoreError, ObjectStoreExt, PutPayload};
+
+use super::remote::block_on;
+use super::{Remote, is_local};
+use crate::{Error, Result};
+
+impl Remote {
+    pub(super) fn has_directories(&self) -> bool {
+        self.hdfs().is_some() || is_local(&self.url())
+    }
+
+    pub(super) fn is_directory(&self) -> Result<bool> {
+        let path = format!("/{}", self.key);
+        match self.hdfs().map(|hdfs| block_on(hdfs.get_file_info(&path))) {
+            None => Ok(self.has_directories() && std::path::Path::new(&path).is_dir()),
+            Some(Ok(status)) => Ok(status.isdir),
+            Some(Err(HdfsError::FileNotFound(_))) => Ok(false),
+            Some(Err(error)) => Err(Error::io(format_args!("reading {}", self.url()), std::io::Error::other(error))),
+        }
+    }
+
+    pub(super) fn remove_if_empty(&self) {
+        let path = format!("/{}", self.key);
+        match self.hdfs() {
+            Some(hdfs) => _ = block_on(hdfs.delete(&path, false)),
+            None if self.has_directories() => _ = std::fs::remove_dir(path),
+            None => {}
+        }
+    }
+
+    /// Deletes everything under this key.
+    pub fn remove_tree(&self) -> Result<()> {
+        let Some(hdfs) = self.hdfs() else {
+            return self.delete(self.list()?.into_iter().map(|object| object.location).collect());
+        };
+        let removed = block_on(hdfs.delete(&format!("/{}", self.key), true));
+        removed
+            .map(drop)
+            .map_err(|error| Error::io(format_args!("removing {}", self.url()), std::io::Error::other(error)))
+    }
+
+    /// Writes an empty file.
+    pub(super) fn touch(&self) -> Result<()> {
+        block_on(self.store.put(&self.key, PutPayload::new())).map(drop).map_err(|error| self.error("writing", error))
+    }
+
+    /// Deletes files of this directory, in as few requests as the store allows. Some may be gone already.
+    pub(super) fn delete(&self, keys: Vec<Path>) -> Result<()> {
+        let deleted = self.store.delete_stream(stream::iter(keys).map(Ok).boxed());
+        let deleted = deleted.filter(|result| std::future::ready(!matches!(result, Err(StoreError::NotFound { .. }))));
+        block_on(deleted.try_for_each(async |_| Ok(()))).map_err(|error| self.error("deleting files in", error))
+    }
+}
