@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import random
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -60,6 +60,11 @@ SPELLINGS = {
     "blank rows": STOCK.replace("\n", "\n\n  \n"),
     "all quoted": '"item","qty","price"\n"bolt","3","1.5"\n"nut","40","0.25"\n',
     "trailing separators": "item,qty,price\nbolt,3,1.5,\nnut,40,0.25,\n",
+    "utf-32": STOCK.encode("utf-32"),
+    "quoted sep line": '"sep=;"\n' + STOCK.replace(",", ";"),
+    "rows of separators": STOCK.replace("1.5\n", "1.5\n,,\n") + ",,\n",
+    "names of groups": ",Stock,\n" + STOCK,
+    "spaces before quotes": 'item, "qty", price\nbolt, "3", 1.5\nnut, 40, 0.25\n',
     "padded numbers": "item,qty,price\nbolt, 3, 1.5\nnut,40 ,0.25\n",
 }
 
@@ -69,6 +74,25 @@ def test_every_spelling_of_a_file_reads_the_same(read, spelling):
     frame = read(SPELLINGS[spelling], header=True, inferSchema=True)
     assert frame.schema.simpleString() == "struct<item:string,qty:int,price:double>"
     assert rows(frame) == STOCK_ROWS
+    assert rows(read(SPELLINGS[spelling], schema=frame.schema, header=True)) == STOCK_ROWS
+
+
+@pytest.mark.parametrize("title", ["# Source: till 4\n", "Staff,,\n", "Staff\n\n"])
+def test_a_title_above_a_table_without_numbers(read, title):
+    frame = read(title + "first,last,town\nAnn,Lee,Rome\n", header=True)
+    assert (frame.columns, rows(frame)) == (["first", "last", "town"], [("Ann", "Lee", "Rome")])
+
+
+def test_an_empty_field_is_null_where_every_field_is_quoted(read):
+    assert rows(read('"a","b"\n"x",""\n', header=True)) == [("x", None)]
+    assert rows(read('"a","b"\n"x",""\n"y",\n', header=True)) == [("x", ""), ("y", None)]
+
+
+def test_decimal_commas_are_sought_where_the_schema_has_fractions(read):
+    assert rows(read("1,5;1.234\n", schema="s string, x double", sep=";")) == [("1,5", 1.234)]
+    assert rows(read("bolt;1,5\n", schema="s string, x double")) == [("bolt", 1.5)]
+    assert rows(read("a\t1,5\n", schema="s string, x double")) == [("a", 1.5)]
+    assert rows(read("s\tx\na\t1,5\n", header=True, inferSchema=True)) == [("a", "1,5")]
 
 
 def test_empty_files(spark, read, tmp_path):
@@ -146,7 +170,8 @@ def test_inference_sees_the_last_row_of_the_last_split(read, settings):
 
 def test_thousands_points_are_not_taken_for_decimal_points(read):
     assert rows(read("a;b\n1.200;1,5\n3;2\n", header=True, inferSchema=True)) == [("1.200", 1.5), ("3", 2.0)]
-    assert rows(read("a;b\n1.200;1.234,5\n", header=True, inferSchema=True)) == [("1.200", "1.234,5")]
+    assert rows(read("a;b\n1.200;1.234,5\n", header=True, inferSchema=True)) == [("1.200", 1234.5)]
+    assert rows(read("a;b\n1.200;1,234\n", schema="a double, b double", header=True, locale="de")) == [(1200, 1.234)]
 
 
 @pytest.mark.parametrize(
@@ -154,7 +179,20 @@ def test_thousands_points_are_not_taken_for_decimal_points(read):
     [
         ("a,b\n1,2\n3,n/a\n", {"schema": "a int, b int"}, ["line 3", '"b"', "n/a", "nullValue", "PERMISSIVE"]),
         ("a\n3000000000\n", {"schema": "a int"}, ["line 2", "INT"]),
-        ("a\n01/02/2024\n", {"schema": "a date"}, ["line 2", "dateFormat"]),
+        ("a\n01/02/2024\n", {"schema": "a date"}, ["line 2", "ambiguous", '"d/M/yyyy"', '"M/d/yyyy"']),
+        ("a\n31.01.24 10:00\n", {"schema": "a timestamp"}, ["line 2", '"timestampFormat", "d.M.yy H:mm[:ss]"']),
+        ("a\n2024-01-02T03:04:05+01:00\n", {"schema": "a timestamp_ntz"}, ["line 2", "zone"]),
+        ('a\n"1,234.5"\n', {"schema": "a decimal(9,2)"}, ["line 2", '"locale", "en-US"']),
+        ("a,b\n1,2\na,b\n3,4\n", {"inferSchema": True}, ["line 3", "repeats the header"]),
+        ("a,b,c\nx,y,2\nTotal,,2\n\n", {}, ["line 3", "totals", "PERMISSIVE"]),
+        ("a,b\nx,2\ny,3\nTotal,5\n", {}, ["line 4", "totals"]),
+        ("a,b\n,kg\nx,2\ny,3\n", {"inferSchema": True}, ["line 2", '"b"', "units"]),
+        ("a,b|1,2|3,4,5|", {"lineSep": "|"}, ["line 3", "3 fields"]),
+        ("a,b\n1,2,3\n", {"maxColumns": 2, "mode": "PERMISSIVE"}, ["line 2", "maxColumns"]),
+        ("a,b\n1,234\n", {"maxCharsPerColumn": 2}, ["line 2", "field 2", "maxCharsPerColumn"]),
+        ('a\n"x"y"\n', {"unescapedQuoteHandling": "RAISE_ERROR"}, ["line 2", "not escaped"]),
+        (b"a\n\xe9\n", {"encoding": "US-ASCII"}, ["line 2", '"a"', "encoding"]),
+        ("a\nx\n".encode("utf-32")[:-1], {}, ["line 2", "encoding"]),
         ("a\n45293\n", {"schema": "a date"}, ["line 2", "dateFormat"]),
         ('a,b\n"x\ny",2\n5,6,7\n', {}, ["line 4", "3 fields", "PERMISSIVE"]),
         ("a,b,c\n1,2,3\n4,5", {}, ["line 3", "truncated"]),
@@ -190,13 +228,15 @@ def test_files_whose_headers_disagree(spark, tmp_path):
     "options, words",
     [
         ({"inferShema": True}, "Did you mean `inferSchema`"),
-        ({"singleVariantColumn": "v"}, "singlevariantcolumn"),
+        ({"separator": ";"}, "`separator`"),
+        ({"lineSep": ","}, "different from the line end"),
+        ({"extension": "tsv", "samplingRatio": 0}, "`samplingRatio`"),
         ({"header": "yes"}, "true or false"),
         ({"mode": "lenient"}, "PERMISSIVE"),
         ({"sep": ""}, "`sep`"),
         ({"quote": "ab"}, "`quote`"),
         ({"encoding": "klingon"}, "klingon"),
-        ({"locale": "de-DE"}, "`locale`"),
+        ({"locale": "tlh"}, "`locale`"),
     ],
 )
 def test_options_are_refused_by_name(read, options, words):
@@ -211,9 +251,10 @@ def test_modes(read):
     schema = "n int, s string"
     assert rows(read(RAGGED, schema=schema, mode="PERMISSIVE")) == [(1, "a"), (2, None), (3, "c"), (None, "d")]
     dropping = read(RAGGED, schema=schema, mode="DROPMALFORMED")
-    assert (rows(dropping), rows(dropping.select("s")), dropping.count()) == ([(1, "a")], [("a",)], 1)
+    assert (rows(dropping), rows(dropping.select("n"))) == ([(1, "a")], [(1,), (2,), (3,)])
     noting = read(RAGGED, schema="n int, bad string, s string", columnNameOfCorruptRecord="bad")
-    assert rows(noting.select("bad", "s")) == [(None, "a"), ("2", None), ("3,c,extra", "c"), ("x,d", "d")]
+    assert rows(noting) == [(1, None, "a"), (2, "2", None), (3, "3,c,extra", "c"), (None, "x,d", "d")]
+    assert rows(noting.select("bad")) == [(None,), ("2",), ("3,c,extra",), ("x,d",)]
 
 
 def test_options_that_are_set_are_obeyed(read):
@@ -229,24 +270,23 @@ def test_options_that_are_set_are_obeyed(read):
 def test_spark_defaults(read, settings):
     settings("spark.firesteel.sparkDefaults", "true")
     assert rows(read('zip,s\n02134,"",extra\n', header=True, inferSchema=True)) == [(2134, None)]
-    assert read("a;b\n1;2\n", header=True).columns == ["a;b"]
+    assert read("a;b\n1;2\n", header=True, delimeter=";").columns == ["a;b"]
 
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("escape", [None, "\\"])
 def test_every_split_offset_gives_the_same_rows(read, settings, seed, escape):
     rng = random.Random(seed)
-    parts = ["a", "é", ",", '"', "\n", "\r\n", '",', '"\n', " "]
+    line_end, given = [("\n", False), ("\r\n", False), ("\r", False), ("\r\n", True), ("|", True), ("§", True)][seed]
+    parts = ["a", "é", ",", '"', "\n", "\r\n", '",', '"' + line_end, line_end, " "]
     records = [(str(n), *("".join(rng.choices(parts, k=rng.randint(1, 4))) for _ in range(2))) for n in range(8)]
     out = io.StringIO()
-    writer = csv.writer(
-        out, lineterminator=rng.choice(["\n", "\r\n"]), quoting=csv.QUOTE_ALL, doublequote=not escape, escapechar=escape
-    )
+    writer = csv.writer(out, lineterminator=line_end, quoting=csv.QUOTE_ALL, doublequote=not escape, escapechar=escape)
     writer.writerows([("n", "a", "b"), *records])
     settings("spark.sql.files.openCostInBytes", 0)
     for size in (1, 7, 50):
         settings("spark.sql.files.maxPartitionBytes", size)
-        frame = read("\ufeff" + out.getvalue(), header=True)
+        frame = read("\ufeff" + out.getvalue(), header=True, **({"lineSep": line_end} if given else {}))
         assert rows(frame) == records
     assert frame.rdd.getNumPartitions() > 2
 
@@ -258,8 +298,9 @@ def test_garbage_too_reads_the_same_at_every_split_offset(read, settings, seed):
         rng.choices([b"a", b"1", b",", b",", b'"', b'"', b"\\", b"\n", b"\r", b" ", b"#", b"\xc3"], k=150)
     )
     choices = {"sep": ",,", "escape": '"', "comment": "#", "header": True, "ignoreLeadingWhiteSpace": True, "quote": ""}
+    choices |= {"lineSep": rng.choice(["\r\n", "1", "aa"]), "unescapedQuoteHandling": "BACK_TO_DELIMITER"}
     options = dict(
-        rng.sample(sorted(choices.items()), rng.randint(0, 2)), schema="a string, b int, _corrupt_record string"
+        rng.sample(sorted(choices.items()), rng.randint(0, 3)), schema="a string, b int, _corrupt_record string"
     )
     whole = rows(read(content, **options))
     settings("spark.sql.files.maxPartitionBytes", 1)
@@ -273,18 +314,56 @@ def test_rows_and_quoted_values_longer_than_a_chunk(read, settings):
     assert rows(read("".join(f'{n},"{text}"\n' for n, text in records))) == records
 
 
-@pytest.mark.parametrize("options", [{}, {"sep": "||", "compression": "gzip"}, {"escape": '"', "quoteAll": True}])
-def test_written_csv_reads_back_unchanged(spark, tmp_path, options):
-    rng = random.Random(1)
-    parts = ["a", " ", ",", '"', "\\", "\n", "\r", "#", "é", "|", "\t"]
-    schema = "n long, s string, x double, m decimal(9,2), d date, t timestamp, b boolean"
-    moment = datetime(2024, 5, 6, 7, 8, 9, 123456)
-    text = ["".join(rng.choices(parts, k=rng.randint(0, 5))) for _ in range(300)]
-    data = [
-        (n, s, rng.random() * 1e10, Decimal("-1.50"), moment.date(), moment, n % 2 == 0) for n, s in enumerate(text)
-    ]
-    if "quoteAll" not in options:
-        data.append((len(data), *[None] * 6))
-    spark.createDataFrame(data, schema).write.options(header=True, **options).csv(str(tmp_path / "out"))
-    reading = {key: value for key, value in options.items() if key in ("sep", "escape")}
-    assert sorted(rows(spark.read.options(header=True, **reading).csv(str(tmp_path / "out"), schema=schema))) == data
+@pytest.mark.parametrize("name, encoding", [("a.csv", "utf-8-sig"), ("a.csv", "utf-16"), ("a.csv.gz", "utf-8")])
+def test_a_large_file_of_quoted_line_ends(read, settings, name, encoding):
+    rng, out = random.Random(0), io.StringIO()
+    parts = ["word ", "é", ",", '"', "\n", '",', "\n1,"]
+    records = [(str(n), "".join(rng.choices(parts, k=rng.randint(1, 60)))) for n in range(6000)]
+    csv.writer(out).writerows([("n", "text"), *records])
+    content = out.getvalue().encode(encoding)
+    settings("spark.sql.files.maxPartitionBytes", 50_000)
+    assert rows(read(gzip.compress(content) if name.endswith(".gz") else content, name, header=True)) == records
+
+
+DIALECTS = [
+    {},
+    {"sep": "||", "compression": "gzip"},
+    {"sep": "\t", "lineSep": "\r\n", "extension": "tsv"},
+    {"sep": ";", "lineSep": "|", "quote": "'", "encoding": "UTF-16"},
+    {"escape": '"', "quoteAll": True, "nullValue": "NULL", "encoding": "UTF-32"},
+    {"quote": "þ", "escape": "é", "multiLine": True, "lineSep": "\n"},
+]
+
+
+@pytest.mark.parametrize("seed", range(len(DIALECTS)))
+def test_written_csv_reads_back_unchanged(spark, tmp_path, settings, seed):
+    rng, options = random.Random(seed), {"header": seed % 2 == 0, **DIALECTS[seed]}
+    parts = ["a", " ", ",", ";", '"', "'", "\\", "\n", "\r", "#", "é", "þ", "|", "\t", "\ufeff", "sep=", "1,5"]
+    columns = {
+        "s string": lambda: "".join(rng.choices(parts, k=rng.randint(0, 5))),
+        "n long": lambda: rng.randint(-(2**63), 2**63 - 1),
+        "x double": lambda: rng.choice([round(rng.random() * 10, 3), rng.random() * 10 ** rng.randint(-300, 300)]),
+        "m decimal(38,18)": lambda: Decimal(rng.randint(-(10**9), 10**9)).scaleb(-rng.randint(0, 18)),
+        "d date": lambda: date.fromordinal(rng.randint(1, 3_000_000)),
+        "t timestamp": lambda: datetime(2024, 5, 6, 7, 8, 9, rng.randrange(10**6)),
+        "i interval day to second": lambda: timedelta(microseconds=rng.randint(-(10**15), 10**15)),
+        "b boolean": lambda: rng.random() < 0.5,
+        "y binary": lambda: rng.randbytes(rng.randint(0, 3)),
+    }
+    data = [tuple(make() if rng.random() < 0.8 else None for make in columns.values()) for _ in range(200)]
+    whole = spark.createDataFrame([*data, (None,) * len(columns)], ", ".join(columns)).coalesce(1)
+    settings("spark.sql.files.maxPartitionBytes", 3000)
+    for frame in (whole, whole.select("s"), whole.select("n")):
+        frame.write.options(**options).mode("overwrite").csv(str(tmp_path / "out"))
+        assert rows(spark.read.options(**options).csv(str(tmp_path / "out"), schema=frame.schema)) == rows(frame)
+
+
+def test_nulls_under_quote_all_and_distant_dates_read_back(spark, tmp_path):
+    frame = spark.sql("SELECT 'x' AS a, string(NULL) AS s, DATE'+12345-01-02' AS d, TIMESTAMP'-0044-03-15' AS t")
+    frame.write.csv(str(tmp_path / "out"), quoteAll=True)
+    assert spark.read.csv(str(tmp_path / "out"), frame.schema).exceptAll(frame).isEmpty()
+
+
+def test_a_character_that_the_encoding_lacks_is_not_dropped(spark, tmp_path):
+    with pytest.raises(PySparkException, match="`encoding`.*€"):
+        spark.sql("SELECT '€'").write.csv(str(tmp_path / "out"), encoding="ISO-8859-1")

@@ -31,6 +31,8 @@ pub struct Notation {
     pub prefer_date: bool,
     /// A time that names no zone is inferred as `TIMESTAMP_NTZ`.
     pub prefer_ntz: bool,
+    /// A time of day is inferred as `TIME`.
+    pub infers_time: bool,
     /// `007` is a number, and ` 7` is a double.
     pub spark_defaults: bool,
     /// Even those habits of Spark's that would hide a fault in a file: `2020` is a date, `1d` is a double, ` 7` is no
@@ -50,6 +52,7 @@ pub enum Guess {
     Date,
     TimestampNtz,
     Timestamp,
+    Time,
     Boolean,
     String,
 }
@@ -74,6 +77,7 @@ impl Guess {
             Self::Date => DataType::Date,
             Self::TimestampNtz => DataType::TimestampNtz,
             Self::Timestamp => DataType::Timestamp,
+            Self::Time => DataType::Time(6),
             Self::Boolean => DataType::Boolean,
             Self::Null | Self::String => DataType::String,
         }
@@ -94,6 +98,7 @@ impl Default for Notation {
             decimal_comma: false,
             prefer_date: true,
             prefer_ntz: false,
+            infers_time: false,
             spark_defaults: false,
             loose: false,
         }
@@ -182,6 +187,8 @@ impl Notation {
     fn guess_time(&self, text: &str) -> Option<Guess> {
         if self.prefer_date && self.plain_date(text).is_some() {
             return Some(Guess::Date);
+        } else if self.infers_time && self.time(text, 6).is_some() {
+            return Some(Guess::Time);
         }
         self.guess_timestamp(text)
     }

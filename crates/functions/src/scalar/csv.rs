@@ -45,7 +45,7 @@ impl Reader {
     fn read<'a, T>(
         &self,
         texts: impl Iterator<Item = &'a str>,
-        use_rows: impl FnOnce(Cells, &[Row]) -> Result<T>,
+        use_rows: impl FnOnce(Cells) -> Result<T>,
     ) -> Result<T> {
         let (mut lines, mut starts, mut tokens) = (String::new(), vec![], Tokens::default());
         for text in texts {
@@ -59,12 +59,13 @@ impl Reader {
             found.next_if(|row| row.bytes.start == start).unwrap_or(Row { bytes: 0..0, fields: 0..0, flaw: None })
         };
         let rows: Vec<_> = starts.into_iter().map(row).collect();
-        let cells = Cells { dialect: &self.dialect, bytes: lines.as_bytes(), text: Some(&lines), tokens: &tokens };
-        if let Some((row, why)) = cells.forbidden(&rows) {
+        let cells =
+            Cells { dialect: &self.dialect, bytes: lines.as_bytes(), text: Some(&lines), rows: &rows, tokens: &tokens };
+        if let Some((row, why)) = cells.forbidden() {
             let message = format!("In '{:.200}', {why}.", cells.slice(row.bytes.clone()));
             return Err(SparkError::runtime("MALFORMED_CSV_RECORD", message));
         }
-        use_rows(cells, &rows)
+        use_rows(cells)
     }
 }
 
@@ -85,15 +86,17 @@ fn bind_from_csv(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
 fn from_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
     let (malformed, reader): (Malformed, Reader) = settings_of(arguments)?;
     let (texts, schema) = (arguments.arrays[0].as_string_view(), fields_of(&call.result).unwrap_or_default());
-    reader.read(texts.iter().map(Option::unwrap_or_default), |cells, rows| {
+    reader.read(texts.iter().map(Option::unwrap_or_default), |cells @ Cells { rows, .. }| {
         let width = schema.len() - usize::from(malformed.field.is_some());
         let mut sound: Vec<_> = rows.iter().map(|row| row.fields.is_empty() || row.fields.len() == width).collect();
         let columns = schema.iter().enumerate().map(|(column, StructField { data_type, .. })| {
             if Some(column) == malformed.field {
                 return Ok(new_null_array(&to_arrow(data_type), rows.len()));
             }
-            let cells = cells.column(rows, column - usize::from(malformed.field.is_some_and(|field| field < column)));
-            parse_column(&reader.notation, data_type, &mut Widening::default(), cells, |row| sound[row] = false)
+            let position = column - usize::from(malformed.field.is_some_and(|field| field < column));
+            parse_column(&reader.notation, data_type, cells, position, &mut Widening::default(), &mut |row| {
+                sound[row] = false
+            })
         });
         let parsed = make_struct(call, columns.collect::<Result<_>>()?, None, rows.len())?;
         malformed.apply(texts, &sound, parsed, texts.nulls().cloned())
@@ -130,7 +133,7 @@ fn to_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 fn schema_of_csv(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
     let (sample, (notation, options)) = (sample(b, &arguments[0])?, options(b, arguments.get(1))?);
     let reader = Reader::new(b, notation, options)?;
-    reader.read([sample.as_str()].into_iter(), |cells, rows| {
+    reader.read([sample.as_str()].into_iter(), |cells @ Cells { rows, .. }| {
         let fields = (0..rows[0].fields.len()).map(|at| {
             let guess = cells.cell(&rows[0], at).map_or(Guess::Null, |cell| reader.notation.widen(Guess::Null, &cell));
             StructField::new(format!("_c{at}"), guess.data_type(), true)

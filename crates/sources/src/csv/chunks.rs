@@ -122,8 +122,7 @@ impl Chunks {
         let (bytes, rest) = window.lines()[start..].split_at(*consumed - start);
         Ok(Some(Chunk {
             file: text,
-            cells: Cells { dialect, bytes, text: simdutf8::basic::from_utf8(bytes).ok(), tokens },
-            rows: &tokens.rows,
+            cells: Cells { dialect, bytes, text: simdutf8::basic::from_utf8(bytes).ok(), rows: &tokens.rows, tokens },
             offset,
             rest: is_last.then_some(rest),
             unterminated: window.unterminated,
@@ -134,7 +133,6 @@ impl Chunks {
 pub struct Chunk<'a> {
     pub file: &'a Text,
     pub cells: Cells<'a>,
-    pub rows: &'a [Row],
     offset: u64,
     /// All that follows in the file, if it has been read.
     rest: Option<&'a [u8]>,
@@ -160,6 +158,6 @@ impl Chunk<'_> {
 
     /// The last row of the file, if it is here.
     pub fn final_row(&self) -> Option<&Row> {
-        self.rows.last().filter(|_| self.rest.is_some_and(|rest| rest.trim_ascii().is_empty()))
+        self.cells.rows.last().filter(|_| self.rest.is_some_and(|rest| rest.trim_ascii().is_empty()))
     }
 }

@@ -1,6 +1,6 @@
 //! From fields to Arrow columns, one column at a time, and what becomes of the rows that do not fit.
 
-use firesteel_functions::formats::csv::{Widening, parse_column, parse_objects};
+use firesteel_functions::formats::csv::{Cells, Widening, parse_column, parse_objects};
 use firesteel_physical::to_runtime;
 use firesteel_runtime::Result;
 
@@ -28,8 +28,9 @@ impl State {
 
 impl CsvDecoder {
     pub fn convert(&self, chunk: &Chunk, columns: &[usize], state: &mut State) -> Result<Columns> {
-        let (Chunk { cells, rows, file, .. }, State { header, widenings, .. }) = (chunk, &mut *state);
-        if let Some((row, why)) = cells.forbidden(rows) {
+        let (Chunk { cells: cells @ Cells { rows, .. }, file, .. }, State { header, widenings, .. }) =
+            (chunk, &mut *state);
+        if let Some((row, why)) = cells.forbidden() {
             return Err(file.error("MALFORMED_CSV_RECORD", chunk.span(row).start, &format!(": {why}.")));
         }
         let (to_parse, stored) =
@@ -45,11 +46,11 @@ impl CsvDecoder {
             let position = column - usize::from(self.policy.corrupt_column.is_some_and(|corrupt| corrupt < column));
             let array = if self.is_single_variant {
                 let fault = |at| faults.push((at, Fault::RepeatedKey));
-                parse_objects(&self.notation, *cells, rows, header.as_deref(), widenings, fault)
+                parse_objects(&self.notation, *cells, header.as_deref(), widenings, fault)
             } else {
-                let (data_type, fault) =
+                let (data_type, mut fault) =
                     (&self.schema.fields[column].data_type, |at| faults.push((at, Fault::Value(position))));
-                parse_column(&self.notation, data_type, &mut widenings[position], cells.column(rows, position), fault)
+                parse_column(&self.notation, data_type, *cells, position, &mut widenings[position], &mut fault)
             };
             parsed.push((column, array.map_err(to_runtime)?));
         }
@@ -89,7 +90,9 @@ fn is_totals(chunk: &Chunk, row: &Row) -> bool {
     let [label, numbers @ ..] = filled.as_slice() else { return false };
     let is_label = |word: &&str| label.trim_end_matches([':', ' ']).eq_ignore_ascii_case(word);
     let last = |row| chunk.cells.cell(row, filled.len() - 1).and_then(|cell| cell.parse::<f64>().ok()).unwrap_or(0.0);
-    let is_sum = || chunk.rows.len() > 2 && (chunk.rows.iter().map(last).sum::<f64>() / last(row) - 2.0).abs() < 1e-6;
+    let is_sum = || {
+        chunk.cells.rows.len() > 2 && (chunk.cells.rows.iter().map(last).sum::<f64>() / last(row) - 2.0).abs() < 1e-6
+    };
     ["total", "totals", "grand total"].iter().any(is_label)
         && (filled.len() < row.fields.len() || is_sum())
         && !numbers.is_empty()

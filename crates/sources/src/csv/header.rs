@@ -26,9 +26,10 @@ impl CsvDecoder {
         if unsettled.separator {
             let first = layout::records(text, &self.dialect, text.start, 1)?.pop().unwrap_or_default();
             let width = Some(self.stored_fields().count()).filter(|&width| width > 0 && !self.is_single_variant);
+            let likeliest = self.likeliest_separator(text)?;
             self.dialect.separator = match first.named_separator() {
                 Some(named) if !self.dialect.clashes_with_line_end(named) => named.into(),
-                _ => layout::find_separator(text, &self.dialect, width, self.has_header)?,
+                _ => layout::find_separator(text, &self.dialect, likeliest, width, self.has_header)?,
             };
         }
         let Some(top) = self.top(text)? else { return Ok(None) };
@@ -38,6 +39,18 @@ impl CsvDecoder {
             return self.top(text);
         }
         Ok(Some(top))
+    }
+
+    /// Without a header, `bolt;1,5` has two fields either way. The comma is likelier, unless it is a decimal mark.
+    fn likeliest_separator(&self, text: &Text) -> runtime::Result<&'static str> {
+        for separator in layout::separators(&self.dialect).filter(|&other| other != "," && !self.has_header) {
+            let mut trial = self.clone();
+            trial.dialect.separator = separator.into();
+            if trial.has_decimal_commas(text, text.start, false)? {
+                return Ok(separator);
+            }
+        }
+        Ok(",")
     }
 
     /// Spreadsheets separate by semicolons where the comma is the decimal mark. Elsewhere `1,5` may well be a list, unless

@@ -30,7 +30,7 @@ impl Surveyor for CsvDecoder {
         while let Some(chunk) = chunks.next_chunk()? {
             task.check_cancelled()?;
             for (position, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::String) {
-                let cells = chunk.cells.column(chunk.rows, position).flatten();
+                let cells = chunk.cells.column(position).flatten();
                 *guess = cells.fold(*guess, |guess, text| self.notation.widen(guess, &text));
             }
         }

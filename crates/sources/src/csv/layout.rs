@@ -58,7 +58,7 @@ pub fn records(text: &Text, dialect: &Dialect, start: u64, count: usize) -> Resu
         && let Some(chunk) = chunks.next_chunk()?
     {
         let cells = chunk.cells;
-        records.extend(chunk.rows.iter().take(count - records.len()).map(|row| Record {
+        records.extend(cells.rows.iter().take(count - records.len()).map(|row| Record {
             span: chunk.span(row),
             line: cells.slice(row.bytes.clone()).into_owned(),
             cells: cells.fields(row).iter().map(|&field| cells.value(field).into_owned()).collect(),
@@ -69,10 +69,23 @@ pub fn records(text: &Text, dialect: &Dialect, start: u64, count: usize) -> Resu
     Ok(records)
 }
 
+pub fn separators(dialect: &Dialect) -> impl Iterator<Item = &'static str> {
+    [",", ";", "\t", "|"].into_iter().filter(|separator| !dialect.clashes_with_line_end(separator))
+}
+
 /// The separator under which the top row has the schema's `width`, if one is given, and most rows are as wide as it.
-pub fn find_separator(text: &Text, dialect: &Dialect, width: Option<usize>, has_header: bool) -> Result<String> {
+/// `first` wins a tie.
+pub fn find_separator(
+    text: &Text,
+    dialect: &Dialect,
+    first: &str,
+    width: Option<usize>,
+    has_header: bool,
+) -> Result<String> {
     let mut best = ((false, 0, 0), ",");
-    for separator in [",", ";", "\t", "|"].into_iter().filter(|separator| !dialect.clashes_with_line_end(separator)) {
+    let mut separators: Vec<_> = separators(dialect).collect();
+    separators.sort_by_key(|&separator| separator != first);
+    for separator in separators {
         let mut dialect = dialect.clone();
         dialect.separator = separator.into();
         let records = records(text, &dialect, text.start, TOP_ROWS)?;

@@ -62,7 +62,10 @@ pub fn open(
     let enforce_schema = options.flag("enforceSchema")?;
     let mut csv = CsvDecoder::new(separator, index, given.as_ref(), &mut options, context)?;
     csv.dialect.trim_start = trim_start.unwrap_or(false);
-    options.finish()?;
+    // Spark ignores an option that it does not know.
+    if !csv.notation.spark_defaults {
+        options.finish()?;
+    }
 
     if let Some(name) = variant {
         csv.use_single_variant(name, given.is_some())?;

@@ -11,6 +11,7 @@ pub struct Cells<'a> {
     pub bytes: &'a [u8],
     /// The same bytes, if they are all valid.
     pub text: Option<&'a str>,
+    pub rows: &'a [Row],
     pub tokens: &'a Tokens,
 }
 
@@ -42,8 +43,8 @@ impl<'a> Cells<'a> {
 
     /// The same position of every row.
     #[inline(always)]
-    pub fn column(self, rows: &'a [Row], position: usize) -> impl ExactSizeIterator<Item = Option<Cow<'a, str>>> {
-        rows.iter().map(
+    pub fn column(self, position: usize) -> impl ExactSizeIterator<Item = Option<Cow<'a, str>>> {
+        self.rows.iter().map(
             #[inline(always)]
             move |row| self.cell(row, position),
         )
@@ -84,11 +85,11 @@ impl<'a> Cells<'a> {
     }
 
     /// The first row that the options forbid in any mode, and why.
-    pub fn forbidden(&self, rows: &'a [Row]) -> Option<(&'a Row, String)> {
+    pub fn forbidden(&self) -> Option<(&'a Row, String)> {
         let Dialect { max_columns, max_chars, .. } = *self.dialect;
         let is_long =
             |row, most| self.fields(row).iter().position(|&field| self.value(field).encode_utf16().count() > most);
-        rows.iter().find_map(|row| {
+        self.rows.iter().find_map(|row| {
             let why = if row.flaw == Some(Flaw::StrayQuote) {
                 "a quote inside quotes is not escaped, and the option `unescapedQuoteHandling` makes that an error"
                     .into()

@@ -10,16 +10,31 @@ use arrow::array::{
 use arrow::datatypes::{DataType as Arrow, *};
 use firesteel_plan::{DataType, Result, SparkError};
 
+use super::Cells;
 use super::variant::{Widening, variants};
 use crate::cast::{Mode, cast_array};
 use crate::formats::notation::Notation;
 use crate::types::{TypeClass, to_arrow};
 
 /// A bad value becomes null, and `fault` is told its row.
-pub fn parse_column<'a>(
+pub fn parse_column(
     notation: &Notation,
     data_type: &DataType,
+    cells: Cells,
+    position: usize,
     widening: &mut Widening,
+    fault: &mut dyn FnMut(usize),
+) -> Result<ArrayRef> {
+    match data_type {
+        DataType::Variant => variants(notation, cells, position, widening),
+        _ => parse_texts(notation, data_type, cells.column(position), fault),
+    }
+}
+
+/// The same for any texts, and any type but a variant.
+pub fn parse_texts<'a>(
+    notation: &Notation,
+    data_type: &DataType,
     cells: impl ExactSizeIterator<Item = Option<Cow<'a, str>>>,
     fault: impl FnMut(usize),
 ) -> Result<ArrayRef> {
@@ -50,7 +65,6 @@ pub fn parse_column<'a>(
             Arc::new(values.finish())
         }
         DataType::Null => Arc::new(NullArray::new(rows)),
-        DataType::Variant => variants(notation, widening, parser.cells)?,
         _ if to_arrow(data_type) == Arrow::Utf8View => strings(parser.cells),
         _ if data_type.is_interval() => {
             let texts = strings(parser.cells);
@@ -76,14 +90,14 @@ fn bytes(text: Cow<str>, loose: bool) -> Vec<u8> {
     decoded.unwrap_or_else(|| text.into_owned().into_bytes())
 }
 
-struct Parser<'a, Cells, Fault> {
+struct Parser<'a, Texts, Fault> {
     notation: &'a Notation,
     data_type: &'a DataType,
-    cells: Cells,
+    cells: Texts,
     fault: Fault,
 }
 
-impl<'a, Cells: ExactSizeIterator<Item = Option<Cow<'a, str>>>, Fault: FnMut(usize)> Parser<'_, Cells, Fault> {
+impl<'a, Texts: ExactSizeIterator<Item = Option<Cow<'a, str>>>, Fault: FnMut(usize)> Parser<'_, Texts, Fault> {
     fn primitive<T: ArrowPrimitiveType>(self, parse: impl Fn(&str) -> Option<T::Native>) -> ArrayRef {
         let (rows, data_type) = (self.cells.len(), to_arrow(self.data_type));
         let (mut values, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));

@@ -17,6 +17,11 @@ impl Dialect {
         flaw: &mut Option<Flaw>,
     ) -> Option<usize> {
         let [quote, escape, guard] = [&self.quote, &self.escape, &self.guard].map(String::as_str);
+        // Spark drops a lone guard only from a field that has an escape too.
+        let position =
+            |mark: &str| memchr::memmem::find(&lines[start..self.end_of_line(lines, start)], mark.as_bytes());
+        let guard =
+            if guard == escape || position(escape).is_some_and(|at| Some(at) < position(quote)) { guard } else { "" };
         // `held` is a quote or an escape whose meaning the next character decides.
         let (mut at, mut held, mut value, mut has_strayed) = (start, "", Vec::new(), false);
         let end = loop {

@@ -10,7 +10,7 @@ mod variant;
 mod write;
 
 pub use cells::Cells;
-pub use convert::parse_column;
+pub use convert::{parse_column, parse_texts};
 use firesteel_plan::{Result, SparkError, SqlConf};
 use syntax::{Dialect, Escape, LineEnd, StrayQuotes};
 pub use variant::{Widening, parse_objects};
@@ -125,6 +125,10 @@ pub fn number_options(notation: &mut Notation, options: &mut Options, conf: &Sql
         *special = options.text(name).unwrap_or(special.clone());
     }
     notation.prefer_date = options.flag("preferDate")?.unwrap_or(true) && Policy::of(conf) != Policy::Legacy;
+    notation.infers_time = conf.flag("spark.sql.timeType.enabled");
+    if Policy::of(conf) == Policy::Legacy && notation.timestamp.is_none() {
+        notation.timestamp = Some(Pattern::for_files("yyyy-MM-dd'T'HH:mm:ss.SSSXXX", Policy::Legacy)?);
+    }
     if notation.fallback == Some(false) && notation.prefer_date && notation.date.is_none() {
         notation.date = Some(Pattern::new("yyyy-MM-dd")?);
     }

@@ -305,11 +305,12 @@ impl<'a> Stops<'a> {
     #[inline(always)]
     fn load(&mut self, base: usize) {
         let (rest, [a, b, c]) = (&self.lines[base..], self.wanted);
-        let block: [u8; 64] = match rest.first_chunk() {
-            Some(block) => *block,
-            None => std::array::from_fn(|at| rest.get(at).copied().unwrap_or(b)),
-        };
-        let flags = block.map(|byte| u8::from((byte == a) | (byte == b) | (byte == c)));
+        let mut flags = [1; 64];
+        let mark = |(flag, &byte): (&mut u8, &u8)| *flag = u8::from((byte == a) | (byte == b) | (byte == c));
+        match rest.first_chunk::<64>() {
+            Some(block) => flags.iter_mut().zip(block).for_each(mark),
+            None => flags.iter_mut().zip(rest).for_each(mark),
+        }
         // The product gathers the lowest bits of eight bytes in its highest byte.
         let gather = |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56;
         self.bits = flags.as_chunks().0.iter().rev().fold(0, |bits, word| bits << 8 | gather(word));

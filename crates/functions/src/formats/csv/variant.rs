@@ -1,12 +1,9 @@
 //! Fields as variants, each with the narrowest type that holds it.
 
-use std::borrow::Cow;
-
 use arrow::array::ArrayRef;
 use firesteel_plan::Result;
 
 use super::Cells;
-use super::syntax::Row;
 use crate::formats::notation::{Notation, has_leading_zero};
 use crate::text::parse_decimal;
 use crate::variant::{Builder, Value};
@@ -40,7 +37,7 @@ impl Widening {
 
 /// With as many places as it was written with.
 fn decimal(notation: &Notation, text: &str) -> Option<Value<'static>> {
-    let text = notation.plain_decimal(text, notation.spark_defaults)?;
+    let text = notation.plain_decimal(text, notation.spark_defaults).filter(|_| text.trim_ascii() == text)?;
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
     let places = digits.split_once('.').map_or(0, |(_, places)| places.len() as i64);
     let scale =
@@ -48,16 +45,18 @@ fn decimal(notation: &Notation, text: &str) -> Option<Value<'static>> {
     Some(Value::Decimal(parse_decimal(&text, 38, scale)?, scale))
 }
 
-pub(super) fn variants<'a>(
+/// An empty field is a variant's own null, and a missing one is no variant.
+pub(super) fn variants(
     notation: &Notation,
+    cells: Cells,
+    position: usize,
     widening: &mut Widening,
-    cells: impl ExactSizeIterator<Item = Option<Cow<'a, str>>>,
 ) -> Result<ArrayRef> {
-    let mut builder = Builder::new(cells.len());
-    for cell in cells {
-        match cell {
-            Some(text) => builder.push(|out| out.write(widening.value(notation, Some(&text))))?,
-            None => builder.push_null(),
+    let mut builder = Builder::new(cells.rows.len());
+    for row in cells.rows {
+        match position < row.fields.len() {
+            true => builder.push(|out| out.write(widening.value(notation, cells.cell(row, position).as_deref())))?,
+            false => builder.push_null(),
         }
     }
     builder.finish()
@@ -68,11 +67,11 @@ pub(super) fn variants<'a>(
 pub fn parse_objects(
     notation: &Notation,
     cells: Cells,
-    rows: &[Row],
     header: Option<&[String]>,
     widenings: &mut Vec<Widening>,
     mut fault: impl FnMut(usize),
 ) -> Result<ArrayRef> {
+    let rows = cells.rows;
     let widest = rows.iter().map(|row| row.fields.len()).max().unwrap_or(0);
     widenings.resize(widest.max(widenings.len()), Widening::default());
     let numbered: Vec<_> = (0..widest).map(|position| format!("_c{position}")).collect();
