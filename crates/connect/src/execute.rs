@@ -89,7 +89,11 @@ fn command(client: &Client, message: &proto::Command, interrupt: &Interrupt) -> 
         CommandType::RegisterTableFunction(function) => {
             firesteel_plan::Command::RegisterFunction(crate::convert::python_udtf(function)?)
         }
-        CommandType::RegisterDataSource(_) => return refuse("Python data sources"),
+        CommandType::RegisterDataSource(proto::CommonInlineUserDefinedDataSource { name, data_source }) => {
+            let proto::common_inline_user_defined_data_source::DataSource::PythonDataSource(class) =
+                required(data_source)?;
+            return client.session.register_python_source(name, class.command.clone()).map(|()| Output::default());
+        }
         CommandType::GetResourcesCommand(_) | CommandType::CreateResourceProfileCommand(_) => {
             return refuse("resource profiles");
         }

@@ -132,17 +132,21 @@ impl PythonCall {
             "calls": calls.iter().map(describe).collect::<Vec<_>>(),
             "grouped": grouped, "settings": settings, "zone": conf.time_zone(),
         });
-        // A pickle of `firesteel.sql.worker.load(task, command, command, ...)`.
-        let mut pickle = b"\x80\x04cfiresteel.sql.worker\nload\n(".to_vec();
         let commands = calls.iter().map(|call| &call.function.command[..]);
-        for argument in [task.to_string().as_bytes()].into_iter().chain(commands) {
-            pickle.push(0x8e);
-            pickle.extend((argument.len() as u64).to_le_bytes());
-            pickle.extend(argument);
-        }
-        pickle.extend(b"tR.");
-        pickle.into()
+        pickled_call("firesteel.sql.worker", [task.to_string().as_bytes()].into_iter().chain(commands))
     }
+}
+
+/// A pickle of `module.load(*arguments)`.
+pub fn pickled_call<'a>(module: &str, arguments: impl IntoIterator<Item = &'a [u8]>) -> Bytes {
+    let mut pickle = [b"\x80\x04c", module.as_bytes(), b"\nload\n("].concat();
+    for argument in arguments {
+        pickle.push(0x8e);
+        pickle.extend((argument.len() as u64).to_le_bytes());
+        pickle.extend(argument);
+    }
+    pickle.extend(b"tR.");
+    pickle.into()
 }
 
 /// What a table function's `analyze` method returned. The expressions are SQL text.

@@ -13,6 +13,7 @@ mod json;
 mod mode;
 mod parquet;
 mod partition;
+mod python;
 mod scan;
 mod source;
 mod table;
@@ -20,6 +21,7 @@ mod tables;
 mod tasks;
 mod text;
 mod writer;
+mod xml;
 
 use std::sync::Arc;
 
@@ -33,6 +35,7 @@ use firesteel_runtime::{Driver, RddHandle};
 use crate::index::FileIndex;
 pub use crate::jdbc::is_jdbc;
 use crate::options::Options;
+pub use crate::python::PythonSource;
 pub use crate::source::Source;
 pub use crate::table::FileTable;
 use crate::table::Reader;
@@ -108,6 +111,7 @@ fn format(name: Option<&str>, conf: &SqlConf) -> Result<Format> {
         "json" => Ok(Format { name: "JSON", open: json::open, write: json::write }),
         "parquet" => Ok(Format { name: "Parquet", open: parquet::open, write: parquet::write }),
         "text" => Ok(Format { name: "text", open: text::open, write: text::write }),
+        "xml" | "com.databricks.spark.xml" => Ok(Format { name: "XML", open: xml::open, write: xml::write }),
         _ => Err(SparkError::unsupported(format!(
             "the data source format `{name}` (it has csv, json, parquet and text)"
         ))),

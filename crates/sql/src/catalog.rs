@@ -179,7 +179,9 @@ impl Catalog for Scope<'_> {
             return Ok(Some((query.read(None, &source)?, Names::default(), parts.to_vec())));
         }
         let name = query.qualify(parts)?;
-        let Some(stored) = query.store()?.get::<StoredTable>(&name)? else { return Ok(None) };
+        let Some(stored) = query.store()?.get::<StoredTable>(&name)? else {
+            return query.refuse_direct_query(parts).map(|()| None);
+        };
         query.reads.borrow_mut().tables.insert(name.clone());
         let table = match &stored.view {
             Some(view) => query.read_view(&name, view, &stored.schema)?,

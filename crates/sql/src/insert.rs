@@ -41,6 +41,9 @@ impl Query<'_> {
         })?;
         let how = if insert.by_name { Assignment::ByName } else { Assignment::ByPosition };
         let rows = self.assign(rows, positions, &table.schema.fields, how)?;
+        if let Some(source) = self.python_table(&table) {
+            return self.write_python_table(source, rows, insert.mode, &insert.options).map(|()| self.changed(&name));
+        }
 
         let mut options = writer_options(&table.options, &insert.options);
         let scope = options.get(OVERWRITE_MODE).map(String::as_str);
@@ -240,7 +243,10 @@ impl Query<'_> {
 
     pub fn write(&self, write: &Write, Table { schema, plan }: Table, replaced: Vec<String>) -> Result<()> {
         let rows = || self.session.shared.engine.rdd(plan, &self.conf, self.interrupt);
-        firesteel_sources::write(write, &StructType::new(schema), rows, replaced, &self.context())?;
+        match self.python_source(write.format.as_deref()) {
+            Some(python) => python.write(write, &StructType::new(schema), rows, &self.context())?,
+            None => firesteel_sources::write(write, &StructType::new(schema), rows, replaced, &self.context())?,
+        }
         if let Some(Ok(path)) = write.path.as_ref().or(write.options.get("path")).map(|path| Location::of(path)) {
             self.wrote(&path);
         }

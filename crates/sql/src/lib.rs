@@ -15,6 +15,7 @@ mod location;
 mod meaning;
 mod names;
 mod partitions;
+mod python;
 mod query;
 mod routines;
 mod rows;

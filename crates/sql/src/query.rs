@@ -151,7 +151,7 @@ impl<'a> Query<'a> {
             Some(table) => table,
             None => {
                 let strings = source.strings.as_ref().map(|strings| self.strings(&strings.0)).transpose()?;
-                firesteel_sources::read(source, strings, &self.context())?
+                self.open_anew(source, strings)?
             }
         };
         let mut state = self.session.state.write();
@@ -160,6 +160,13 @@ impl<'a> Query<'a> {
         }
         state.files.insert(read.clone(), table.clone());
         Ok(table)
+    }
+
+    pub fn open_anew(&self, source: &DataSource, strings: Option<RddHandle<ArrowBatch>>) -> Result<Arc<dyn Source>> {
+        match self.python_source(source.format.as_deref()) {
+            Some(python) => python.read(source, &self.context()),
+            None => firesteel_sources::read(source, strings, &self.context()),
+        }
     }
 
     fn strings(&self, relation: &Arc<Relation>) -> Result<RddHandle<ArrowBatch>> {

@@ -30,7 +30,9 @@ impl Query<'_> {
             // Older files lack the columns that were added since, so their headers differ.
             source.options.entry("enforceschema".into()).or_insert("true".into());
         }
-        if self.holds(&source) {
+        if let Some(python) = self.python_table(table) {
+            source = DataSource { schema: source.schema, ..python };
+        } else if self.holds(&source) {
             // A cached table outlives its files.
         } else if !table.place()?.exists()? {
             source.paths = glob(&root).unwrap_or_default();
@@ -56,7 +58,7 @@ impl Query<'_> {
 
     /// Whether a table of this format keeps its rows in its location.
     pub fn is_of_files(&self, format: &str) -> bool {
-        !firesteel_sources::is_jdbc(format)
+        !firesteel_sources::is_jdbc(format) && self.python_source(Some(format)).is_none()
     }
 
     pub fn create_table(&self, create: &CreateTable) -> Result<()> {
@@ -89,8 +91,11 @@ impl Query<'_> {
             let position = |field: &StructField| self.position(&rows.schema, &field.name).unwrap_or_default();
             let positions = table.schema.fields.iter().map(position).collect();
             let rows = self.assign(rows, positions, &table.schema.fields, Assignment::ByPosition)?;
-            // A dynamic overwrite keeps the other partitions of an external table, whose files stay where they are.
-            self.write_table(&written, rows, SaveMode::Overwrite, &Default::default(), vec![])?;
+            match self.python_table(&written) {
+                Some(source) => self.write_python_table(source, rows, create.mode, &Default::default())?,
+                // A dynamic overwrite keeps the other partitions of an external table, whose files stay where they are.
+                None => self.write_table(&written, rows, SaveMode::Overwrite, &Default::default(), vec![])?,
+            }
             written.partitions = if table.external { directories(&table)? } else { written.partitions };
         }
         let published = self.publish(&name, &written, &table.location, create.mode);
@@ -156,7 +161,13 @@ impl Query<'_> {
         // Opening it checks the format, the options and the types.
         let (format, options) = (Some(table.provider.clone()), reader_options(&table.options));
         let mut source = DataSource { format, options, ..DataSource::default() };
-        if fields.is_empty() && rows.is_none() {
+        if let Some(python) = self.python_table(&table) {
+            if table.layout != TableLayout::default() {
+                return Err(SparkError::unsupported("partitions, buckets or clustering for a Python data source"));
+            } else if fields.is_empty() && rows.is_none() {
+                fields = self.open_anew(&python, None)?.spark_schema().fields.clone();
+            }
+        } else if fields.is_empty() && rows.is_none() {
             let is_there = !glob(&table.place()?.path()).map_err(firesteel_physical::from_runtime)?.is_empty();
             source.paths.extend((table.external && is_there).then(|| table.location.path()));
             let files = firesteel_sources::read(&source, None, &self.context())?;
@@ -167,7 +178,7 @@ impl Query<'_> {
         source.schema = Some(StructType::new(fields[..fields.len() - table.layout.partition_by.len()].to_vec()));
         source.paths.clear();
         // A database's table may not exist until the rows are written.
-        if rows.is_none() || self.is_of_files(&table.provider) {
+        if (rows.is_none() && firesteel_sources::is_jdbc(&table.provider)) || self.is_of_files(&table.provider) {
             firesteel_sources::read(&source, None, &self.context())?;
         }
         if rows.is_none() {

@@ -85,6 +85,13 @@ def breaks_nullability(data_type: DataType, value: Any, nullable: bool = True) -
     return False
 
 
+def encode_exactly(data_type: DataType, values: list[Any]) -> bytes | None:
+    """A block of one column, unless a value would have to be coerced."""
+    with suppress(AttributeError, OverflowError, TypeError, ValueError):
+        return _native.column_to_arrow(data_type.json(), to_stored(data_type, values), False)
+    return None
+
+
 def encode_column(
     data_type: DataType, values: list[Any], arrow_rules: bool, safely: bool = True, int_to_decimal: bool = False
 ) -> bytes:
@@ -93,8 +100,8 @@ def encode_column(
         return _native.column_to_arrow(data_type.json(), to_stored(data_type, values), True)
     if data_type != data_type._as_nullable() and any(breaks_nullability(data_type, value) for value in values):
         raise ValueError(f"A result has a None where {data_type!r} allows none.")
-    with suppress(AttributeError, OverflowError, TypeError, ValueError):
-        return _native.column_to_arrow(data_type.json(), to_stored(data_type, values), False)
+    if block := encode_exactly(data_type, values):
+        return block
     import pyarrow as pa
     from pyspark.sql.conversion import LocalDataToArrowConversion
     from pyspark.sql.pandas.types import to_arrow_type
@@ -126,6 +133,13 @@ def cast(column: Any, to: Any) -> Any:
 
     column = column.cast(loosened(to))
     return pa.chunked_array(map(relabelled, column.chunks), to) if to.num_fields else column
+
+
+def as_schema(table: Any, schema: Any) -> Any:
+    """The first columns of a table of the engine's, in the types that Spark would give them."""
+    import pyarrow as pa
+
+    return pa.table(list(map(cast, table.columns, schema.types)), schema=schema) if len(schema) else table.select([])
 
 
 def encode_table(table: Any) -> bytes:

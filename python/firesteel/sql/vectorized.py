@@ -20,7 +20,7 @@ from pyspark.sql.pandas.types import _deduplicate_field_names, to_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 from pyspark.util import PythonEvalType as Kind
 
-from firesteel.sql.values import cast
+from firesteel.sql.values import as_schema
 from firesteel.sql.worker import BLOCK_ROWS, Call
 
 _ARROW_KINDS = (
@@ -264,8 +264,7 @@ def read(functions: list[ArrowFunction], blocks: Iterator[bytes]) -> Iterator[Bl
     for block in blocks:
         table = pa.ipc.open_stream(block).read_all()
         starts = table.column(len(fields)).to_pylist() if call.grouped else [False] * table.num_rows
-        columns = list(map(cast, table.columns, schema.types))
-        yield pa.table(columns, schema=schema) if columns else table.select([]), starts
+        yield as_schema(table, schema), starts
 
 
 def spans(starts: list[bool]) -> Iterator[tuple[int, int]]:

@@ -232,7 +232,9 @@ impl Converter<'_> {
             RelType::CoGroupMap(map) => self.cogroup_map(map)?,
             RelType::WithWatermark(_) | RelType::ApplyInPandasWithState(_) => return refuse("streaming"),
             RelType::CommonInlineUserDefinedTableFunction(call) => self.udtf_call(call)?,
-            RelType::CommonInlineUserDefinedDataSource(_) => return refuse("Python data sources"),
+            RelType::CommonInlineUserDefinedDataSource(_) => {
+                return refuse("a Python data source that is not registered");
+            }
             RelType::RelationChanges(_) => return refuse("reading a table's changes"),
             RelType::CachedLocalRelation(_) => return refuse("the deprecated CachedLocalRelation"),
             RelType::MlRelation(_) => return refuse("MLlib"),

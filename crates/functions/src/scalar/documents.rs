@@ -56,8 +56,7 @@ pub(crate) fn without_chars(b: &Bind, schema: DataType) -> Result<DataType> {
     Ok(schema)
 }
 
-/// The options that are left once the notation has taken its own.
-pub(super) fn options(b: &Bind, map: Option<&Typed>) -> Result<(Notation, Options)> {
+pub(super) fn given_options(b: &Bind, map: Option<&Typed>) -> Result<Options> {
     let mut given = firesteel_plan::Options::new();
     if let Some(map) = map {
         let refuse = |kind| {
@@ -71,7 +70,12 @@ pub(super) fn options(b: &Bind, map: Option<&Typed>) -> Result<(Notation, Option
             given.extend(values.is_valid(at).then(|| (keys.value(at).to_lowercase(), values.value(at).to_owned())));
         }
     }
-    let mut options = Options::new(format!("function `{}`", b.name), &given);
+    Ok(Options::new(format!("function `{}`", b.name), &given))
+}
+
+/// The options that are left once the notation has taken its own.
+pub(super) fn options(b: &Bind, map: Option<&Typed>) -> Result<(Notation, Options)> {
+    let mut options = given_options(b, map)?;
     let prefer_ntz = b.timestamp_type == DataType::TimestampNtz;
     Ok((Notation { loose: true, prefer_ntz, ..Notation::new(&mut options, b.zone, b.policy, true)? }, options))
 }
@@ -104,7 +108,7 @@ pub(super) fn settings_of<T: DeserializeOwned>(arguments: &Arguments) -> Result<
 /// The option `mode`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Malformed {
-    fails: bool,
+    pub fails: bool,
     /// The field that takes the text.
     pub field: Option<usize>,
 }

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod array_search;
 pub(crate) mod arrays;
+mod avro;
 mod bits;
 mod ciphers;
 mod conditionals;
@@ -29,6 +30,7 @@ mod twister;
 mod urls;
 mod vectors;
 mod words;
+mod xml;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -53,6 +55,7 @@ pub(crate) fn register(registry: &mut Registry) {
     registry.ignoring_collations(arithmetic::register);
     array_search::register(registry);
     arrays::register(registry);
+    avro::register(registry);
     registry.ignoring_collations(bits::register);
     ciphers::register(registry);
     conditionals::register(registry);
@@ -62,6 +65,7 @@ pub(crate) fn register(registry: &mut Registry) {
     formatting::register(registry);
     crate::hash::register(registry);
     json::register(registry);
+    xml::register(registry);
     crate::lambda::register(registry);
     maps::register(registry);
     registry.ignoring_collations(math::register);

@@ -48,10 +48,25 @@ pub struct Engine {
     state: SessionState,
 }
 
+/// What a table provider may need of the query that scans it.
+pub struct Planning {
+    pub conf: SqlConf,
+    pub interrupt: Interrupt,
+}
+
+impl Planning {
+    pub fn of(state: &dyn Session) -> Result<Arc<Self>> {
+        extension(state)
+    }
+}
+
 /// The driver, for a table provider that makes an RDD.
 pub fn driver(state: &dyn Session) -> Result<Driver> {
-    let driver = state.config().get_extension::<Driver>();
-    driver.map(Arc::unwrap_or_clone).ok_or_else(|| internal_datafusion_err!("A table is scanned outside the planner"))
+    extension(state).map(Arc::unwrap_or_clone)
+}
+
+fn extension<T: Send + Sync + 'static>(state: &dyn Session) -> Result<Arc<T>> {
+    state.config().get_extension().ok_or_else(|| internal_datafusion_err!("A table is scanned outside the planner"))
 }
 
 impl Engine {

@@ -37,6 +37,7 @@ struct Attempt {
     launch: Launch,
     cancelled: AtomicBool,
     barriers_passed: AtomicUsize,
+    is_only_attempt: AtomicBool,
 }
 
 trait Update: Any + Send {
@@ -64,8 +65,8 @@ impl Drop for Entered {
 
 impl Task {
     pub(super) fn new(executor: Arc<Executor>, launch: Launch) -> Self {
-        let attempt =
-            Attempt { executor, launch, cancelled: AtomicBool::new(false), barriers_passed: AtomicUsize::new(0) };
+        let (cancelled, barriers_passed, is_only_attempt) = Default::default();
+        let attempt = Attempt { executor, launch, cancelled, barriers_passed, is_only_attempt };
         Self { attempt: Arc::new(attempt), updates: Arc::default() }
     }
 
@@ -102,6 +103,12 @@ impl Task {
     /// Counts from 0.
     pub fn attempt(&self) -> u32 {
         self.description().attempt
+    }
+
+    /// Whether work that must never be repeated may begin, which it may only in the first attempt.
+    pub fn begin_once(&self) -> bool {
+        self.attempt.is_only_attempt.store(true, Relaxed);
+        self.attempt() == 0
     }
 
     /// The local properties of the thread that submitted the job.
@@ -297,7 +304,8 @@ impl Task {
             batches.push(parcel);
         }
         // Lets a test suite prove that every operator can run twice.
-        if self.attempt() == 0 && self.conf().get("spark.firesteel.testing.failFirstAttempts") == Some("true") {
+        let is_first_of_many = self.attempt() == 0 && !self.attempt.is_only_attempt.load(Relaxed);
+        if is_first_of_many && self.conf().get("spark.firesteel.testing.failFirstAttempts") == Some("true") {
             return Err(Error::Function { traceback: "The first attempt failed on purpose.".into() });
         }
         Ok(TaskResult { batches, updates: self.take_updates()? })
