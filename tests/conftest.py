@@ -9,7 +9,8 @@ import pytest
 
 firesteel.activate()
 # No test may look for keys at a cloud's metadata address.
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+os.environ.update(GCE_METADATA_HOST="127.0.0.1:1", GCE_METADATA_IP="127.0.0.1:1")
 
 FIRESTEEL = str(Path(sys.executable).with_name("firesteel"))
 

@@ -68,6 +68,7 @@ def read(spark, server, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"http://{server.address}")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("HOME", str(tmp_path))
     endpoints = {
         "fs.s3a.endpoint": server.address,
         "fs.s3a.connection.ssl.enabled": "false",
@@ -124,6 +125,8 @@ def test_s3_credentials_come_from_the_first_source_that_has_them(read, monkeypat
 
 
 def test_gcs(read, tmp_path):
+    with pytest.raises(Exception, match="no credentials"):
+        read("gs://b", {})
     assert "authorization" not in read("gs://b", {"fs.gs.auth.type": "UNAUTHENTICATED"})
     with pytest.raises(Exception, match="none.json"):
         read("gs://b", {"google.cloud.auth.service.account.json.keyfile": str(tmp_path / "none.json")})

@@ -162,7 +162,8 @@ def test_a_listing_takes_a_request_for_each_page(spark, s3, relay):
 
 
 def test_hdfs_lists_in_pages_and_reconnects(sc, hdfs):
-    sc.parallelize(range(120), 120).saveAsTextFile(hdfs.url("paged"))
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(lambda n: put(hdfs, f"paged/{n:03}", b"%d\n" % n), range(120)))
     with closing(Relay(hdfs.address)) as relay:
         relay.cuts, relay.cut_after = 3, 20_000
         assert sc.textFile(f"hdfs://{relay.address}{hdfs.root}/paged").map(int).collect() == list(range(120))

@@ -159,18 +159,25 @@ impl Remote {
     /// The error with its cure, and with no secret in it.
     pub fn io_error(&self, error: object_store::Error) -> io::Error {
         use object_store::Error::*;
+        let denied =
+            || (ErrorKind::PermissionDenied, format!("access is denied. {} {}", self.client.advice, describe(&error)));
         let (kind, message) = match &error {
             NotFound { .. } => (ErrorKind::NotFound, "there is no such file".to_owned()),
             AlreadyExists { .. } => (ErrorKind::AlreadyExists, describe(&error)),
-            PermissionDenied { .. } | Unauthenticated { .. } => {
-                (ErrorKind::PermissionDenied, format!("access is denied. {} {}", self.client.advice, describe(&error)))
-            }
+            PermissionDenied { .. } | Unauthenticated { .. } => denied(),
             _ if is_unreachable(&error) => {
                 let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
                 (
                     ErrorKind::NotConnected,
                     format!("cannot connect ({cause}). {} {}", self.client.advice, describe(&error)),
                 )
+            }
+            // The library reports a refused listing, or a failure to get a token, only as text.
+            _ if ["401 Unauthorized", "403 Forbidden", "token request"]
+                .iter()
+                .any(|s| error.to_string().contains(s)) =>
+            {
+                denied()
             }
             _ => (ErrorKind::Other, describe(&error)),
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use object_store::StaticCredentialProvider;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 
-use super::{Client, Conf, client_options, env, retries};
+use super::{Client, Conf, client_options, env, is_true, retries};
 use crate::{Error, Result};
 
 const REFUSED: &[&str] = &[
@@ -19,6 +19,9 @@ const REFUSED: &[&str] = &[
     "fs.gs.storage.http.headers.",
     "fs.gs.token.server.url",
 ];
+
+const ADVICE: &str = "Check fs.gs.auth.service.account.json.keyfile or GOOGLE_APPLICATION_CREDENTIALS. \
+                      For a public bucket, set fs.gs.auth.type=UNAUTHENTICATED.";
 
 pub(super) fn connect(shared: &Conf) -> Result<Client> {
     let mut conf = shared.clone();
@@ -60,13 +63,20 @@ pub(super) fn connect(shared: &Conf) -> Result<Client> {
         Some("SERVICE_ACCOUNT_JSON_KEYFILE") => {
             return Err(conf.invalid("fs.gs.auth.service.account.json.keyfile is not set."));
         }
-        None | Some("APPLICATION_DEFAULT") if let Some(file) = env("GOOGLE_APPLICATION_CREDENTIALS") => {
+        None | Some("APPLICATION_DEFAULT") if let Some(file) = default_credentials() => {
             builder.with_application_credentials(file)
+        }
+        // The library would ask the machine's metadata service, and does not know the variable that forbids it.
+        None | Some("APPLICATION_DEFAULT" | "COMPUTE_ENGINE") if is_true("NO_GCE_CHECK") => {
+            return Err(conf.invalid(format_args!("there are no credentials. {ADVICE}")));
         }
         None | Some("APPLICATION_DEFAULT" | "COMPUTE_ENGINE") => builder,
         Some(kind) => return Err(Error::Unsupported(format!("fs.gs.auth.type={kind}. Use a service account's key."))),
     };
-    let advice = "Check fs.gs.auth.service.account.json.keyfile or GOOGLE_APPLICATION_CREDENTIALS. \
-                  For a public bucket, set fs.gs.auth.type=UNAUTHENTICATED.";
-    Ok(Client::new(conf.origin, builder.build().map_err(|error| conf.invalid(error))?, advice))
+    Ok(Client::new(conf.origin, builder.build().map_err(|error| conf.invalid(error))?, ADVICE))
+}
+
+fn default_credentials() -> Option<String> {
+    let saved = env("HOME").map(|home| home + "/.config/gcloud/application_default_credentials.json");
+    env("GOOGLE_APPLICATION_CREDENTIALS").or(saved.filter(|file| std::path::Path::new(file).exists()))
 }

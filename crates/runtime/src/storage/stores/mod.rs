@@ -155,6 +155,10 @@ fn env(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+fn is_true(variable: &str) -> bool {
+    env(variable).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
 /// The last part of a Java class's name.
 fn class_name(class: &str) -> &str {
     class.trim().rsplit('.').next().unwrap_or_default()

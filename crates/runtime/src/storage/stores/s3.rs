@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, resolve_bucket_region};
 use url::{Host, Url};
 
-use super::{Client, Conf, class_name, client_options, env, retries};
+use super::{Client, Conf, class_name, client_options, env, is_true, retries};
 use crate::storage::remote::block_on;
 use crate::{Error, Result};
 
@@ -170,7 +170,7 @@ fn credentials(conf: &Conf) -> Result<(Config, &'static str)> {
     };
     // This is what the library does when it is given nothing else, and it does not know the variable.
     let instance = || {
-        let is_off = env("AWS_EC2_METADATA_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let is_off = is_true("AWS_EC2_METADATA_DISABLED");
         let endpoint = env("AWS_EC2_METADATA_SERVICE_ENDPOINT").map(|url| url.trim_end_matches('/').to_owned());
         let config = endpoint.map(|url| (Key::MetadataEndpoint, url)).into_iter().collect();
         (!is_off).then_some((config, "EC2's metadata service, because fs.s3a.access.key is not set"))
