@@ -3,12 +3,13 @@ export CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/firesteel/targ
 
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+PYTEST := PYTHONPATH="$(CURDIR)/build/test" "$(BIN)/python" -m pytest
 LIBRARY := $(CARGO_TARGET_DIR)/release/libfiresteel_python.$(if $(filter Darwin,$(shell uname)),dylib,so)
 
 # Renames the library into the package at $(1), so that running programs keep the one that they loaded.
 install = cp "$(LIBRARY)" $(1)/$$$$.so && mv $(1)/$$$$.so $(1)/_native.abi3.so && "$(BIN)/python" -m compileall -q $(1)
 
-.PHONY: demo build dev test lint reference dist bench prepare
+.PHONY: demo build dev test test-services test-package lint reference dist bench prepare
 .NOTPARALLEL:
 
 demo: build
@@ -22,13 +23,19 @@ dev: prepare
 	scripts/quick build -p firesteel-python
 	$(call install,python/firesteel)
 
-# The tests get their own copy of the package, which leaves an optimised .venv/bin/firesteel as it is.
-test: lint
+test: lint test-package
 	scripts/quick test --workspace
+	$(PYTEST)
+
+test-services: test-package
+	scripts/install-services
+	$(PYTEST) tests/services
+
+# The tests get their own copy of the package, which leaves an optimised .venv/bin/firesteel as it is.
+test-package: prepare
 	scripts/quick build -p firesteel-python
 	rm -rf build/test && mkdir -p build/test && cp -R python/firesteel build/test/
 	$(call install,build/test/firesteel)
-	PYTHONPATH="$(CURDIR)/build/test" "$(BIN)/python" -m pytest
 
 lint: prepare
 	cargo fmt --all --check

@@ -1,149 +1,120 @@
 //! All-or-nothing output of a directory.
 //!
-//! Task attempts write files under random names in a hidden staging directory beside the target. The driver moves the
-//! winning attempts' files into a new tree there, links in whatever the save mode keeps of the old tree, and swaps the
-//! two trees in one system call. Nothing touches the target before that call, so a job may overwrite its own input.
+//! Task attempts write files under random names in a hidden staging directory, and the driver commits those of the
+//! winning attempts: by swapping directories ([`super::swap`]) where it can, and otherwise through a commit record
+//! ([`super::publish`]). No old file is touched before that, so a job may overwrite its own input.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::path::{Component, Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Component, Path};
 
 use bytes::Bytes;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
-use super::{Compression, Encoder, local_path};
-use crate::{Batch, Error, Janitor, Result};
+use super::publish::Publisher;
+use super::swap::Swapper;
+use super::upload::Upload;
+use super::{Compression, Encoder, Place, Remote, qualify, settings};
+use crate::{Batch, Error, Result};
+
+pub(super) const SUCCESS: &str = "_SUCCESS";
+/// Hadoop's setting for whether that empty file is written.
+pub const MARKS_SUCCESS: &str = "mapreduce.fileoutputcommitter.marksuccessfuljobs";
 
 /// What to do when the target exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SaveMode {
-    ErrorIfExists,
-    Ignore,
+    /// Writes nothing. Whether that is an error is for the caller to say.
+    Create,
     Append,
     Overwrite,
     /// Dynamic overwrite: replaces only the subdirectories that receive new files.
     OverwritePartitions,
 }
 
+/// What a commit does to its target.
+pub(super) struct Change {
+    pub mode: SaveMode,
+    pub files: Vec<StagedFile>,
+    /// The subdirectories whose old files go. An overwrite has the empty path.
+    pub replaced: HashSet<String>,
+    pub marks_success: bool,
+}
+
 /// The driver's side of a write. Dropping it discards whatever has not been committed.
 pub struct Commit {
-    target: PathBuf,
-    mode: SaveMode,
-    staging: PathBuf,
-    replaced: Vec<String>,
-    /// Removes the staging directory, even if the driver is killed.
-    _janitor: Janitor,
+    protocol: Protocol,
+    change: Change,
+}
+
+enum Protocol {
+    Swap(Swapper),
+    Publish(Publisher),
 }
 
 impl Commit {
-    /// Starts a write, or returns `None` if the mode is `Ignore` and the target exists.
+    /// Starts a write, or returns `None` if the mode is `Create` and the target exists.
     pub fn begin(path: &str, mode: SaveMode) -> Result<Option<Self>> {
-        let named = local_path(path)?;
-        // Through a symbolic link, it is the directory that gets replaced and not the link.
-        let target = named.canonicalize().unwrap_or(named);
-        if target.exists() && !may_write_over(&target, mode)? {
-            return Ok(None);
-        }
-        let Some(parent) = target.parent() else {
-            return Err(Error::Invalid("The root directory cannot be an output. Name a directory under it.".into()));
+        let protocol = match Place::of(&qualify(path)?)? {
+            Place::Remote(target) => Publisher::begin(target, mode)?.map(Protocol::Publish),
+            Place::Local(target) if mode == SaveMode::Create && super::swap::exists(&target) => None,
+            Place::Local(target) => {
+                // Through a symbolic link, it is the directory that gets replaced and not the link.
+                let target = target.canonicalize().unwrap_or(target);
+                match Swapper::begin(&target, mode)? {
+                    Some(swapper) => Some(Protocol::Swap(swapper)),
+                    None => Publisher::begin(Remote::local(&target)?, mode)?.map(Protocol::Publish),
+                }
+            }
         };
-        let staging = parent.join(format!(".firesteel-staging-{}", random_name()?));
-        let _janitor = Janitor::for_directory(&staging).map_err(writing(&target))?;
-        let commit = Self { target, mode, staging, replaced: Vec::new(), _janitor };
-        fs::create_dir_all(&commit.staging).map_err(writing(&commit.target))?;
-        Ok(Some(commit))
+        let replaced = (mode == SaveMode::Overwrite).then(String::new).into_iter().collect();
+        let is_unmarked = settings::get(MARKS_SUCCESS).is_some_and(|value| value.eq_ignore_ascii_case("false"));
+        let change = Change { mode, files: Vec::new(), replaced, marks_success: !is_unmarked };
+        Ok(protocol.map(|protocol| Self { protocol, change }))
     }
 
     /// Makes an append drop these subdirectories' old files.
-    pub fn replacing(self, replaced: Vec<String>) -> Self {
-        Self { replaced, ..self }
+    pub fn replacing(mut self, directories: Vec<String>) -> Self {
+        self.change.replaced.extend(directories);
+        self
+    }
+
+    /// Overrides [`MARKS_SUCCESS`].
+    pub fn marking_success(mut self, marks: Option<bool>) -> Self {
+        self.change.marks_success = marks.unwrap_or(self.change.marks_success);
+        self
     }
 
     /// The handle with which tasks create files.
     pub fn output(&self) -> Output {
-        Output { staging: self.staging.clone() }
-    }
-
-    /// Publishes `files`, with a `_SUCCESS` marker. Files of other attempts are discarded.
-    pub fn commit(self, files: Vec<StagedFile>) -> Result<()> {
-        let tree = self.staging.join("tree");
-        self.assemble(&tree, &files).map_err(writing(&self.target))?;
-        // Writers of one target take turns, so that no append is built on a tree that is being replaced.
-        let lock = File::open(self.target.parent().unwrap_or(&self.target)).map_err(writing(&self.target))?;
-        lock.lock().map_err(writing(&self.target))?;
-        if !self.target.exists() {
-            fs::rename(&tree, &self.target).map_err(writing(&self.target))?;
-        } else if may_write_over(&self.target, self.mode)? {
-            self.replace(&tree, &files).map_err(writing(&self.target))?;
-        }
-        Ok(())
-    }
-
-    fn assemble(&self, tree: &Path, files: &[StagedFile]) -> io::Result<()> {
-        fs::create_dir(tree)?;
-        for file in files {
-            let path = tree.join(&file.name);
-            fs::create_dir_all(path.parent().unwrap_or(tree))?;
-            fs::rename(self.staging.join(&file.staged), path)?;
-        }
-        File::create(tree.join("_SUCCESS")).map(drop)
-    }
-
-    fn replace(&self, tree: &Path, files: &[StagedFile]) -> io::Result<()> {
-        let swap = || renameat_with(CWD, tree, CWD, &self.target, RenameFlags::EXCHANGE).map_err(io::Error::from);
-        let replaced: HashSet<&Path> = match self.mode {
-            SaveMode::Append => self.replaced.iter().map(Path::new).collect(),
-            SaveMode::OverwritePartitions => files.iter().filter_map(|file| Path::new(&file.name).parent()).collect(),
-            _ => return swap(),
+        let staging = match &self.protocol {
+            Protocol::Swap(swapper) => swapper.staging(),
+            Protocol::Publish(publisher) => publisher.staging(),
         };
-        link_tree(&self.target, tree, Path::new(""), &replaced)?;
-        swap()?;
-        // Another program may have added a file to the old tree in the meantime.
-        link_tree(tree, &self.target, Path::new(""), &replaced)
+        Output { staging }
     }
-}
 
-fn may_write_over(target: &Path, mode: SaveMode) -> Result<bool> {
-    let shown = target.display();
-    match mode {
-        SaveMode::Ignore => Ok(false),
-        SaveMode::ErrorIfExists => {
-            Err(Error::Invalid(format!("Output directory file:{shown} already exists. Remove it, or name another.")))
+    /// Publishes `files`, and discards those of other attempts. Returns false, having changed nothing, if the mode is
+    /// `Create` and another write came first.
+    pub fn commit(self, files: Vec<StagedFile>) -> Result<bool> {
+        let mut change = Change { files, ..self.change };
+        if change.mode == SaveMode::OverwritePartitions {
+            change.replaced.extend(change.files.iter().map(|file| file.directory().to_owned()));
+            // Spark writes none either.
+            change.marks_success = false;
         }
-        SaveMode::Append | SaveMode::OverwritePartitions if !target.is_dir() => {
-            Err(Error::Invalid(format!("{shown} is a file, and only a directory can be added to.")))
-        }
-        _ => Ok(true),
-    }
-}
-
-/// Gives `to` a hard link to each file under `from/directory` that it lacks, outside the `replaced` directories.
-fn link_tree(from: &Path, to: &Path, directory: &Path, replaced: &HashSet<&Path>) -> io::Result<()> {
-    if replaced.contains(directory) {
-        return Ok(());
-    }
-    fs::create_dir_all(to.join(directory))?;
-    for entry in fs::read_dir(from.join(directory))? {
-        let entry = entry?;
-        let name = directory.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            link_tree(from, to, &name, replaced)?;
-        } else if let Err(error) = fs::hard_link(entry.path(), to.join(&name))
-            // A new directory must not displace an old file, or a link to other data.
-            && (error.kind() != ErrorKind::AlreadyExists || to.join(&name).is_dir())
-        {
-            return Err(io::Error::new(error.kind(), format!("keeping {}: {error}", name.display())));
+        match self.protocol {
+            Protocol::Swap(swapper) => swapper.commit(&change),
+            Protocol::Publish(publisher) => publisher.commit(&change),
         }
     }
-    fs::set_permissions(to.join(directory), fs::metadata(from.join(directory))?.permissions())
 }
 
 /// A task's side of a write.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Output {
-    staging: PathBuf,
+    staging: String,
 }
 
 impl Output {
@@ -152,41 +123,85 @@ impl Output {
         if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(Error::Invalid(format!("The file name {name} leads out of the output directory.")));
         }
-        let staged = StagedFile { staged: random_name()?, name: format!("{name}{}", compression.extension()) };
-        let path = self.staging.join(&staged.staged);
-        let sink = File::create_new(&path).and_then(|file| compression.encoder(file)).map_err(writing(&path))?;
-        Ok(OutputFile { staged, sink })
+        // The underscore hides the file from a glob that matches the staging directory.
+        let (staged, name) = (format!("_{}", random_name()?), format!("{name}{}", compression.extension()));
+        let path = format!("{}/{staged}", self.staging);
+        let sink = match Place::of(&path)? {
+            Place::Local(path) => Sink::Local(File::create_new(&path).map_err(writing(&path))?),
+            Place::Remote(object) => Sink::Remote(Box::new(Upload::new(object))),
+        };
+        let encoder = compression.encoder(sink).map_err(writing(Path::new(&name)))?;
+        Ok(OutputFile { staged: StagedFile { staged, name, size: 0 }, encoder })
     }
 }
 
 pub struct OutputFile {
     staged: StagedFile,
-    sink: Encoder<File>,
+    encoder: Encoder<Sink>,
 }
 
 impl OutputFile {
     /// Closes the file. The task returns the result to the driver, for [`Commit::commit`].
     pub fn finish(self) -> Result<StagedFile> {
-        self.sink.finish().map_err(writing(Path::new(&self.staged.name)))?;
-        Ok(self.staged)
+        let size = self.encoder.finish().and_then(Sink::finish).map_err(writing(Path::new(&self.staged.name)))?;
+        Ok(StagedFile { size, ..self.staged })
     }
 }
 
 impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.sink.write(bytes)
+        self.encoder.write(bytes)
+    }
+
+    /// Nobody reads the file before it is finished.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+enum Sink {
+    Local(File),
+    Remote(Box<Upload>),
+}
+
+impl Sink {
+    /// Returns the number of bytes uploaded.
+    fn finish(self) -> io::Result<u64> {
+        match self {
+            Self::Local(_) => Ok(0),
+            Self::Remote(upload) => upload.finish(),
+        }
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Local(file) => file.write(bytes),
+            Self::Remote(upload) => upload.write(bytes),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.sink.flush()
+        Ok(())
     }
 }
 
 /// A finished file that is not yet visible.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StagedFile {
-    staged: String,
-    name: String,
+    /// In the staging directory.
+    pub(super) staged: String,
+    /// Relative to the target.
+    pub(super) name: String,
+    /// Known only of an upload.
+    pub(super) size: u64,
+}
+
+impl StagedFile {
+    pub(super) fn directory(&self) -> &str {
+        self.name.rsplit_once('/').map_or("", |(directory, _)| directory)
+    }
 }
 
 impl Batch for StagedFile {
@@ -207,10 +222,10 @@ impl Batch for StagedFile {
     }
 }
 
-fn random_name() -> Result<String> {
+pub(super) fn random_name() -> Result<String> {
     getrandom::u64().map(|number| format!("{number:016x}")).map_err(Error::internal)
 }
 
-fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
+pub(super) fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::io(format_args!("writing {}", path.display()), error)
 }

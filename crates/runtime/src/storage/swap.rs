@@ -1,0 +1,162 @@
+//! Committing to a local directory, by swapping it with a new one.
+//!
+//! The staging directory lies beside the target. The driver moves the winning attempts' files into a new tree there,
+//! links in whatever the write keeps of the old tree, and exchanges the two trees in one system call.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use super::commit::{Change, SUCCESS, SaveMode, random_name, writing};
+use super::record;
+use crate::{Error, Janitor, Result};
+
+const STAGING: &str = ".firesteel-staging-";
+/// A lock may not reach other machines, so a staging directory must also have been idle this long to be abandoned.
+const ABANDONED: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) struct Swapper {
+    target: PathBuf,
+    parent: PathBuf,
+    staging: PathBuf,
+    /// Removes the staging directory, even if the driver is killed.
+    _janitor: Janitor,
+    /// Tells later writes that this one is running.
+    _lock: File,
+}
+
+impl Swapper {
+    /// Returns `None` if the target cannot be swapped: if it has a commit record, is a mount point, or lies in a
+    /// directory that is not writable or on a file system such as NFS.
+    pub fn begin(target: &Path, mode: SaveMode) -> Result<Option<Self>> {
+        let Some(parent) = target.parent() else {
+            return Err(Error::Invalid("The root directory cannot be an output. Name a directory under it.".into()));
+        };
+        check_mode(target, mode)?;
+        if target.join(record::FOLDER).exists() {
+            return Ok(None);
+        }
+        let staging = parent.join(format!("{STAGING}{}", random_name()?));
+        let _janitor = Janitor::for_directory(&staging).map_err(writing(target))?;
+        match fs::create_dir_all(&staging) {
+            Err(_) if target.is_dir() => return Ok(None),
+            created => created.map_err(writing(target))?,
+        }
+        let Ok(_lock) = lock(&staging) else { return Ok(None) };
+        let swapper = Self { target: target.into(), parent: parent.into(), staging, _janitor, _lock };
+        Ok(swapper.can_swap().map_err(writing(target))?.then_some(swapper))
+    }
+
+    fn can_swap(&self) -> io::Result<bool> {
+        let (files, tree) = (self.staging.join("files"), self.staging.join("tree"));
+        fs::create_dir(&files)?;
+        fs::create_dir(&tree)?;
+        // Linux compares the two mounts before it looks for the file, which does not exist.
+        let moved = fs::rename(self.target.join(self.staging.file_name().unwrap_or_default()), &files);
+        Ok(exchange(&files, &tree).is_ok() && !moved.is_err_and(|error| error.kind() == ErrorKind::CrossesDevices))
+    }
+
+    pub fn staging(&self) -> String {
+        format!("{}/files", self.staging.display())
+    }
+
+    pub fn commit(self, change: &Change) -> Result<bool> {
+        let (tree, failed) = (self.staging.join("tree"), writing(&self.target));
+        self.assemble(&tree, change).map_err(&failed)?;
+        self.remove_abandoned().ok();
+        // Writers of one target take turns, so that no append is built on a tree that is being replaced.
+        let _turn = lock(&self.parent).map_err(&failed)?;
+        check_mode(&self.target, change.mode)?;
+        match change.mode {
+            _ if !self.target.exists() => fs::rename(&tree, &self.target),
+            SaveMode::Create => return Ok(false),
+            SaveMode::Overwrite => exchange(&tree, &self.target),
+            SaveMode::Append | SaveMode::OverwritePartitions => self.extend(&tree, &change.replaced),
+        }
+        .map_err(&failed)?;
+        Ok(true)
+    }
+
+    fn assemble(&self, tree: &Path, change: &Change) -> io::Result<()> {
+        let (staged, new) = (File::open(self.staging.join("files"))?, File::open(tree)?);
+        let mut directories = HashSet::from([""]);
+        for file in &change.files {
+            if directories.insert(file.directory()) {
+                fs::create_dir_all(tree.join(file.directory()))?;
+            }
+            rustix::fs::renameat(&staged, &file.staged, &new, &file.name)?;
+        }
+        if change.marks_success {
+            File::create(tree.join(SUCCESS))?;
+        }
+        Ok(())
+    }
+
+    fn extend(&self, tree: &Path, replaced: &HashSet<String>) -> io::Result<()> {
+        let replaced = replaced.iter().map(Path::new).collect();
+        link_tree(&self.target, tree, Path::new(""), &replaced)?;
+        exchange(tree, &self.target)?;
+        // Another program may have added a file to the old tree in the meantime.
+        link_tree(tree, &self.target, Path::new(""), &replaced)
+    }
+
+    /// Removes what is left of writes whose janitors died with them.
+    fn remove_abandoned(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.parent)? {
+            let entry = entry?;
+            if entry.file_name().as_encoded_bytes().starts_with(STAGING.as_bytes())
+                && entry.metadata()?.modified()?.elapsed().is_ok_and(|idle| idle > ABANDONED)
+                && File::open(entry.path()).is_ok_and(|staging| staging.try_lock().is_ok())
+            {
+                fs::remove_dir_all(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A directory with a commit record may hold nothing but the leftovers of a failed write, which only the record tells.
+pub(super) fn exists(target: &Path) -> bool {
+    target.exists() && !target.join(record::FOLDER).exists()
+}
+
+fn check_mode(target: &Path, mode: SaveMode) -> Result<()> {
+    if matches!(mode, SaveMode::Append | SaveMode::OverwritePartitions) && target.is_file() {
+        return Err(Error::Invalid(format!("{} is a file, and only a directory can be added to.", target.display())));
+    }
+    Ok(())
+}
+
+fn exchange(a: &Path, b: &Path) -> io::Result<()> {
+    Ok(renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE)?)
+}
+
+fn lock(directory: &Path) -> io::Result<File> {
+    let directory = File::open(directory)?;
+    directory.lock().map(|()| directory)
+}
+
+/// Gives `to` a hard link to each file under `from/directory` that it lacks, outside the `replaced` directories.
+fn link_tree(from: &Path, to: &Path, directory: &Path, replaced: &HashSet<&Path>) -> io::Result<()> {
+    if replaced.contains(directory) {
+        return Ok(());
+    }
+    fs::create_dir_all(to.join(directory))?;
+    for entry in fs::read_dir(from.join(directory))? {
+        let entry = entry?;
+        let name = directory.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            link_tree(from, to, &name, replaced)?;
+        } else if let Err(error) = fs::hard_link(entry.path(), to.join(&name))
+            // A new directory must not displace an old file, or a link to other data.
+            && (error.kind() != ErrorKind::AlreadyExists || to.join(&name).is_dir())
+        {
+            return Err(io::Error::new(error.kind(), format!("keeping {}: {error}", name.display())));
+        }
+    }
+    fs::set_permissions(to.join(directory), fs::metadata(from.join(directory))?.permissions())
+}
