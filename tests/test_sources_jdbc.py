@@ -176,6 +176,7 @@ class EveryDatabase:
         assert rows(reader.option("query", "SELECT id FROM w -- note").load().where("id > 0")) == [(1,), (2,)]
         parts = spark.read.jdbc(db.url, "t", predicates=["id < 2 OR id = 9", "id = 5"])
         assert rows(parts.where("id > 0")) == [(1,), (5,), (9,)] and parts.rdd.getNumPartitions() == 2
+        assert spark.read.jdbc(db.url, "t", predicates=[]).count() == 0
         shadow = "CREATE TEMPORARY TABLE t (id BIGINT); INSERT INTO t VALUES (77)"
         assert rows(db.read(spark, sessionInitStatement=shadow)) == [(77,)]
 
@@ -301,6 +302,11 @@ class TestSqlite(EveryDatabase):
         assert [name for _, name in db.read(spark).dtypes] == list(types.values())
         assert rows(db.read(spark, "(SELECT upper('a') s, count(*) n FROM t)")) == [("A", 0)]
 
+    def test_a_read_makes_no_file(self, spark, db):
+        with pytest.raises(PySparkException, match="FAILED_JDBC.CONNECTION.*data.db"):
+            db.read(spark)
+        assert not db.path.exists()
+
     def test_dates_in_each_of_their_forms(self, spark, db):
         noon = datetime(2024, 1, 2, 12)
         seconds = int(noon.timestamp())
@@ -334,7 +340,8 @@ class TestSqlite(EveryDatabase):
         db.sql(f"CREATE TRIGGER stall AFTER INSERT ON t WHEN new.id = 99 BEGIN SELECT ({forever}); END")
         script = f"""
             from pyspark.sql import SparkSession
-            SparkSession.builder.getOrCreate().range(100).write.jdbc("{db.url}", "t", "overwrite", {{"truncate": "true"}})
+            spark = SparkSession.builder.getOrCreate()
+            spark.range(100).write.jdbc("{db.url}", "t", "overwrite", {{"truncate": "true"}})
         """
         with subprocess.Popen(submit_command(script)) as driver:
             try:
@@ -355,7 +362,8 @@ class TestSqlite(EveryDatabase):
             spark.sql("INSERT OVERWRITE b VALUES (2)")
             spark.sql("INSERT INTO a VALUES (3)")
             assert sorted(row.id for row in spark.table("a").collect()) == [2, 3]
-            for text in ["DESCRIBE EXTENDED a", "SHOW CREATE TABLE a", "SHOW TABLE EXTENDED LIKE 'a'", "EXPLAIN EXTENDED TABLE a"]:
+            spark.table("a").explain(True)
+            for text in ["DESCRIBE EXTENDED a", "SHOW CREATE TABLE a", "SHOW TABLE EXTENDED LIKE 'a'"]:
                 print(spark.sql(text).collect())
             spark.sql("DROP TABLE a")
         """
@@ -372,6 +380,7 @@ class TestSqlite(EveryDatabase):
         ({"url": "postgres://me:hunter2@127.0.0.1/db"}, "must look like"),
         ({"url": "jdbc:sqlite::memory:"}, "must name a file"),
         ({"url": "jdbc:sqlite:unused.db?password=hunter2&jornal_mode=wal"}, "Did you mean `journal_mode`"),
+        ({"url": "jdbc:sqlite:unused.db?password=a&hunter2"}, "must look like"),
         ({"fetchsze": "1"}, "Did you mean `fetchsize`"),
         ({"driver": "org.h2.Driver"}, "org.h2.Driver"),
         ({"keytab": "file"}, "keytab"),

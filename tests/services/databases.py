@@ -1,13 +1,12 @@
-"""PostgreSQL and MariaDB from their Debian packages, and a proxy that can break their connections."""
+"""PostgreSQL and MariaDB from their Debian packages."""
 
 import os
 import shutil
-import socket
+import signal
 import subprocess
 import tempfile
-import threading
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from servers import free_port, running
@@ -44,20 +43,20 @@ def home():
 
 
 class Server(Database):
-    """A new database on a running server."""
+    """A new, empty schema on a running server."""
 
     def __init__(self, port, folder):
-        self.port, self.folder, self.name = port, folder, None
-        name = f"d{uuid.uuid4().hex}"
-        self.sql(f"CREATE DATABASE {name}")
-        self.name = name
-        self.url = self.url_at(port)
+        self.port, self.folder, self.name = port, folder, self.first_schema
+        name = f"s{uuid.uuid4().hex}"
+        self.sql(f"CREATE SCHEMA {name}")
+        self.name, self.address = name, f"127.0.0.1:{port}"
+        self.url = self.url_at(self.address)
 
-    def url_at(self, port, parameters="", host="127.0.0.1"):
-        return f"jdbc:{self.scheme}://{host}:{port}/{self.name}?{IN_URL}&{parameters or self.plain}"
+    def url_at(self, address, parameters=""):
+        return f"{self.start.format(address, self.name)}{IN_URL}&{parameters or self.plain}"
 
     def leftovers(self):
-        where = f"table_name LIKE 'firesteel%' AND '{self.name}' IN (table_catalog, table_schema)"
+        where = f"table_name LIKE 'firesteel%' AND table_schema = '{self.name}'"
         return self.sql(f"SELECT table_name FROM information_schema.tables WHERE {where}")
 
     @contextmanager
@@ -70,7 +69,7 @@ class Server(Database):
 
 
 class PostgreSql(Server):
-    scheme, plain = "postgresql", "sslmode=disable"
+    start, plain, first_schema = "jdbc:postgresql://{}/postgres?currentSchema={}&", "sslmode=disable", "public"
     slow = "(SELECT id FROM t, pg_sleep(300)) q"
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=Path("postgresql is not installed"))
 
@@ -82,14 +81,14 @@ class PostgreSql(Server):
             setup = "-N -D data -U tester -A scram-sha-256 --pwfile password -E UTF8 --locale C"
             run(cls.programs / "initdb", *setup.split(), **options)
             settings = f"fsync=off log_statement=all ssl=on ssl_cert_file={folder}/server.pem "
-            settings += f"ssl_key_file={folder}/server.key shared_buffers=32MB"
+            settings += f"ssl_key_file={folder}/server.key ssl_ca_file={folder}/ca.pem shared_buffers=32MB"
             port = free_port()
             command = [cls.programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
             command += [f"--{setting}" for setting in settings.split()]
             with running(command, folder / "log", lambda: cls(port, folder), **options) as server:
                 yield port, folder
                 # Its quickest way to stop that also frees its shared memory.
-                server.send_signal(3)
+                server.send_signal(signal.SIGQUIT)
                 server.wait()
 
     @property
@@ -98,13 +97,13 @@ class PostgreSql(Server):
         return "TEXT COLLATE caseless"
 
     def sql(self, text):
-        place = f"host=127.0.0.1 port={self.port} user=tester sslmode=disable dbname={self.name or 'postgres'}"
-        environment = {"PGPASSWORD": PASSWORD, "PGCLIENTENCODING": "UTF8"}
+        place = f"host=127.0.0.1 port={self.port} user=tester sslmode=disable dbname=postgres"
+        environment = {"PGPASSWORD": PASSWORD, "PGCLIENTENCODING": "UTF8", "PGOPTIONS": f"-csearch_path={self.name}"}
         return run(self.programs / "psql", "-XqAtF\t", place, "-c", text, env=environment).splitlines()
 
 
 class MariaDb(Server):
-    scheme, plain = "mysql", "useSSL=false"
+    start, plain, first_schema = "jdbc:mysql://{}/{}?", "useSSL=false", "mysql"
     caseless = "VARCHAR(50) COLLATE utf8mb4_general_ci"
     slow = "(SELECT id FROM t WHERE sleep(id + 300) = 0) q"
 
@@ -129,46 +128,4 @@ class MariaDb(Server):
 
     def sql(self, text):
         client = f"mariadb --no-defaults -NB -h 127.0.0.1 -P {self.port} -u tester --default-character-set=utf8mb4"
-        return run(
-            *client.split(), "-e", text, self.name or "mysql", env={**os.environ, "MYSQL_PWD": PASSWORD}
-        ).splitlines()
-
-
-@contextmanager
-def proxy(port, cuts):
-    """Yields a port that leads to `port`. Once it has passed on a client's bytes, or before it passes on the server's,
-    it drops that connection if `cuts(data, is_from_client)` is true. The client never sees the answer to such bytes."""
-
-    def pump(source, target, is_from_client, turn):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                with turn:
-                    if is_from_client:
-                        target.sendall(data)
-                    if cuts(data, is_from_client):
-                        (source if is_from_client else target).shutdown(socket.SHUT_RDWR)
-                        break
-                if not is_from_client:
-                    target.sendall(data)
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_WR)
-
-    def serve(client):
-        with client, socket.create_connection(("127.0.0.1", port)) as server:
-            turn = threading.Lock()
-            answers = threading.Thread(target=pump, args=(server, client, False, turn), daemon=True)
-            answers.start()
-            pump(client, server, True, turn)
-            answers.join()
-
-    def accept():
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=serve, args=(listener.accept()[0],), daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)
+        return run(*client.split(), "-e", text, self.name, env={**os.environ, "MYSQL_PWD": PASSWORD}).splitlines()

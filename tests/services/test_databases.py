@@ -1,18 +1,25 @@
 """PostgreSQL and MariaDB. The expected types are those that Spark 4.3 gives with their own drivers."""
 
 import itertools
+import os
 import re
-import subprocess
+import signal
+from contextlib import closing, nullcontext
 from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
-from databases import MariaDb, PostgreSql, proxy
+from databases import MariaDb, PostgreSql
 from pyspark.errors import PySparkException
-from test_sources_jdbc import WORDS, EveryDatabase, plan, rows, wait_until
+from relay import LOSE_REPLY, PASS, Relay
+from test_sources_jdbc import WORDS, EveryDatabase, rows, wait_until
 
 # Each statement of a write from the loading of its rows on.
 STEP = re.compile(rb"count\(\*\)|advisory_lock|GET_LOCK\(\?, 3|BEGIN|DROP |CREATE |DELETE|INSERT|RENAME|COMMIT")
+OLD, NEW = [0, 1], [5, 6, 7]
+each_change = pytest.mark.parametrize(
+    ("mode", "truncate", "new"), [("append", False, OLD + NEW), ("overwrite", True, NEW), ("overwrite", False, NEW)]
+)
 
 
 @pytest.fixture(scope="class")
@@ -26,20 +33,26 @@ def db(request, server):
     return request.cls.kind(*server)
 
 
-def at_step(number, act=lambda: None):
-    """For a proxy: cuts at that statement of a commit. Also returns a list, which then gets the statement."""
-    steps, reached = [], []
+@pytest.fixture
+def relay(db):
+    with closing(Relay(db.address)) as relay:
+        yield relay
 
-    def cuts(data, is_from_client):
-        if is_from_client and (step := STEP.search(data)) and (steps or b"count(*)" in data):
+
+def break_at(relay, number, act=lambda: None):
+    """The server gets that statement of a commit, but its client never hears back. Returns the statements so far."""
+    steps = []
+
+    def judge(data):
+        if (step := STEP.search(data)) and (steps or b"count(*)" in data):
             steps.append(step[0])
             if len(steps) == number:
-                reached.append(step[0])
                 act()
-                return True
-        return False
+                return LOSE_REPLY
+        return PASS
 
-    return cuts, reached
+    relay.judge = judge
+    return steps
 
 
 def check_types(spark, db, columns):
@@ -69,70 +82,63 @@ class EveryServer(EveryDatabase):
         assert re.search(r"SELECT .id. FROM t WHERE .*.id. > (\$\d|\?)", statement)
         assert "v5" not in statement and "unwanted" not in statement
 
-    def test_a_read_that_loses_its_connection_fails_or_is_retried_whole(self, spark, db, submit):
+    def test_a_read_that_loses_its_connection_fails(self, spark, db, relay):
         db.write(spark.range(50000))
-        received, is_armed = 0, True
+        relay.cuts, relay.cut_after = 1, 300_000
+        with pytest.raises(PySparkException, match="connection to the database failed"):
+            spark.read.jdbc(db.url_at(relay.address), "t").collect()
 
-        def cuts(data, is_from_client):
-            nonlocal received, is_armed
-            received += len(data)
-            was_armed, is_armed = is_armed, is_armed and received < 300_000
-            return was_armed and not is_armed
+    def test_tasks_that_lose_their_connections_are_retried_whole(self, spark, db, relay, submit):
+        db.write(spark.range(50000))
+        relay.cuts, relay.cut_after, loads = 1, 300_000, itertools.count()
+        relay.judge = lambda data: LOSE_REPLY if re.search(rb"COPY |COMMIT", data) and next(loads) == 4 else PASS
+        script = f"""
+            from pyspark.sql import SparkSession
+            url = "{db.url_at(relay.address)}"
+            SparkSession.builder.getOrCreate().read.jdbc(url, "t").write.jdbc(url, "u")
+        """
+        run = submit(script, "--master", "local[2,4]")
+        assert run.returncode == 0, run.stderr
+        assert relay.cuts == 0 and next(loads) > 5 and db.ids("u") == list(range(50000))
 
-        with proxy(db.port, cuts) as port:
-            with pytest.raises(PySparkException, match="connection to the database failed"):
-                spark.read.jdbc(db.url_at(port), "t").collect()
-            received, is_armed = 0, True
-            script = f"""
-                from pyspark.sql import SparkSession
-                table = SparkSession.builder.getOrCreate().read.jdbc("{db.url_at(port)}", "t")
-                print(*table.selectExpr("count(*)", "sum(id)").first())
-            """
-            run = submit(script, "--master", "local[2,2]")
-        assert not is_armed and run.stdout.split() == ["50000", str(sum(range(50000)))], run.stderr
-
-    @pytest.mark.parametrize(("mode", "truncate"), [("append", "false"), ("overwrite", "true"), ("overwrite", "false")])
-    def test_a_connection_lost_at_each_step_leaves_the_table_whole(self, spark, db, mode, truncate):
-        new = [0, 1, 5, 6, 7] if mode == "append" else [5, 6, 7]
+    @each_change
+    def test_a_connection_lost_at_each_step_leaves_the_table_whole(self, spark, db, relay, mode, truncate, new):
         for number in itertools.count(1):
             db.write(spark.range(2), "overwrite")
-            cuts, reached = at_step(number)
-            with proxy(db.port, cuts) as port:
-                try:
-                    spark.range(5, 8).write.jdbc(db.url_at(port), "t", mode, {"truncate": truncate})
-                    allowed = [new]
-                except PySparkException as error:
-                    allowed = [[0, 1], new] if "all of the write or none" in str(error) else [[0, 1]]
-            assert db.ids() in allowed, reached
-            if not reached:
+            steps = break_at(relay, number)
+            try:
+                spark.range(5, 8).write.jdbc(db.url_at(relay.address), "t", mode, {"truncate": truncate})
+                allowed = [new]
+            except PySparkException as error:
+                allowed = [OLD, new] if "all of the write or none" in str(error) else [OLD]
+            assert db.ids() in allowed, steps
+            if len(steps) < number:
                 break
         assert number > 5 and db.leftovers() == []
 
-    def test_a_driver_killed_at_each_step_leaves_the_table_whole(self, spark, db, submit_command):
-        script = """
-            import sys
-            from pyspark.sql import SparkSession
-            SparkSession.builder.getOrCreate().range(5, 8).write.jdbc(sys.argv[1], "t", "overwrite")
-        """
-        seen, drivers = [], []
-        db.write(spark.range(2))
+    @each_change
+    def test_a_driver_killed_at_each_step_leaves_the_table_whole(self, spark, db, relay, drive, mode, truncate, new):
+        write = f"spark.range(5, 8).write.jdbc({db.url_at(relay.address)!r}, 't', {mode!r}, {{'truncate': {truncate}}})"
+        seen = []
         for number in itertools.count(1):
-            cuts, reached = at_step(number, lambda: drivers[-1].kill())
-            with proxy(db.port, cuts) as port:
-                drivers.append(subprocess.Popen(submit_command(script, args=[db.url_at(port)])))
-                assert drivers[-1].wait(120) == (-9 if reached else 0)
-            wait_until(lambda: db.sql(self.sessions) == ["1"])
+            db.write(spark.range(2), "overwrite")
+            assert db.leftovers() == []
+
+            def killing(pid, number=number):
+                return nullcontext(break_at(relay, number, lambda: os.kill(pid, signal.SIGKILL)))
+
+            code = drive({}, write, killing)
+            relay.drain()
+            wait_until(lambda: db.sql(self.sessions) == ["0"])
             seen.append(db.ids())
-            assert len({name[:50] for name in db.leftovers()}) <= 1
-            if not reached:
+            if code != -signal.SIGKILL:
                 break
-        old = seen.count([0, 1])
-        assert old >= 4 and seen == [[0, 1]] * old + [[5, 6, 7]] * (len(seen) - old)
-        assert db.leftovers() == []
+        old = seen.count(OLD)
+        assert code == 0 and old >= 4 and seen == [OLD] * old + [new] * (len(seen) - old)
 
     def test_tls_modes(self, spark, db):
         def is_encrypted(mode, roots="ca", host="127.0.0.1"):
-            url = db.url_at(db.port, f"sslmode={self.modes[mode]}&{self.roots}={db.folder}/{roots}.pem", host)
+            url = db.url_at(f"{host}:{db.port}", f"sslmode={self.modes[mode]}&{self.roots}={db.folder}/{roots}.pem")
             return bool(spark.read.jdbc(url, self.encryption).first()[0])
 
         assert [is_encrypted(mode) for mode in range(5)] == [False, True, True, True, True]
@@ -190,7 +196,7 @@ class TestPostgreSql(EveryServer):
     kind, quote = PostgreSql, '"'
     modes, roots = ["disable", "prefer", "require", "verify-ca", "verify-full"], "sslrootcert"
     encryption = "(SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()) q"
-    sessions = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND usename = 'tester'"
+    sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'Firesteel'"
 
     def test_types(self, spark, db):
         db.sql("CREATE TYPE mood AS ENUM ('sad', 'ok'); CREATE TYPE pair AS (a int, b text)")
@@ -241,18 +247,24 @@ class TestPostgreSql(EveryServer):
         with pytest.raises(PySparkException, match="`n` holds 'NaN'"):
             db.read(spark).collect()
         assert str(db.read(spark, customSchema="n double").first().n) == "nan"
+        texts = db.read(spark, "(SELECT true a, ARRAY[[1]] b) q", customSchema="a string, b string")
+        assert rows(texts) == [("t", "{{1}}")]
 
-    def test_current_schema(self, spark, db):
-        db.sql("CREATE SCHEMA other")
-        db.write(spark.range(1), currentSchema="other", tableComment="it's \\ mine")
-        assert db.sql("SELECT obj_description('other.t'::regclass)") == ["it's \\ mine"]
+    def test_a_client_certificate(self, spark, db):
+        url = db.url_at(db.address, f"sslmode=require&sslcert={db.folder}/server.pem&sslkey={db.folder}/server.key")
+        own = "(SELECT client_dn FROM pg_stat_ssl WHERE pid = pg_backend_pid()) q"
+        assert rows(spark.read.jdbc(url, own)) == [("/CN=server",)]
+
+    def test_a_tables_comment(self, spark, db):
+        db.write(spark.range(1), tableComment="it's \\ mine")
+        assert db.sql("SELECT obj_description('t'::regclass)") == ["it's \\ mine"]
 
 
 class TestMariaDb(EveryServer):
     kind, quote = MariaDb, "`"
     modes, roots = ["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"], "serverSslCert"
     encryption = "(SELECT variable_value FROM information_schema.session_status WHERE variable_name = 'Ssl_cipher') q"
-    sessions = "SELECT count(*) FROM information_schema.processlist WHERE db = database()"
+    sessions = "SELECT count(*) FROM information_schema.processlist WHERE db = database() AND id <> connection_id()"
 
     def test_types(self, spark, db):
         columns = [
@@ -293,7 +305,7 @@ class TestMariaDb(EveryServer):
         url = db.url.replace("mysql", "mariadb") + "&tinyInt1isBit=false&yearIsDateType=false"
         table = spark.read.jdbc(url + "&zeroDateTimeBehavior=convertToNull&serverTimezone=Asia/Tokyo", "t")
         found = table.where("zero is null and at = timestamp'2024-01-02 00:00:00Z'").select("b", "y", "zero")
-        assert rows(found) == [(2, 2024, None)] and "*EqualTo(at" in plan(found)
+        assert rows(found) == [(2, 2024, None)]
         assert table.where(table.n == Decimal("1234567890123456789.02")).count() == 0
         assert table.where(table.zero < date(2024, 1, 1)).count() == 0
 

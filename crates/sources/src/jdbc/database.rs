@@ -43,6 +43,8 @@ pub struct Database {
     /// If dates may be stored as numbers, the microseconds in each unit since 1970.
     pub tick: Option<i64>,
     pub spark_defaults: bool,
+    /// Whether a file that is missing may be made.
+    pub is_written: bool,
 }
 
 impl Database {
@@ -75,6 +77,7 @@ impl Database {
             zone: Zone::parse(SqlConf::of([])?.time_zone())?,
             tick: None,
             spark_defaults: context.spark_defaults(),
+            is_written: false,
         };
         if scheme != Scheme::Sqlite {
             database.locate(place).ok_or_else(malformed)?;
@@ -113,6 +116,10 @@ impl Database {
     }
 
     fn take_parameters(&mut self, text: &str, options: &mut Options) -> Result<()> {
+        // Such a piece is most likely the rest of a password.
+        if text.split('&').any(|piece| !piece.contains('=') && !["", "ssl"].contains(&piece)) {
+            return Err(malformed());
+        }
         let pairs = url::form_urlencoded::parse(text.as_bytes());
         let pairs = pairs.map(|(key, value)| (key.to_ascii_lowercase(), value.into_owned())).collect();
         let mut in_url = Options::new(format!("{} URL", self.dialect().name()), &pairs);

@@ -32,6 +32,11 @@ pub trait Dialect: Sync {
         format!("`{}`", name.replace('`', "``"))
     }
 
+    /// SQL for a quoted column as the Java driver would give it as a string, if that is not just its value.
+    fn as_text(&self, _column: &str) -> Option<String> {
+        None
+    }
+
     /// Whether the [key](Column::key) of a string is its bytes in UTF-8.
     fn compares_bytes(&self) -> bool {
         true
@@ -57,7 +62,7 @@ pub trait Dialect: Sync {
 pub type Sink<'a> = &'a mut dyn FnMut(usize, Value) -> Result<()>;
 
 /// Stops a connection's statement from another thread.
-pub type Canceller = Box<dyn FnOnce() + Send>;
+pub type Canceller = Box<dyn Fn() + Send>;
 
 pub trait Connection {
     fn execute(&mut self, sql: &str) -> Result<()>;

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use firesteel_physical::{from_runtime, to_runtime};
@@ -20,7 +21,8 @@ pub struct Link {
     pub database: Database,
     work: Sender<Work>,
     is_cancelled: Box<dyn Fn() -> bool + Send>,
-    canceller: Option<Canceller>,
+    /// The connection's thread, and the means to stop its statement.
+    worker: Option<(JoinHandle<()>, Canceller)>,
     is_busy: Cell<bool>,
 }
 
@@ -36,10 +38,10 @@ impl Link {
             Err(error) => drop(opened.send(Err(error))),
         };
         // SQLite's parser recurses on this stack.
-        std::thread::Builder::new().name("database".into()).stack_size(8 << 20).spawn(serve).map_err(lost)?;
+        let worker = thread::Builder::new().name("database".into()).stack_size(8 << 20).spawn(serve).map_err(lost)?;
         let (database, is_cancelled) = (database.clone(), Box::new(is_cancelled));
-        let mut link = Self { database, work, is_cancelled, canceller: None, is_busy: Cell::new(false) };
-        link.canceller = Some(link.wait(&outcome, link.database.connect_timeout, "connectTimeout")?);
+        let mut link = Self { database, work, is_cancelled, worker: None, is_busy: Cell::new(false) };
+        link.worker = Some((worker, link.wait(&outcome, link.database.connect_timeout, "connectTimeout")?));
         Ok(link)
     }
 
@@ -128,8 +130,17 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        if let Some(cancel) = self.canceller.take().filter(|_| self.is_busy.get()) {
-            std::thread::Builder::new().spawn(cancel).ok();
-        }
+        let Some((worker, cancel)) = self.worker.take().filter(|_| self.is_busy.get()) else { return };
+        // The statement may be about to end by itself, or too new to hear of the first request.
+        let stop = move || {
+            for pause in [POLL, 10 * POLL, 100 * POLL] {
+                thread::sleep(pause);
+                if worker.is_finished() {
+                    return;
+                }
+                cancel();
+            }
+        };
+        thread::Builder::new().spawn(stop).ok();
     }
 }

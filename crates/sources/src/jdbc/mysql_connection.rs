@@ -280,6 +280,6 @@ impl Connection for Session {
 
     fn canceller(&self) -> Canceller {
         let (options, kill) = (self.options.clone(), format!("KILL {}", self.connection.connection_id()));
-        Box::new(move || Conn::new(options).and_then(|mut other| other.query_drop(kill)).unwrap_or_default())
+        Box::new(move || Conn::new(options.clone()).and_then(|mut other| other.query_drop(&kill)).unwrap_or_default())
     }
 }

@@ -91,6 +91,10 @@ impl Dialect for PostgreSql {
         format!("\"{}\"", name.replace('"', "\"\""))
     }
 
+    fn as_text(&self, column: &str) -> Option<String> {
+        Some(format!("CASE WHEN {column} IS NOT NULL THEN concat({column}) END"))
+    }
+
     fn compares_bytes(&self) -> bool {
         false
     }
@@ -250,6 +254,6 @@ impl Connection for Session {
 
     fn canceller(&self) -> Canceller {
         let (token, tls) = (self.client.cancel_token(), self.tls.clone());
-        Box::new(move || token.cancel_query(tls).unwrap_or_default())
+        Box::new(move || token.cancel_query(tls.clone()).unwrap_or_default())
     }
 }

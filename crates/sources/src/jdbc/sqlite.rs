@@ -62,7 +62,8 @@ impl Dialect for Sqlite {
         let settings = || {
             let (writes, creates) = (OpenFlags::SQLITE_OPEN_READ_WRITE, OpenFlags::SQLITE_OPEN_CREATE);
             let modes = [("ro", OpenFlags::SQLITE_OPEN_READ_ONLY), ("rw", writes), ("rwc", writes | creates)];
-            let flags = database.choice("mode", &modes)?.unwrap_or(writes | creates);
+            let flags =
+                database.choice("mode", &modes)?.unwrap_or(if database.is_written { writes | creates } else { writes });
             let has_ticks = database.choice("date_class", &[("text", false), ("integer", true)])?.unwrap_or(false);
             plan::Result::Ok((flags, has_ticks, database.number::<u32>("busy_timeout")?))
         };
@@ -146,6 +147,7 @@ fn claim(home: &Path, name: &str) -> std::io::Result<(std::path::PathBuf, File)>
     }
     let directory = home.join(format!(".{name}"));
     std::fs::create_dir(&directory)?;
+    File::create(directory.join(STAGED))?;
     let lock = File::open(&directory)?;
     lock.lock()?;
     Ok((directory, lock))

@@ -100,7 +100,9 @@ fn as_read(column: &Column, source: &DataSource, options: &JdbcOptions, context:
         let what = format!("reading the column `{}` of a database as {}", column.name, data_type.sql());
         return Err(SparkError::unsupported(what));
     }
-    Ok(Column { data_type, key: None, ..column.clone() })
+    let (dialect, becomes_text) = (options.database.dialect(), data_type.is_text() && !own.is_text());
+    let selected = dialect.as_text(&dialect.quote(&column.name)).filter(|_| becomes_text);
+    Ok(Column { data_type, key: None, selected: selected.unwrap_or(column.selected.clone()), ..column.clone() })
 }
 
 impl JdbcTable {

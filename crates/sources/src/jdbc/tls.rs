@@ -34,11 +34,12 @@ pub struct Tls {
 }
 
 impl Tls {
+    #[expect(deprecated, reason = "ring is the only provider that is built")]
     pub fn client_config(&self) -> Result<ClientConfig> {
         let trusted = match &self.roots {
             _ if self.mode < Mode::VerifyAuthority => Vec::new(),
             Some(path) => certificates(path)?,
-            None => Vec::new(),
+            None => rustls_native_certs::load_native_certs().certs,
         };
         let (config, mut roots) = (ClientConfig::builder(), RootCertStore::empty());
         roots.add_parsable_certificates(trusted.iter().cloned());

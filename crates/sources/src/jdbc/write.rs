@@ -62,7 +62,8 @@ pub fn write(
     rows: impl FnOnce() -> plan::Result<RddHandle<ArrowBatch>>,
     context: &Context,
 ) -> plan::Result<()> {
-    let options = JdbcOptions::new(&write.options, context)?;
+    let mut options = JdbcOptions::new(&write.options, context)?;
+    options.database.is_written = true;
     if !write.partition_by.is_empty() {
         return Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1197", "A write to a database takes no partitionBy."));
     } else if options.is_query {

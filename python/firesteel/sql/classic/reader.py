@@ -38,6 +38,14 @@ def xml(old: Any, reader: Any, path: Any, *args: Any, **options: Any) -> Any:
     return old(reader, _strings(reader, path), *args, **options)
 
 
+@overrides(DataFrameReader)
+def jdbc(old: Any, reader: Any, *args: Any, **options: Any) -> Any:
+    """No predicates mean no rows, but the protocol cannot tell them from none given."""
+    predicates = args[6] if len(args) > 6 else options.get("predicates")
+    frame = old(reader, *args, **options)
+    return frame.limit(0) if predicates == [] else frame
+
+
 def _strings(reader: Any, source: Any) -> Any:
     """An RDD becomes the DataFrame of strings that the client can send."""
     if not isinstance(source, RDD):
