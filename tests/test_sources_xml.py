@@ -27,9 +27,13 @@ def test_a_mark_gives_the_encoding(read, encoding):
     assert read(DOCUMENT.encode(encoding)) == [(1, "é & b"), (2, "<c>")]
 
 
+def test_the_option_gives_another_encoding(read):
+    assert read(DOCUMENT.encode("latin-1"), encoding="ISO-8859-1") == [(1, "é & b"), (2, "<c>")]
+
+
 def test_a_file_that_is_cut_anywhere_is_an_error(read):
     content = DOCUMENT.encode()
-    for length in range(content.index(b"<x>") + 1, len(content)):
+    for length in range(1, len(content)):
         with pytest.raises(PySparkException, match=r"data\.xml, line \d"):
             read(content[:length], "a string")
 

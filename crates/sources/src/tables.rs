@@ -4,11 +4,12 @@ use firesteel_plan::Options;
 
 pub use crate::partition::{directory as partition_directory, parse as parse_partition};
 
-const FOR_READING: &str = "columnnameofcorruptrecord comment datetimerebasemode enforceschema ignorecorruptfiles \
-    ignoremissingfiles int96rebasemode maxcharspercolumn mergeschema mode multiline nanvalue negativeinf \
-    pathglobfilter positiveinf preferdate primitivesasstring recursivefilelookup samplingratio wholetext";
-const FOR_WRITING: &str = "codec compression escapequotes ignorenullfields maxrecordsperfile overwriteschema \
-    parquet.compression partitionoverwritemode quoteall";
+const FOR_READING: &str = "columnnameofcorruptrecord comment datetimerebasemode enforceschema excludeattribute \
+    ignorecorruptfiles ignoremissingfiles ignorenamespace ignoresurroundingspaces int96rebasemode maxcharspercolumn \
+    mergeschema mode multiline nanvalue negativeinf pathglobfilter positiveinf preferdate primitivesasstring \
+    recursivefilelookup samplingratio wholetext wildcardcolname";
+const FOR_WRITING: &str = "arrayelementname codec compression declaration escapequotes ignorenullfields indent \
+    maxrecordsperfile overwriteschema parquet.compression partitionoverwritemode quoteall roottag validatename";
 
 pub fn reader_options(options: &Options) -> Options {
     filter(options, |key| !is_among(FOR_WRITING, key))

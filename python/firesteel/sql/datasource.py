@@ -1,6 +1,5 @@
 """Runs the methods of a Python data source. `sources/src/python` in the engine says which, and when."""
 
-import datetime
 import inspect
 import json
 import pickle
@@ -9,6 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from types import SimpleNamespace
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from pyspark.errors import PySparkAssertionError, PySparkRuntimeError, PySparkValueError
 from pyspark.sql import datasource as api
@@ -87,7 +87,7 @@ def _filter(schema: Any, block: bytes, name: str, path: list[str], negated: bool
     for part in path:
         schema = schema[part].dataType
     if isinstance(schema, TimestampType):
-        constants = [each and each.astimezone(datetime.UTC) for each in constants]
+        constants = [each and each.astimezone(ZoneInfo("UTC")) for each in constants]
     positive = getattr(api, name)(tuple(path), *([constants] if name == "In" else constants))
     return api.Not(positive) if negated else positive
 

@@ -8,7 +8,7 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use firesteel_runtime::ShuffleHandle;
 
 use super::explain::{Explain, list};
@@ -237,7 +237,9 @@ fn has_fixed_order(plan: &LogicalPlan) -> Result<bool> {
         Ok(match node {
             LogicalPlan::TableScan(scan) => {
                 let table = source_as_provider(&scan.source)?;
-                table.downcast_ref::<CachedTable>().is_some()
+                // A view's rows come from another program, which promises no order.
+                table.table_type() == TableType::View
+                    || table.downcast_ref::<CachedTable>().is_some()
                     || table.downcast_ref::<RddTable>().is_some_and(RddTable::is_computed)
             }
             LogicalPlan::Extension(_) => !node.inputs().is_empty(),

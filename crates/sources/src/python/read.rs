@@ -82,7 +82,7 @@ impl TableProvider for PythonTable {
     }
 
     fn table_type(&self) -> TableType {
-        TableType::Base
+        TableType::View
     }
 
     /// Only `scan` learns which filters the reader takes on, so it applies the others itself.
@@ -125,7 +125,8 @@ impl TableProvider for PythonTable {
         let (function, count) = (function(&task, reader), partitions.len());
         let operator = Read { function, partitions: partitions.to_vec(), columns, schema: SerdeSchema(schema.clone()) };
         let pushed: Vec<_> = pushed.iter().map(|(pushed, _)| pushed.text.as_str()).collect();
-        let description = format!("{self:?} PushedFilters: [{}]", pushed.join(", "));
+        let tested = left.as_ref().map(|left| format!(" Filter: {left}")).unwrap_or_default();
+        let description = format!("{self:?} PushedFilters: [{}]{tested}", pushed.join(", "));
         let scan = Arc::new(RddScanExec::new(
             description,
             driver.rdd("BatchScan", count, Vec::new(), operator),

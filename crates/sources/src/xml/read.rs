@@ -20,6 +20,8 @@ use crate::table::Reader;
 
 /// Sparse rows can make a schema far wider than the text, so wide batches get fewer rows.
 const BATCH_CELLS: usize = 1 << 21;
+/// A deeper schema of arrays of structs could not be sent to an executor.
+const MAX_STRUCTS: usize = 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct XmlDecoder {
@@ -80,6 +82,10 @@ impl XmlDecoder {
         if self.policy.mode == Mode::Careful && has_others && !root.has_rows() {
             let message = format!("The files have elements, but none is named `{}`. Check `rowTag`.", self.row_tag);
             return Err(SparkError::analysis("UNABLE_TO_INFER_SCHEMA", message));
+        } else if root.depth() > MAX_STRUCTS {
+            let message =
+                format!("The rows are nested over {MAX_STRUCTS} deep. Give a schema with a STRING for that part.");
+            return Err(SparkError::analysis("UNABLE_TO_INFER_SCHEMA", message));
         }
         self.schema = root.struct_type(&self.reader);
         self.policy.corrupt_column = self.schema.fields.iter().position(|field| field.name == self.policy.corrupt_name);
@@ -91,8 +97,12 @@ impl XmlDecoder {
             Part::Strings(strings) => return Ok(Box::new(std::iter::once(self.strings(strings)))),
             Part::Split(split) => Text::of(split, &self.encoding)?,
         };
-        let window = Window::new(&source, source.start, CHUNK_SIZE)?;
-        let input = Input { window, source: source.clone(), consumed: 0, ended: false };
+        let mut window = Window::new(&source, source.start, CHUNK_SIZE)?;
+        let ended = window.fill(&source)?;
+        if ended && window.bytes().trim_ascii().is_empty() {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let input = Input { window, source: source.clone(), consumed: 0, ended };
         let mut parser = Parser::new(input, source.start, Some(self.row_tag.clone()), !self.policy.stops());
         let (decoder, most_rows, mut more) = (self.clone(), BATCH_CELLS / (self.schema.fields.len() + 1) + 1, true);
         Ok(Box::new(std::iter::from_fn(move || {

@@ -33,6 +33,11 @@ impl Shape {
         self.parents > 0 || !self.fields.is_empty()
     }
 
+    /// How many structs the deepest field is in.
+    pub fn depth(&self) -> usize {
+        self.fields.values().map(|field| field.depth() + 1).max().unwrap_or(0)
+    }
+
     pub fn add_string_field(&mut self, name: &str, reader: &Reader) {
         self.field(name, &reader.fold(name)).widen(Guess::String);
     }

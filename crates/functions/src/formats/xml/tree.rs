@@ -12,6 +12,7 @@ use quick_xml::events::{BytesStart, Event};
 use super::{Reader, is_name};
 
 const MAX_DEPTH: usize = 100;
+const MAX_ATTRIBUTES: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -77,8 +78,7 @@ impl Tree {
         let (mut parser, known) = (Parser::new(text.as_bytes(), offset, None, false), self.rows.len());
         let mut outcome = Ok(());
         while outcome.is_ok() && self.rows.len() == known {
-            let empty = || SyntaxError { offset, problem: Problem::Syntax("there is no element".into()) };
-            outcome = parser.step(self, reader).and_then(|more| if more { Ok(()) } else { Err(empty()) });
+            outcome = parser.step(self, reader).map(drop);
         }
         let node = self.rows.drain(known..).next().and_then(|row| row.node);
         self.rows.push(Row { node, span: offset..offset + text.len() as u64 });
@@ -172,6 +172,7 @@ pub struct Parser<R> {
     lossy: bool,
     /// How many elements around the rows are open.
     depth: usize,
+    has_root: bool,
     /// Whether the root has an element in it that is no row.
     pub has_others: bool,
     /// The open elements of the current row.
@@ -185,8 +186,8 @@ impl<R: BufRead> Parser<R> {
     pub fn new(input: R, origin: u64, row_tag: Option<String>, lossy: bool) -> Self {
         let mut events = quick_xml::Reader::from_reader(input);
         events.config_mut().expand_empty_elements = true;
-        let (buffer, depth, has_others, open, in_text, name) = Default::default();
-        Self { events, buffer, origin, row_tag, lossy, depth, has_others, open, in_text, name }
+        let (buffer, depth, has_root, has_others, open, in_text, name) = Default::default();
+        Self { events, buffer, origin, row_tag, lossy, depth, has_root, has_others, open, in_text, name }
     }
 
     pub fn input(&mut self) -> &mut R {
@@ -225,8 +226,10 @@ impl<R: BufRead> Parser<R> {
         match event {
             Event::Eof if in_row => return Err(Problem::Syntax("it ends inside a row, so it may be truncated".into())),
             Event::Eof if self.depth > 0 => return Err(Problem::Unclosed),
+            Event::Eof if !self.has_root => return Err(Problem::Syntax("there is no element".into())),
             Event::Eof => return Ok(false),
             Event::Start(tag) => {
+                self.has_root = true;
                 let name =
                     self.decode(if reader.ignores_namespaces { tag.local_name().into_inner() } else { tag.name().0 })?;
                 if in_row || self.row_tag.as_ref().is_none_or(|row| *row == name) {
@@ -267,7 +270,10 @@ impl<R: BufRead> Parser<R> {
         self.open.push(tree.nodes.len());
         self.in_text = false;
         tree.push(Kind::Element, name, "", at, reader)?;
-        for attribute in tag.attributes().filter(|_| !reader.excludes_attributes) {
+        for (count, attribute) in tag.attributes().take_while(|_| !reader.excludes_attributes).enumerate() {
+            if count == MAX_ATTRIBUTES {
+                return Err(Problem::Syntax(format!("an element has more than {MAX_ATTRIBUTES} attributes")));
+            }
             let attribute = attribute?;
             let key = if reader.ignores_namespaces { attribute.key.local_name().into_inner() } else { attribute.key.0 };
             let (key, mut value) = (self.decode(key)?, line_feeds(self.decode(&attribute.value)?));

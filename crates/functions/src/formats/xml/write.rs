@@ -205,6 +205,7 @@ fn escape(text: &str, in_attribute: bool, out: &mut String) -> Result<()> {
             // Only `]]>` is not allowed.
             '>' if !in_attribute && (at == 0 || out.ends_with(']')) => out.push_str("&gt;"),
             '\n' | '\t' if !in_attribute => out.push(c),
+            '\u{7f}'..='\u{9f}' if in_attribute => out.push(c),
             '\n' | '\t' | '\r' | '\u{7f}'..='\u{9f}' => put(out, format_args!("&#x{:x};", u32::from(c))),
             ..' ' | '\u{fffe}' | '\u{ffff}' => {
                 let message = format!("XML cannot hold the character {c:?}. Remove it with regexp_replace.");
