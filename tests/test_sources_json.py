@@ -32,6 +32,8 @@ SPELLINGS = {
     "no line ends": LINES.replace("\n", ""),
     "single quotes": LINES.replace('"', "'"),
     "utf-16": LINES.encode("utf-16"),
+    "commas after lines": LINES.replace("\n", ",\n"),
+    "joined files with marks": "".join("\ufeff" + line for line in LINES.splitlines(True)),
     "array": json.dumps(RECORDS),
     "pretty array": json.dumps(RECORDS, indent=2),
     "pretty objects": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
@@ -67,20 +69,107 @@ def test_inferred_types(read, values, expected):
 @pytest.mark.parametrize(
     "content, schema, words",
     [
-        ('{"a": 1}\n{"a": x}\n', None, ["line 2", "a value", "PERMISSIVE"]),
+        ('{"a": 1}\n{"a": x}\n', None, ["line 2, column 7", "a value", "PERMISSIVE"]),
         ('{"a": 1}\n{"a":\n2}\n', None, ["line 2", "multiLine"]),
         ('[\n{"a": 1},\n{"a"', None, ["line 3", "truncated"]),
         ('{"a": 1}\n7\n', None, ["line 2", "an object"]),
         (b'{"a": 1}\n{"a": "\xf6"}\n', None, ["line 2", "encoding"]),
         ('{"a":' * 100_000, None, ["nesting"]),
         ('{"s": {"n": 1}}\n{"s": {"n": 1.5}}\n', "s struct<n:int>", ["line 2", '"n"', "1.5", "INT"]),
+        ('{"a": 1}\n{"a": "cut', None, ["line 2", "truncated"]),
+        ('{"é": 1 /* why */}\n', None, ["line 1, column 9", "allowComments"]),
+        ("{a: 1}\n", None, ["allowUnquotedFieldNames"]),
+        ('{"zip": 02134}\n', None, ["allowNumericLeadingZeros"]),
+        ('{"path": "C:\\data"}\n', None, ["allowBackslashEscapingAnyCharacter"]),
+        ('{"d": "01/02/2024"}\n', "d date", ['"d"', "dateFormat"]),
+        ('{"m": "1,5"}\n', "m decimal(9,2)", ['"1,5"', "DECIMAL(9,2)"]),
+        ("[" + '{"n": 1},' * 50_000 + '{"n": 1.5}]', "n int", ["line 1, column 450008", "1.5"]),
+        ('{"a": 1}'.encode("utf-16-le"), None, ["encoding"]),
     ],
-    ids=range(7),
+    ids=range(16),
 )
 def test_what_cannot_be_read_right_names_its_place_and_cure(read, content, schema, words):
     with pytest.raises(PySparkException) as error:
         read(content, schema).collect()
     assert [word for word in ["data.json", *words] if word not in str(error.value)] == []
+
+
+def random_value(rng, data_type):
+    if isinstance(data_type, dict):
+        return {key: random_value(rng, inner) for key, inner in data_type.items()}
+    if rng.random() < 0.1:
+        return None
+    if isinstance(data_type, list):
+        return [random_value(rng, data_type[0]) for _ in range(rng.randrange(3))]
+    return {
+        int: rng.randrange(-(2**63), 2**63) >> rng.randrange(64),
+        float: rng.uniform(-1, 1) * 10.0 ** rng.randrange(-30, 30),
+        bool: rng.random() < 0.5,
+        str: "".join(rng.choices('a é😀"\\\n\r{}[],/*', k=rng.randrange(12))),
+    }[data_type]
+
+
+SHAPE = {"b": bool, "l": [{"n": int, "t": [str]}], "s": str, "x": float}
+SHAPE_DDL = "b boolean, l array<struct<n: bigint, t: array<string>>>, s string, x double"
+
+
+def records_of(frame):
+    return [row.asDict(True) for row in frame.collect()]
+
+
+@pytest.mark.parametrize("separator", ["\n", "\r\n", "\r", "\x1e", "<é>", "\n\n"])
+def test_random_records_survive_a_round_trip_at_every_split_offset(spark, tmp_path, separator):
+    rng = random.Random(separator)
+    records = [random_value(rng, SHAPE) for _ in range(3)]
+    spark.createDataFrame(records, SHAPE_DDL).coalesce(1).write.json(str(tmp_path / "out"), lineSep=separator)
+    (written,) = (tmp_path / "out").glob("*.json")
+    assert len([json.loads(line) for line in written.read_bytes().split(separator.encode())[:-1]]) == 3
+    spark.conf.set("spark.sql.files.maxPartitionBytes", "1")
+    try:
+        frame = spark.read.json(str(written), SHAPE_DDL, lineSep=separator if separator.strip("\r\n") else None)
+        assert records_of(frame) == records
+    finally:
+        spark.conf.unset("spark.sql.files.maxPartitionBytes")
+
+
+@pytest.mark.parametrize("layout", ["pretty array", "one line", "pretty objects", "comments"])
+def test_documents_are_read_across_blocks(read, layout):
+    rng = random.Random(layout)
+    records = [random_value(rng, SHAPE) for _ in range(4000)]
+    records[2000]["s"] = "é" * 300_000
+    texts = [json.dumps(record, indent=None if layout == "one line" else 1, ensure_ascii=False) for record in records]
+    between = ", /* " + "]" * 9000 + " */ // [\n"
+    content = {
+        "pretty objects": "\n".join(texts),
+        "comments": "[" + between.join(texts[:100]) + "," + ",".join(texts[100:]) + "]",
+    }.get(layout, "[" + ",".join(texts) + "]")
+    assert records_of(read(content, allowComments=layout == "comments")) == records
+
+
+def test_a_document_is_not_read_further_than_a_query_needs(read):
+    assert read("[\n" + '{"n": 1},\n' * 100_000 + "oops", "n int").limit(1).collect()[0].n == 1
+
+
+def test_a_document_that_is_cut_anywhere_is_an_error(read):
+    whole = json.dumps([{"a": -1.5e-7, "b": [True, None, "é\n"]}, {}], indent=1)
+    for length in range(1, len(whole), 3):
+        with pytest.raises(PySparkException, match="data.json, line"):
+            read(whole[:length], "a double").collect()
+
+
+def test_inference_sees_the_last_row_whatever_the_sampling(read):
+    frame = read('{"a": 1}\n' * 50_000 + '{"a": 0.5, "b": true}', samplingRatio=0.001)
+    assert frame.dtypes == [("a", "double"), ("b", "boolean")]
+
+
+def test_inference_loses_no_key(read):
+    assert rows(read('{"": 1, "_corrupt_record": "kept"}')) == [(1, "kept")]
+    with pytest.raises(PySparkException, match="`a` twice"):
+        read('{"s": [{"a": 1, "a": 2}]}')
+    with pytest.raises(PySparkException, match="caseSensitive"):
+        read('{"id": 1}\n{"ID": 2}')
+    with pytest.raises(PySparkException, match="50 levels"):
+        read('{"a":' * 60 + "1" + "}" * 60)
 
 
 def test_an_empty_string_among_other_types_is_null(read):
@@ -91,7 +180,7 @@ def test_modes(read):
     content = '{"n": 1, "l": [1]}\noops\n{"n": 2, "l": [1, "x"]}\n'
     schema = "n int, l array<int>"
     assert rows(read(content, schema, mode="PERMISSIVE")) == [(1, [1]), (None, None), (2, None)]
-    assert rows(read(content, schema, mode="DROPMALFORMED").select("n")) == [(1,)]
+    assert rows(read(content, schema, mode="DROPMALFORMED")) == [(1, [1])]
     noted = read(content, schema + ", _corrupt_record string").select("_corrupt_record")
     assert rows(noted) == [(None,), ("oops",), ('{"n": 2, "l": [1, "x"]}',)]
     assert rows(read(content, mode="PERMISSIVE"))[1] == ("oops", None, None)

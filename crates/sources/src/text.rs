@@ -63,7 +63,7 @@ fn check(schema: &StructType) -> Result<()> {
         [field] => Err(unsupported_type("Text", field)),
         fields => {
             let message = format!("A text file holds one column of strings, not {} columns.", fields.len());
-            Err(SparkError::analysis("UNSUPPORTED_FEATURE.TEXT_WITH_MULTIPLE_COLUMNS", message))
+            Err(SparkError::analysis("_LEGACY_ERROR_TEMP_1290", message))
         }
     }
 }

@@ -134,7 +134,9 @@ impl<'a> WriteJob<'a> {
     /// The codec for a format whose files are compressed whole.
     pub fn compression(&mut self) -> plan::Result<Compression> {
         let name = self.options.either("compression", "codec");
-        name.map_or(Ok(Compression::None), |name| Compression::named(&name)).map_err(from_runtime)
+        let condition = "CODEC_NOT_AVAILABLE.WITH_AVAILABLE_CODECS_SUGGESTION";
+        let codec = name.map_or(Ok(Compression::None), |name| Compression::named(&name));
+        codec.map_err(|error| SparkError::illegal_argument(condition, error.to_string()))
     }
 
     pub fn run(mut self, extension: &str, compression: Compression, encoder: impl Encoder) -> plan::Result<()> {

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int32Array, ListBuilder, StringViewArray, StringViewBuilder, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, ListBuilder, StringViewBuilder, new_null_array};
 use arrow::buffer::OffsetBuffer;
 use firesteel_plan::{DataType, Result, SparkError, StructField};
 use serde::{Deserialize, Serialize};
@@ -205,7 +203,7 @@ fn to_json(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 
 fn schema_of_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
     let (sample, (notation, mut options)) = (sample(b, &arguments[0])?, options(b, arguments.get(1))?);
-    let how = Inference::new(&mut options, &notation, true)?;
+    let how = Inference::new(&mut options, &notation)?;
     let (mut tape, mut shape) = (Tape::new("", Syntax::new(&mut options)?), Shape::default());
     finish(options)?;
     let root = tape.read(&sample).map_err(|error| {

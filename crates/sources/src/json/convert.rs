@@ -60,7 +60,7 @@ impl JsonDecoder {
 fn corrupt_records(block: &Block, sound: &[bool]) -> Result<ArrayRef> {
     let mut records = Vec::new();
     let position = |(row, sound): (&Row, &bool)| {
-        (!sound).then(|| {
+        (!sound && !row.record.is_empty()).then(|| {
             records.extend((records.last() != Some(&row.record)).then(|| row.record.clone()));
             records.len() as u32 - 1
         })

@@ -80,6 +80,13 @@ impl Document {
                 Ok(_) if !is_last && is_cut(end) => break,
                 Err(error) if !is_last && (is_cut(error.offset) || is_comment(error.offset)) => break,
                 Ok(state) => (self.state, at) = (state, end),
+                Err(error) if !json.policy.stops() => {
+                    let fault = format!(
+                        ": JSON needs {}. explodeEmbeddedArray stops at bad syntax in every mode.",
+                        error.expected
+                    );
+                    return Err(block.malformed(error.offset, &fault));
+                }
                 Err(error) => return Err(block.syntax_error(error, text.len(), TRUNCATED)),
             }
             block.rows.extend(row.map(|node| Row { record: block.tape.span(node), node: Some(node), is_stray: false }));

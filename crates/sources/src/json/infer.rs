@@ -6,10 +6,10 @@ use firesteel_runtime::{Error, Result, Task};
 
 use super::read::JsonDecoder;
 use super::records::{Block, Records};
-use crate::Context;
 use crate::index::FileIndex;
 use crate::mode::Mode;
 use crate::scan::{Part, Surveyor, survey};
+use crate::{Context, check_unique_names};
 
 /// Deeper types could not be sent to a client.
 const MAX_DEPTH: usize = 50;
@@ -21,7 +21,10 @@ pub fn schema(json: &JsonDecoder, index: &FileIndex, context: &Context) -> fires
         let message = format!("A JSON object has the key `{key}` twice. To keep the last value, give a schema.");
         return Err(SparkError::analysis("COLUMN_ALREADY_EXISTS", message));
     }
-    Ok(root.struct_type(&json.inference))
+    let schema = root.struct_type(&json.inference);
+    let cure = " To read keys that differ only in case, set spark.sql.caseSensitive=true.";
+    check_unique_names(&schema, context.conf).map_err(|error| SparkError { message: error.message + cure, ..error })?;
+    Ok(schema)
 }
 
 impl Surveyor for JsonDecoder {

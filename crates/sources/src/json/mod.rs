@@ -24,7 +24,7 @@ fn skip_other_options(options: &mut Options) {
         columnNameOfCorruptRecord multiLine samplingRatio primitivesAsString prefersDecimal dropFieldIfAllNull \
         inferTimestamp allowComments allowUnquotedFieldNames allowSingleQuotes allowNumericLeadingZeros \
         allowNonNumericNumbers allowBackslashEscapingAnyCharacter allowUnquotedControlChars maxNestingDepth maxNumLen \
-        maxStringLen useUnsafeRow";
+        maxStringLen singleVariantColumn useUnsafeRow";
     OTHERS.split(' ').for_each(|name| drop(options.text(name)));
 }
 

@@ -42,8 +42,11 @@ pub fn open(
     context: &Context,
 ) -> Result<Box<dyn Reader>> {
     let (whole, embedded) = (options.text("singleVariantColumn"), options.text("explodeEmbeddedArray"));
-    if embedded.is_some() && (whole.is_some() || index.strings.is_some()) {
-        return Err(SparkError::unsupported("explodeEmbeddedArray with singleVariantColumn, or on an RDD of strings"));
+    if embedded.is_some() && whole.is_some() {
+        let message = "Set only one of the options explodeEmbeddedArray and singleVariantColumn.";
+        return Err(SparkError::analysis("EXPLODE_EMBEDDED_ARRAY_CONFLICTING_OPTION", message));
+    } else if embedded.is_some() && index.strings.is_some() {
+        return Err(SparkError::unsupported("the option explodeEmbeddedArray for an RDD of strings"));
     }
     let variant = whole.or(embedded.clone());
     let only = |name| StructType::new(vec![StructField::new(name, DataType::Variant, true)]);
@@ -55,7 +58,7 @@ pub fn open(
 
     let is_careful = policy.mode == Mode::Careful;
     let mut notation = Notation { loose: !is_careful, ..context.notation(&mut options)? };
-    let inference = Inference::new(&mut options, &notation, !is_careful)?;
+    let inference = Inference::new(&mut options, &notation)?;
     notation.loose |= given.is_none() && inference.timestamps.is_some();
     // Spark can cut a value out of the text only while it parses the file's own bytes.
     let is_decoded = options.has("encoding") || options.has("charset") || index.strings.is_some();
@@ -97,9 +100,7 @@ pub fn open(
 
 fn check_variant(schema: &StructType, name: &str, policy: &Policy) -> Result<()> {
     let mut fields = schema.fields.iter().filter(|field| field.name != policy.corrupt_name);
-    if fields.next().is_some_and(|own| own.name == name && own.data_type == DataType::Variant)
-        && fields.next().is_none()
-    {
+    if fields.next().is_some_and(|own| own.data_type == DataType::Variant) && fields.next().is_none() {
         return Ok(());
     }
     let message = format!("The schema must be '{name} VARIANT', with or without the column for corrupt records.");

@@ -33,7 +33,7 @@ pub enum Origin<'a> {
 pub struct Row {
     /// The record that it comes from, which may hold an array of rows.
     pub record: Range<usize>,
-    /// None if the record's syntax is bad.
+    /// None if the record's syntax is bad, or it is a null string.
     pub node: Option<usize>,
     /// The record is something else than objects, and `node` is the whole of it.
     pub is_stray: bool,
@@ -50,8 +50,8 @@ impl Block<'_> {
             }
             Origin::Strings(ends) => {
                 let string = ends.partition_point(|&end| end < at);
-                let start = string.checked_sub(1).map_or(0, |previous| ends[previous] + 1);
-                Text::of_strings([&text[start..ends[string]]].iter(), LineEnd::between_strings()).malformed(0, fault)
+                let string = &text[start_of(ends, string)..ends[string]];
+                Text::of_strings([string].iter(), LineEnd::between_strings()).malformed(0, fault)
             }
         }
     }
@@ -68,6 +68,11 @@ impl Block<'_> {
             &format!(": JSON needs {expected} {found}. To read bad records as nulls, set {PERMISSIVE}."),
         )
     }
+}
+
+/// A line feed stands between two strings.
+fn start_of(ends: &[usize], string: usize) -> usize {
+    string.checked_sub(1).map_or(0, |previous| ends[previous] + 1)
 }
 
 /// The option that would allow what was found.
@@ -126,15 +131,19 @@ impl Records {
     pub fn next<T>(&mut self, json: &JsonDecoder, read: impl FnOnce(&Block) -> Result<T>) -> Result<Option<T>> {
         match self {
             Self::Strings(strings, taken) if *taken < strings.len() => {
-                let (mut text, mut ends) = (String::new(), Vec::new());
+                let (mut text, mut ends, first) = (String::new(), Vec::new(), *taken);
                 while *taken < strings.len() && text.len() < CHUNK_SIZE {
                     text.extend([if strings.is_valid(*taken) { strings.value(*taken) } else { "" }, "\n"]);
                     ends.push(text.len() - 1);
                     *taken += 1;
                 }
                 let mut block = json.block(&text, Origin::Strings(&ends));
-                for (start, &end) in [0].into_iter().chain(ends.iter().map(|end| end + 1)).zip(&ends) {
-                    json.add_record(&mut block, start..end, "where it ends")?;
+                for (string, &end) in ends.iter().enumerate() {
+                    let record = start_of(&ends, string)..end;
+                    match strings.is_valid(first + string) {
+                        true => json.add_record(&mut block, record, "where it ends")?,
+                        false => block.rows.push(Row { record, node: None, is_stray: false }),
+                    }
                 }
                 read(&block).map(Some)
             }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{self as types, DataType as ArrowType};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::Engine;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use firesteel_plan::{DataType, Result, SparkError, StructField};
 use serde::{Deserialize, Serialize};
 
@@ -115,14 +116,16 @@ impl<'a> Builder<'a> {
             (DataType::Double, _) => self.primitive::<types::Float64Type>(data_type, nodes, |node| float(tape, node)),
             (&DataType::Decimal { precision, scale }, _) => {
                 let parse = |node| match string(node) {
-                    Some(text) => notation.decimal(&text, precision, scale, notation.loose),
+                    Some(text) => notation.decimal(&text, precision, scale, drops_commas(notation, &text)),
                     None => parse_decimal(&tape.text(node), precision, scale),
                 };
                 self.primitive::<types::Decimal128Type>(data_type, nodes, parse)
             }
             (DataType::Date, _) => {
                 // Spark 1.5 wrote a date as a count of days, in quotes.
-                let days = |text: &str| text.parse().ok().filter(|_| notation.loose && notation.date.is_none());
+                let days = |text: &str| {
+                    text.parse().ok().filter(|_| notation.fallback.unwrap_or(notation.loose && notation.date.is_none()))
+                };
                 let parse = |node| string(node).and_then(|text| notation.date(&text).or_else(|| days(&text)));
                 self.primitive::<types::Date32Type>(data_type, nodes, parse)
             }
@@ -144,7 +147,7 @@ impl<'a> Builder<'a> {
                 Arc::new(BooleanArray::from(self.values(data_type, nodes, parse)))
             }
             (DataType::Binary, _) => {
-                let parse = |node| BASE64_STANDARD.decode(&*string(node)?).ok();
+                let parse = |node| base64(&string(node)?);
                 Arc::new(BinaryArray::from_iter(self.values(data_type, nodes, parse)))
             }
             (DataType::Struct(schema), ArrowType::Struct(fields)) => {
@@ -178,7 +181,10 @@ impl<'a> Builder<'a> {
                 }
                 variants.finish()?
             }
-            (DataType::Null, _) => Arc::new(NullArray::new(self.values(data_type, nodes, |_| None::<()>).len())),
+            (DataType::Null, _) => {
+                // Spark lets any value vanish.
+                Arc::new(NullArray::new(self.values(data_type, nodes, |_| notation.loose.then_some(())).len()))
+            }
             (DataType::Udt(user), _) => self.column(&user.sql_type, nodes)?,
             (_, ArrowType::Utf8View) => {
                 let text = |node| if self.habits.verbatim { tape.text(node) } else { tape.unquoted(node) };
@@ -282,7 +288,27 @@ fn integer<T: FromStr>(tape: &Tape, node: usize) -> Option<T> {
 
 #[inline]
 fn float<T: FromStr>(tape: &Tape, node: usize) -> Option<T> {
-    let text = tape.text(node);
+    let text = if tape.raw(node) == b"-0" { "0".into() } else { tape.text(node) };
     (tape.kind(node) != Kind::String || tape.syntax.special_numbers && SPECIAL_NUMBERS.contains(&&*text))
         .then(|| text.parse().ok())?
+}
+
+/// Spark drops every comma of a decimal in quotes. Unless it is `loose`, they must stand between thousands.
+pub(super) fn drops_commas(notation: &Notation, text: &str) -> bool {
+    let mut groups = text.trim_start_matches(['-', '+']).split('.').next().unwrap_or_default().split(',');
+    let begins = |first: &str| (1..=3).contains(&first.len()) && !first.starts_with('0');
+    notation.loose || groups.next().is_some_and(begins) && groups.all(|group| group.len() == 3)
+}
+
+/// Blanks and padding may stand between groups of four characters.
+fn base64(text: &str) -> Option<Vec<u8>> {
+    const ENGINE: GeneralPurpose = GeneralPurpose::new(
+        &base64::alphabet::STANDARD,
+        GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+    );
+    ENGINE.decode(text).ok().or_else(|| {
+        let (mut bytes, mut groups) =
+            (Vec::new(), text.split_ascii_whitespace().flat_map(|run| run.as_bytes().chunks(4)));
+        groups.try_for_each(|group| ENGINE.decode_vec(group, &mut bytes)).ok().map(|()| bytes)
+    })
 }

@@ -1,11 +1,11 @@
 //! The type that holds every value.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use firesteel_plan::{DataType, Result, StructField, StructType};
 use serde::{Deserialize, Serialize};
 
+use super::convert::drops_commas;
 use super::{Kind, Tape};
 use crate::formats::notation::{Guess, Notation};
 use crate::formats::options::Options;
@@ -18,12 +18,12 @@ pub struct Inference {
     pub drop_nulls: bool,
     /// How strings that are timestamps are spelt, if any may be.
     pub timestamps: Option<Notation>,
-    /// Even where Spark's habit loses data: `"1,5"` is the decimal 15, and a field with an empty name is left out.
-    pub like_spark: bool,
+    /// If it is loose, a field with an empty name is left out, as in Spark.
+    pub notation: Notation,
 }
 
 impl Inference {
-    pub fn new(options: &mut Options, notation: &Notation, like_spark: bool) -> Result<Self> {
+    pub fn new(options: &mut Options, notation: &Notation) -> Result<Self> {
         let mut flag = |name| options.flag(name).map(Option::unwrap_or_default);
         Ok(Self {
             only_strings: flag("primitivesAsString")?,
@@ -34,7 +34,7 @@ impl Inference {
                 spark_defaults: true,
                 ..notation.clone()
             }),
-            like_spark,
+            notation: notation.clone(),
         })
     }
 }
@@ -212,7 +212,7 @@ impl Shape {
 
     pub fn struct_type(&self, how: &Inference) -> StructType {
         let mut fields = Vec::from_iter(self.fields.iter().flat_map(|fields| &fields.all));
-        fields.retain(|field| !(field.name.is_empty() && how.like_spark));
+        fields.retain(|field| !(field.name.is_empty() && how.notation.loose));
         fields.sort_by(|a, b| a.name.encode_utf16().cmp(b.name.encode_utf16()));
         let typed = |field: &Field| Some(StructField::new(&field.name, field.shape.data_type(how)?, true));
         fields.into_iter().filter_map(typed).collect()
@@ -221,7 +221,10 @@ impl Shape {
 
 /// How many digits a decimal needs before and after its point.
 fn digits(text: &str, kind: Kind, how: &Inference) -> Option<(u8, u8)> {
-    let text: Cow<str> = if how.like_spark && text.contains(',') { text.replace(',', "").into() } else { text.into() };
+    let text = match kind {
+        Kind::String => how.notation.plain_decimal(text, drops_commas(&how.notation, text))?,
+        _ => text.into(),
+    };
     text.parse::<f64>().ok().filter(|number| number.is_finite())?;
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
     let fraction = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
