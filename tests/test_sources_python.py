@@ -1,4 +1,4 @@
-"""Python data sources under failures and retries. Their ordinary behaviour is in `cases/dataframe_datasources.jsonl`."""
+"""Python data sources under failures and retries. The rest is in `cases/dataframe_datasources.jsonl`."""
 
 import itertools
 
