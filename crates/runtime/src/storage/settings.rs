@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::list::literal_part;
-use super::{is_local, is_within, qualify, reading};
+use super::{is_local, qualify, reading};
 use crate::{Error, Result, SparkConf};
 
 pub(super) type Values = BTreeMap<String, String>;
@@ -22,15 +22,17 @@ const TOPICS: &[&str] =
     &["fs.", "dfs.", "hadoop.security.", "hadoop.rpc.", "google.cloud.", super::MARKS_SUCCESS, RECURSIVE];
 const MAX_INCLUDE_DEPTH: usize = 8;
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
     /// Grows with each change.
     pub version: u64,
+    /// The version of the last change to more than a path's options.
+    pub(super) shared_version: u64,
     shared: Values,
     /// What sessions have set while they ran.
     changed: Values,
-    /// The options of reads and writes, each with the path under which they hold. The latest is last.
-    bound: Vec<(String, Values)>,
+    /// The options of reads and writes, by the path under which they hold.
+    bound: BTreeMap<String, Arc<Values>>,
 }
 
 static CURRENT: LazyLock<RwLock<Arc<Settings>>> = LazyLock::new(RwLock::default);
@@ -57,32 +59,29 @@ impl Settings {
             files.iter().filter(|file| file.exists()).try_for_each(|file| read_site(file, 0, &mut shared))?;
         }
         shared.extend(conf.iter().filter_map(|(key, value)| Some((hadoop_key(key)?.to_owned(), value.to_owned()))));
-        update(|settings| *settings = Settings { version: settings.version, shared, ..Settings::default() });
+        update(|settings| *settings = Settings { shared, ..Settings::default() });
         Ok(())
     }
 
-    /// Which options hold for a URL.
-    pub(super) fn binding(&self, url: &str) -> Option<usize> {
-        self.bound.iter().rposition(|(root, _)| is_within(url, root))
+    /// The options that hold for a URL.
+    pub(super) fn options(&self, url: &str) -> Arc<Values> {
+        let mut paths = std::iter::successors(Some(url), |path| Some(path.rsplit_once('/')?.0));
+        paths.find_map(|path| self.bound.get(path)).cloned().unwrap_or_default()
     }
 
-    /// The shared settings, and then those of a binding, which override them.
-    pub(super) fn values(&self, binding: Option<usize>) -> impl Iterator<Item = (&String, &String)> {
-        self.shared
-            .iter()
-            .chain(&self.changed)
-            .chain(binding.and_then(|at| self.bound.get(at)).into_iter().flat_map(|(_, values)| values))
+    /// Of two with one key, the later wins.
+    pub(super) fn values(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.shared.iter().chain(&self.changed)
     }
 }
 
+/// Changes what holds for every path.
 fn update(change: impl FnOnce(&mut Settings)) {
     let mut current = CURRENT.write();
-    let mut changed = Settings::clone(&current);
-    change(&mut changed);
-    if changed != **current {
-        changed.version += 1;
-        *current = Arc::new(changed);
-    }
+    let settings = Arc::make_mut(&mut current);
+    let version = settings.version + 1;
+    change(settings);
+    (settings.version, settings.shared_version) = (version, version);
 }
 
 /// Hadoop's name for a setting or an option, if it is one that bears on file systems.
@@ -128,15 +127,16 @@ pub fn bind(pattern: &str, options: &BTreeMap<String, String>) -> Result<()> {
     }
     let pattern = qualify(pattern)?;
     let root = literal_part(&pattern);
-    update(|settings| {
-        let held = settings.binding(root).map(|at| &settings.bound[at].1);
-        let is_same = held.map_or(options.is_empty(), |held| held == options);
-        let is_overridden = settings.bound.iter().any(|(path, own)| is_within(path, root) && own != options);
-        if !is_local(root) && (!is_same || is_overridden) {
-            settings.bound.retain(|(path, _)| !is_within(path, root));
-            settings.bound.push((root.to_owned(), options.clone()));
-        }
-    });
+    let mut current = CURRENT.write();
+    // `0` is the character after `/`.
+    let below = current.bound.range(format!("{root}/")..format!("{root}0"));
+    let overridden: Vec<String> = below.filter(|(_, own)| ***own != *options).map(|(path, _)| path.clone()).collect();
+    if !is_local(root) && (*current.options(root) != *options || !overridden.is_empty()) {
+        let settings = Arc::make_mut(&mut current);
+        overridden.iter().for_each(|path| _ = settings.bound.remove(path));
+        settings.bound.insert(root.to_owned(), Arc::new(options.clone()));
+        settings.version += 1;
+    }
     Ok(())
 }
 

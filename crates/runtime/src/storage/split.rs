@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Compression, FileStatus};
 
-/// The block size that Hadoop reports for local files.
+/// The block size that Hadoop reports for local files and objects, and the default one of HDFS.
 const BLOCK_SIZE: u64 = 32 << 20;
+const HDFS_BLOCK_SIZE: u64 = 128 << 20;
 
 /// The lines of a file that begin after `start` and no later than `end`, and its first line if `start` is 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,9 +22,10 @@ pub struct Split {
 /// Cuts files where `sc.textFile` cuts them. An empty file has no split, and a compressed one has one.
 pub fn splits(files: &[FileStatus], min_partitions: usize) -> Vec<Split> {
     let total: u64 = files.iter().map(|file| file.size).sum();
-    let size = (total / min_partitions.max(1) as u64).clamp(1, BLOCK_SIZE);
     let mut splits = Vec::new();
     for file in files {
+        let block = if file.path.starts_with("hdfs:") { HDFS_BLOCK_SIZE } else { BLOCK_SIZE };
+        let size = (total / min_partitions.max(1) as u64).clamp(1, block);
         let splittable = matches!(Compression::of(&file.path), Ok(Compression::None));
         let mut start = 0;
         while start < file.size {

@@ -64,6 +64,10 @@ impl Tree {
 
     /// What is under a remote directory, or at least under those of its children whose names are `wanted`.
     pub fn under(place: &Remote, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        // Unlike its listings, this request to HDFS has a time limit. Nothing is under a file.
+        if place.hdfs().is_some() && place.head()?.is_some() {
+            return Ok(Self::Listed(BTreeMap::new()));
+        }
         let list = async || {
             let mut children = place.children().await?;
             children.common_prefixes.retain(|child| child.filename().is_some_and(&wanted));

@@ -80,21 +80,23 @@ pub(super) fn check_origin(scheme: &str, authority: &str) -> Result<()> {
 
 /// The client for a qualified URL. It is kept until a setting changes.
 pub(super) fn client(url: &str) -> Result<Arc<Client>> {
-    type Clients = HashMap<(String, Option<usize>), Arc<Client>>;
+    type Clients = HashMap<(String, Arc<Values>), Arc<Client>>;
     static CLIENTS: LazyLock<Mutex<(u64, Clients)>> = LazyLock::new(Mutex::default);
     let (version, clients) = &mut *CLIENTS.lock();
     let settings = Settings::current();
-    if std::mem::replace(version, settings.version) != settings.version {
+    if std::mem::replace(version, settings.shared_version) != settings.shared_version {
         clients.clear();
     }
     let origin = split_origin(url).0;
-    let key = (origin.to_owned(), settings.binding(url));
+    let key = (origin.to_owned(), settings.options(url));
     if let Some(client) = clients.get(&key) {
         return Ok(client.clone());
     }
     let (scheme, authority) = origin.split_once("://").unwrap_or_default();
-    let spelt: Values = settings.values(key.1).map(|(key, value)| (key.clone(), value.trim().to_owned())).collect();
-    let values = settings.values(key.1).map(|(key, value)| (key.to_ascii_lowercase(), value.trim().to_owned()));
+    let spelt: Values =
+        settings.values().chain(key.1.iter()).map(|(key, value)| (key.clone(), value.trim().to_owned())).collect();
+    let values =
+        settings.values().chain(key.1.iter()).map(|(key, value)| (key.to_ascii_lowercase(), value.trim().to_owned()));
     let conf = Conf { origin, scheme, authority, values: values.collect(), spelt };
     let secrets = conf.secrets();
     let client = kind(scheme)?(&conf).map_err(|error| match error {
