@@ -4,17 +4,26 @@
 //! files into tasks ([`tasks`]), the table that queries scan ([`table`]) and the job that writes and commits
 //! ([`writer`]). A format is one module with an `open` and a `write` function, and one line in [`format`].
 
+mod ahead;
+mod avro;
+mod binary_file;
 mod csv;
 pub mod filter;
+mod fit;
 mod index;
 mod input;
 mod jdbc;
 mod json;
+mod leniency;
+mod metadata;
 mod mode;
+mod orc;
 mod parquet;
 mod partition;
+mod pruner;
 mod python;
 mod scan;
+mod selection;
 mod source;
 mod table;
 mod tables;
@@ -107,13 +116,16 @@ struct Format {
 fn format(name: Option<&str>, conf: &SqlConf) -> Result<Format> {
     let name = name.or(conf.get("spark.sql.sources.default")).unwrap_or_default();
     match name.to_ascii_lowercase().as_str() {
+        "binaryfile" => Ok(Format { name: "binaryFile", open: binary_file::open, write: binary_file::write }),
+        "avro" | "com.databricks.spark.avro" => Ok(Format { name: "Avro", open: avro::open, write: avro::write }),
         "csv" | "com.databricks.spark.csv" => Ok(Format { name: "CSV", open: csv::open, write: csv::write }),
         "json" => Ok(Format { name: "JSON", open: json::open, write: json::write }),
+        "orc" => Ok(Format { name: "ORC", open: orc::open, write: orc::write }),
         "parquet" => Ok(Format { name: "Parquet", open: parquet::open, write: parquet::write }),
         "text" => Ok(Format { name: "text", open: text::open, write: text::write }),
         "xml" | "com.databricks.spark.xml" => Ok(Format { name: "XML", open: xml::open, write: xml::write }),
         _ => Err(SparkError::unsupported(format!(
-            "the data source format `{name}` (it has csv, json, parquet and text)"
+            "the data source format `{name}` (it has avro, binaryFile, csv, jdbc, json, orc, parquet, text and xml)"
         ))),
     }
 }

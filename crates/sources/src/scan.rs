@@ -1,26 +1,30 @@
-//! The scan of a format that we decode ourselves: an RDD with some parts of the input in each partition.
+//! The scan of any format: an RDD with some parts of the input in each partition.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringViewArray};
-use bytes::Bytes;
-use datafusion::catalog::Session;
-use datafusion::common::ScalarValue;
-use datafusion::error::Result as PlanResult;
-use datafusion::physical_plan::ExecutionPlan;
-use firesteel_functions::error::external;
-use firesteel_physical::{ArrowBatch, RddScanExec, SerdeSchema, from_runtime};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringViewArray, StructArray, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use datafusion::common::Statistics;
+use firesteel_physical::{ArrowBatch, SerdeSchema, from_runtime};
 use firesteel_plan::StructType;
-use firesteel_runtime::storage::Split;
-use firesteel_runtime::{Batch, Batches, Dependency, Operator, RddRef, Result, Task};
+use firesteel_runtime::storage::{self, FileStatus, Split};
+use firesteel_runtime::{Batches, Dependency, Driver, Operator, RddHandle, RddRef, Result, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::index::FileIndex;
-use crate::table::{Reader, Scan};
+use crate::index::{FileIndex, modification_time};
+use crate::leniency::Leniency;
+use crate::metadata::Hidden;
+use crate::pruner::Pruner;
+use crate::table::Reader;
 use crate::tasks::Sizing;
-use crate::{Context, internal};
+use crate::{Context, ahead, internal};
+
+/// Waiting for a remote file of up to this size takes longer than reading it.
+const SMALL_BYTES: u64 = 1 << 20;
 
 /// A number of rows, and the columns that were asked for.
 pub type Columns = (usize, Vec<ArrayRef>);
@@ -30,10 +34,72 @@ pub enum Part {
     Strings(StringViewArray),
 }
 
+/// Turns a part into columns, on an executor.
+pub trait Decoder: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Whether the position after the last column may be asked for, and gives each row's position in its file.
+    const HAS_ROW_INDEX: bool = false;
+
+    fn schema(&self) -> &StructType;
+
+    fn is_splittable(&self) -> bool;
+
+    fn decode(&self, part: &Part, columns: &[usize]) -> Result<Batches<Columns>>;
+
+    /// The first columns, with a row for each file, if the listing alone gives them. They are never decoded.
+    fn listed_columns(&self, _: &[FileStatus]) -> Vec<ArrayRef> {
+        Vec::new()
+    }
+
+    /// A copy that skips what cannot pass the filter, if the format has statistics.
+    fn filtered(&self, _: Pruner) -> Option<Self> {
+        None
+    }
+
+    /// An estimate of the rows and of each column's range, for planning joins. It is made on the driver, once.
+    fn statistics(&self, _: &FileIndex) -> Option<Statistics> {
+        None
+    }
+}
+
+/// Where a column's values come from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    Stored(usize),
+    Partition(usize),
+    Hidden(Hidden),
+}
+
+/// What one query reads.
+pub struct Scan<'a> {
+    pub index: &'a FileIndex,
+    /// The partition columns, with a row for each file.
+    pub partitions: &'a [ArrayRef],
+    /// The positions of the files that the query's conditions leave.
+    pub chosen: Vec<usize>,
+    pub origins: Vec<Origin>,
+    pub schema: SchemaRef,
+    pub filter: Pruner,
+    pub sizing: Sizing,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct FilePart {
+    /// The position of its file.
+    file: usize,
+    split: Split,
+    modified: i64,
+}
+
+impl FilePart {
+    fn is_small_and_remote(&self) -> bool {
+        self.split.size <= SMALL_BYTES && !storage::is_local(&self.split.path)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 enum Parts {
-    /// Each task's splits, with the positions of their files.
-    Files(Vec<Vec<(usize, Split)>>),
+    /// Those of each task.
+    Files(Vec<Vec<FilePart>>, Leniency),
     Strings(RddRef<ArrowBatch>),
 }
 
@@ -43,29 +109,20 @@ impl Parts {
         if let Some(strings) = &index.strings {
             return (Self::Strings(strings.id()), strings.partitions(), vec![strings.one_to_one()]);
         }
-        let tasks = sizing.cut(&index.files, chosen, splittable);
+        let part = |(file, split): (usize, Split)| FilePart {
+            file,
+            split,
+            modified: modification_time(index.files[file].modified),
+        };
+        let tasks = sizing.cut(&index.files, chosen, splittable).into_iter();
+        let tasks: Vec<_> = tasks.map(|task| task.into_iter().map(part).collect()).collect();
         let count = tasks.len();
-        (Self::Files(tasks), count, Vec::new())
-    }
-
-    fn of(&self, partition: usize, task: &Task) -> Result<Batches<(usize, Part)>> {
-        let strings = |ArrowBatch(batch)| (0, Part::Strings(batch.column(0).as_string_view().clone()));
-        Ok(match self {
-            Self::Files(tasks) => {
-                Box::new(tasks[partition].clone().into_iter().map(|(file, split)| Ok((file, Part::Split(split)))))
-            }
-            Self::Strings(rdd) => Box::new(task.iterator(*rdd, partition)?.map(move |batch| batch.map(strings))),
-        })
+        (Self::Files(tasks, index.leniency), count, Vec::new())
     }
 }
 
-/// Turns a part into columns, on an executor.
-pub trait Decoder: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
-    fn schema(&self) -> &StructType;
-
-    fn is_splittable(&self) -> bool;
-
-    fn decode(&self, part: &Part, columns: &[usize]) -> Result<Batches<Columns>>;
+fn strings(ArrowBatch(batch): ArrowBatch) -> Part {
+    Part::Strings(batch.column(0).as_string_view().clone())
 }
 
 impl<D: Decoder> Reader for D {
@@ -73,55 +130,120 @@ impl<D: Decoder> Reader for D {
         Decoder::schema(self)
     }
 
-    fn scan(&self, scan: &Scan, state: &dyn Session) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let partitions = ArrowBatch(scan.partitions.clone()).encode().map_err(|error| external(from_runtime(error)))?;
-        let (columns, schema) = (scan.columns.clone(), SerdeSchema(scan.schema.clone()));
-        let (parts, count, dependencies) = Parts::new(scan.index, &scan.chosen, scan.sizing, self.is_splittable());
-        let operator = FileScan { decoder: self.clone(), parts, columns, schema, partitions };
-        let rdd = firesteel_physical::driver(state)?.rdd("FileScan", count, dependencies, operator);
-        let description = format!("FileScan {}, files={}", scan.description, scan.chosen.len());
-        Ok(Arc::new(RddScanExec::new(description, rdd, scan.schema.clone())))
+    fn listed_columns(&self, files: &[FileStatus]) -> Vec<ArrayRef> {
+        Decoder::listed_columns(self, files)
+    }
+
+    fn has_row_index(&self) -> bool {
+        D::HAS_ROW_INDEX
+    }
+
+    fn statistics(&self, index: &FileIndex) -> Option<Statistics> {
+        Decoder::statistics(self, index)
+    }
+
+    fn scan(&self, scan: Scan, driver: &Driver) -> (RddHandle<ArrowBatch>, bool) {
+        let Scan { index, partitions, chosen, origins, schema, filter, sizing } = scan;
+        let (parts, count, dependencies) = Parts::new(index, &chosen, sizing, self.is_splittable());
+        let filtered = self.filtered(filter);
+        let is_filtered = filtered.is_some();
+        let stored = origins.iter().filter_map(|origin| match origin {
+            Origin::Stored(column) => Some(*column),
+            Origin::Hidden(Hidden::Metadata { has_row_index: true }) => Some(Decoder::schema(self).fields.len()),
+            _ => None,
+        });
+        let partitions = RecordBatch::try_from_iter(partitions.iter().map(|column| ("", column.clone())));
+        let reading = Reading {
+            decoder: filtered.unwrap_or_else(|| self.clone()),
+            stored: stored.collect(),
+            partitions: partitions.ok().map(ArrowBatch),
+            origins,
+            schema: SerdeSchema(schema),
+        };
+        (driver.rdd("FileScan", count, dependencies, FileScan { reading: Arc::new(reading), parts }), is_filtered)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 struct FileScan<D> {
-    decoder: D,
+    reading: Arc<Reading<D>>,
     parts: Parts,
-    columns: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reading<D> {
+    decoder: D,
+    /// The columns that the decoder is asked for.
+    stored: Vec<usize>,
+    partitions: Option<ArrowBatch>,
+    origins: Vec<Origin>,
     schema: SerdeSchema,
-    partitions: Bytes,
 }
 
 impl<D: Decoder> Operator for FileScan<D> {
     type Batch = ArrowBatch;
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
-        let (decoder, columns, schema) = (self.decoder.clone(), self.columns.clone(), self.schema.0.clone());
-        let width = Decoder::schema(&decoder).fields.len();
-        let stored: Vec<usize> = columns.iter().copied().filter(|&column| column < width).collect();
-        let ArrowBatch(partitions) = ArrowBatch::decode(self.partitions.clone())?;
-
-        let decoded = self.parts.of(partition, task)?.flat_map(move |part| -> Batches<(usize, Columns)> {
-            match part.and_then(|(file, part)| Ok((file, decoder.decode(&part, &stored)?))) {
-                Ok((file, batches)) => Box::new(batches.map(move |batch| Ok((file, batch?)))),
-                Err(error) => Box::new(std::iter::once(Err(error))),
+        let reading = self.reading.clone();
+        let batches: Batches<ArrowBatch> = match self.parts {
+            Parts::Files(ref tasks, leniency) => {
+                let read = move |part: &FilePart| reading.clone().file(part.clone(), leniency);
+                Box::new(ahead::flat_map(tasks[partition].clone(), FilePart::is_small_and_remote, read))
             }
-        });
+            Parts::Strings(rdd) => Box::new(task.iterator(rdd, partition)?.flat_map(move |batch| {
+                let decoded = batch.and_then(|batch| reading.decoder.decode(&strings(batch), &reading.stored));
+                let reading = reading.clone();
+                let decoded = decoded.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+                decoded.map(move |columns| reading.complete(columns?, None).map_err(internal))
+            })),
+        };
         let task = task.clone();
-        Ok(Box::new(decoded.map(move |decoded| {
-            task.check_cancelled()?;
-            let (file, (rows, mut arrays)) = decoded?;
-            let complete = || -> PlanResult<RecordBatch> {
-                for (at, column) in columns.iter().enumerate().filter(|(_, column)| **column >= width) {
-                    let value = ScalarValue::try_from_array(partitions.column(column - width), file)?;
-                    arrays.insert(at, value.to_array_of_size(rows)?);
-                }
-                let rows = RecordBatchOptions::new().with_row_count(Some(rows));
-                Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &rows)?)
+        Ok(Box::new(batches.map(move |batch| task.check_cancelled().and(batch))))
+    }
+}
+
+impl<D: Decoder> Reading<D> {
+    /// Ends at the first error.
+    fn file(self: Arc<Self>, part: FilePart, leniency: Leniency) -> impl Iterator<Item = Result<ArrowBatch>> + use<D> {
+        let (mut batches, mut has_failed) = (None, false);
+        std::iter::from_fn(move || {
+            let step = || {
+                let batches = match &mut batches {
+                    Some(batches) => batches,
+                    none => none.insert(self.decoder.decode(&Part::Split(part.split.clone()), &self.stored)?),
+                };
+                batches.next().transpose()
             };
-            complete().map(ArrowBatch).map_err(internal)
-        })))
+            let next = (!has_failed).then(|| leniency.attempt(&part.split.path, step))?.map(Option::flatten);
+            has_failed = next.is_err();
+            Some(next.transpose()?.and_then(|columns| self.complete(columns, Some(&part)).map_err(internal)))
+        })
+    }
+
+    /// Adds the columns that the file does not hold.
+    fn complete(&self, (rows, decoded): Columns, part: Option<&FilePart>) -> Result<ArrowBatch, ArrowError> {
+        let mut decoded = decoded.into_iter();
+        let repeat = |values: &ArrayRef, at: usize| take(values, &UInt32Array::from_value(at as u32, rows), None);
+        let mut columns = Vec::with_capacity(self.origins.len());
+        for origin in &self.origins {
+            match (origin, part, &self.partitions) {
+                (Origin::Partition(at), Some(part), Some(ArrowBatch(values))) => {
+                    columns.push(repeat(values.column(*at), part.file)?)
+                }
+                (Origin::Hidden(hidden), Some(part), _) => {
+                    let mut column = repeat(&hidden.column(&[(&part.split, part.modified)])?, 0)?;
+                    if *hidden == (Hidden::Metadata { has_row_index: true }) {
+                        let (fields, mut values, _) = column.as_struct().clone().into_parts();
+                        values.splice(fields.len() - 1.., decoded.next());
+                        column = Arc::new(StructArray::try_new(fields, values, None)?);
+                    }
+                    columns.push(column);
+                }
+                _ => columns.extend(decoded.next()),
+            }
+        }
+        let rows = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(self.schema.0.clone(), columns, &rows).map(ArrowBatch)
     }
 }
 
@@ -155,11 +277,27 @@ impl<S: Surveyor> Operator for Survey<S> {
     type Batch = Vec<S::Findings>;
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<Self::Batch>> {
-        let mut findings = S::Findings::default();
-        for part in self.parts.of(partition, task)? {
-            self.surveyor.survey(&part?.1, &mut findings, task)?;
-        }
-        Ok(Box::new(std::iter::once(Ok(vec![findings]))))
+        let files = |parts: &[FilePart], leniency: Leniency| {
+            let mut findings = S::Findings::default();
+            for FilePart { split, .. } in parts {
+                leniency
+                    .attempt(&split.path, || self.surveyor.survey(&Part::Split(split.clone()), &mut findings, task))?;
+            }
+            Ok(findings)
+        };
+        let findings = match self.parts {
+            Parts::Files(ref tasks, leniency) if tasks[partition].iter().any(FilePart::is_small_and_remote) => {
+                ahead::each(&tasks[partition], |part| files(std::slice::from_ref(part), leniency)).into_iter().collect()
+            }
+            Parts::Files(ref tasks, leniency) => files(&tasks[partition], leniency).map(|findings| vec![findings]),
+            Parts::Strings(rdd) => {
+                let mut findings = S::Findings::default();
+                task.iterator(rdd, partition)?
+                    .try_for_each(|batch| self.surveyor.survey(&strings(batch?), &mut findings, task))?;
+                Ok(vec![findings])
+            }
+        };
+        Ok(Box::new(std::iter::once(findings)))
     }
 }
 

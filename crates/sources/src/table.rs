@@ -1,67 +1,66 @@
 //! The table over a set of files: its schema, and which files a query has to read.
 
+use std::collections::HashMap;
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{DFSchema, Statistics};
 use datafusion::error::Result as PlanResult;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use firesteel_functions::Zone;
+use firesteel_functions::error::OrSpark;
 use firesteel_functions::types::to_arrow_schema;
-use firesteel_physical::{ArrowBatch, FILE_NAME};
-use firesteel_plan::{DataSource, DataType, Result, SparkError, SqlConf, StructField, StructType};
-use firesteel_runtime::RddHandle;
+use firesteel_physical::{ArrowBatch, RddScanExec};
+use firesteel_plan::{DataSource, DataType, Result, SqlConf, StructField, StructType};
+use firesteel_runtime::storage::{self, FileStatus, Split};
+use firesteel_runtime::{Driver, RddHandle};
 
-use crate::index::{FileIndex, Location};
+use crate::filter::Filter;
+use crate::index::{FileIndex, Location, modification_time};
+use crate::metadata::{self, Hidden};
 use crate::options::Options;
+use crate::pruner::Pruner;
+use crate::scan::{Origin, Scan};
 use crate::tasks::Sizing;
 use crate::{Context, Format, check_unique_names, partition, same_name};
 
-/// A format's side of a table.
+/// A DataFrame of more files than this does not list them all again for each action.
+const MAX_RELISTED: usize = 1000;
+
+/// A format's side of a table. Every [`Decoder`](crate::scan::Decoder) is one.
 pub trait Reader: Debug + Send + Sync {
     /// The columns that the files hold.
     fn schema(&self) -> &StructType;
 
-    /// What the files say of themselves, with an entry for each of those columns.
-    fn statistics(&self) -> Option<&Statistics> {
-        None
-    }
+    fn listed_columns(&self, files: &[FileStatus]) -> Vec<ArrayRef>;
 
-    fn scan(&self, scan: &Scan, state: &dyn Session) -> PlanResult<Arc<dyn ExecutionPlan>>;
-}
+    fn has_row_index(&self) -> bool;
 
-/// What one query reads.
-pub struct Scan<'a> {
-    pub index: &'a FileIndex,
-    /// The partition columns, with a row for each file.
-    pub partitions: &'a RecordBatch,
-    /// The positions of the files that the filters leave.
-    pub chosen: Vec<usize>,
-    /// Positions in the reader's columns followed by the partition columns.
-    pub columns: Vec<usize>,
-    /// The schema of those columns.
-    pub schema: SchemaRef,
-    pub limit: Option<usize>,
-    pub sizing: Sizing,
-    /// For `explain`.
-    pub description: &'a str,
+    fn statistics(&self, index: &FileIndex) -> Option<Statistics>;
+
+    /// Also tells whether the filter is used.
+    fn scan(&self, scan: Scan, driver: &Driver) -> (RddHandle<ArrowBatch>, bool);
 }
 
 pub struct FileTable {
     location: Location,
     index: FileIndex,
-    partitions: RecordBatch,
+    /// The partition columns, with a row for each file.
+    partitions: Vec<ArrayRef>,
     reader: Box<dyn Reader>,
-    /// Where each column comes from, as in [`Scan::columns`].
-    columns: Vec<usize>,
+    /// Where each column comes from.
+    origins: Vec<Origin>,
     spark_schema: StructType,
+    /// The same columns, and then the hidden ones.
     schema: SchemaRef,
+    statistics: OnceLock<Statistics>,
     sizing: Sizing,
     description: String,
     settings: Vec<(String, String)>,
@@ -81,7 +80,7 @@ impl FileTable {
         context: &Context,
     ) -> Result<Self> {
         let mut options = Options::new(format!("{} reader", format.name), &source.options);
-        let location = Location::new(&source.paths, &mut options)?;
+        let location = Location::new(&source.paths, &mut options, context)?;
         let index = FileIndex { strings, ..location.list()? };
         let same = |a: &str, b: &str| same_name(a, b, context.conf.case_sensitive());
 
@@ -89,48 +88,53 @@ impl FileTable {
         if let Some(schema) = &given {
             check_unique_names(schema, context.conf)?;
         }
-        let (mut partition_fields, mut arrays) = (Vec::new(), Vec::new());
+        let (mut partition_fields, mut partitions) = (Vec::new(), Vec::new());
+        let partition_of = UInt32Array::from(index.partition_of.clone());
         for (position, name) in index.partition_names.iter().enumerate() {
             let values: Vec<_> = index.partition_values.iter().map(|values| values[position].as_deref()).collect();
             let declared = given.as_mut().and_then(|given| given.fields.extract_if(.., |f| same(&f.name, name)).next());
-            let field = declared
-                .unwrap_or_else(|| StructField::new(name, partition::infer_type(&values, context.prefers_ntz()), true));
-            arrays.push(partition::column(values, &field.data_type, Zone::parse(context.conf.time_zone())?)?);
+            let field =
+                declared.unwrap_or_else(|| StructField::new(name, partition::infer_type(&values, context), true));
+            let values = partition::column(&values, &field, location.zone, context)?;
+            partitions.push(take(&values, &partition_of, None).or_spark()?);
             partition_fields.push(field);
         }
-        if index.strings.is_none() {
-            arrays.push(Arc::new(StringViewArray::from_iter_values(index.uris())));
-            partition_fields.push(StructField::new(FILE_NAME, DataType::String, false));
-        }
-        let rows = RecordBatchOptions::new().with_row_count(Some(index.files.len()));
-        let partitions = RecordBatch::try_new_with_options(to_arrow_schema(&partition_fields).into(), arrays, &rows);
+        check_unique_names(&StructType::new(partition_fields.clone()), context.conf)?;
 
         let reader = (format.open)(&index, given, options, context)?;
         let mut fields = reader.schema().fields.clone();
-        let mut columns: Vec<usize> = (0..fields.len()).collect();
-        for (column, field) in (fields.len()..).zip(partition_fields) {
+        let mut origins: Vec<_> = (0..fields.len()).map(Origin::Stored).collect();
+        for (origin, column) in origins.iter_mut().zip(reader.listed_columns(&index.files)) {
+            *origin = Origin::Partition(partitions.len());
+            partitions.push(column);
+        }
+        for (origin, field) in (0..).map(Origin::Partition).zip(partition_fields) {
             // A directory's value wins over a column of the same name in the files.
             match fields.iter().position(|stored| same(&stored.name, &field.name)) {
-                Some(at) => (fields[at], columns[at]) = (field, column),
+                Some(at) => (fields[at], origins[at]) = (field, origin),
                 None => {
                     fields.push(field);
-                    columns.push(column);
+                    origins.push(origin);
                 }
             }
         }
-        let schema = to_arrow_schema(&fields).into();
-        let spark_schema = fields.into_iter().filter(|field| field.name != FILE_NAME).collect();
+        let spark_schema = StructType::new(fields.clone());
         check_unique_names(&spark_schema, context.conf)?;
+        for hidden in Hidden::all(reader.has_row_index()).into_iter().filter(|_| index.strings.is_none()) {
+            fields.push(hidden.field());
+            origins.push(Origin::Hidden(hidden));
+        }
         Ok(Self {
             description: format!("{} [{}]", format.name, location.paths.join(", ")),
-            schema,
-            partitions: partitions.map_err(SparkError::internal)?,
+            schema: to_arrow_schema(&fields).into(),
+            statistics: OnceLock::new(),
             sizing: Sizing::new(context),
             settings: settings(context.conf),
             location,
             index,
+            partitions,
             reader,
-            columns,
+            origins,
             spark_schema,
         })
     }
@@ -144,7 +148,7 @@ impl FileTable {
     }
 
     pub fn uris(&self) -> impl Iterator<Item = String> {
-        self.index.uris()
+        self.index.files.iter().map(|file| storage::uri(&file.path))
     }
 
     /// Whether opening the source again would give the same table.
@@ -156,26 +160,79 @@ impl FileTable {
         self.settings == other.settings && self.index.files == other.index.files
     }
 
-    /// Whether its files are all as they were, though others may have joined them.
+    /// Whether its files have not been replaced. Others may have joined them, and one that has merely gone is for the
+    /// scan to miss, lest its rows vanish in silence.
     pub fn is_intact(&self, conf: &SqlConf) -> bool {
-        let holds_all = |now: FileIndex| {
-            let now: std::collections::HashMap<_, _> = now.files.iter().map(|file| (&file.path, file)).collect();
-            self.index.files.iter().all(|file| now.get(&file.path) == Some(&file))
+        let files = &self.index.files;
+        let is_unchanged =
+            |file: &FileStatus| storage::list_recursive(&file.path).is_ok_and(|now| now.first() == Some(file));
+        let is_not_replaced = |now: FileIndex| {
+            let before: HashMap<_, _> = files.iter().map(|file| (&file.path, file)).collect();
+            let kept = now.files.iter().filter(|file| before.get(&file.path) == Some(file)).count();
+            kept >= files.len() || kept == now.files.len()
         };
-        settings(conf) == self.settings && self.location.list().is_ok_and(holds_all)
+        settings(conf) == self.settings
+            && (files.len() > MAX_RELISTED && self.location.bind().is_ok() && is_unchanged(&files[0])
+                || self.location.list().is_ok_and(is_not_replaced))
     }
 
-    /// Which files may hold rows that pass `filter`, if their partition values alone can tell.
-    fn prune(&self, filter: &Expr, state: &dyn Session) -> Option<BooleanArray> {
-        let names = self.partitions.schema();
-        let on_partitions = filter.column_refs().iter().all(|column| names.index_of(&column.name).is_ok());
-        if names.fields().is_empty() || !on_partitions || filter.is_volatile() {
-            return None;
+    fn origin(&self, name: &str) -> Option<Origin> {
+        Some(self.origins[self.schema.index_of(name).ok()?])
+    }
+
+    /// What `condition` demands of a file as a whole.
+    fn on_files(&self, condition: &Expr) -> Option<Expr> {
+        let is_known = |name: &str| !matches!(self.origin(name), None | Some(Origin::Stored(_)));
+        match condition {
+            _ if condition.column_refs().iter().all(|column| is_known(&column.name))
+                && !condition.is_volatile()
+                && metadata::is_about_whole_files(condition) =>
+            {
+                Some(condition.clone())
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+                self.on_files(left).into_iter().chain(self.on_files(right)).reduce(Expr::and)
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+                Some(self.on_files(left)?.or(self.on_files(right)?))
+            }
+            _ => None,
         }
-        // The filter runs over the rows too, so an error can be left for then: a row may never cause it.
-        let test = state.create_physical_expr(filter.clone(), &DFSchema::try_from(names).ok()?).ok()?;
-        let passed = test.evaluate(&self.partitions).ok()?.into_array(self.partitions.num_rows()).ok()?;
-        passed.as_boolean_opt().cloned()
+    }
+
+    /// Which files pass a condition on them. It is tested on the rows too, so an error can be left for then: a row
+    /// may never cause it.
+    fn prune(&self, condition: Expr, state: &dyn Session) -> Option<BooleanArray> {
+        let (files, names) = (&self.index.files, condition.column_refs());
+        let positions =
+            names.iter().map(|column| self.schema.index_of(&column.name).ok()).collect::<Option<Vec<_>>>()?;
+        let columns = positions.iter().map(|&at| match self.origins[at] {
+            Origin::Partition(at) => Some(self.partitions[at].clone()),
+            Origin::Hidden(hidden) => {
+                let splits: Vec<_> = files.iter().map(|file| Split::of(file, 0, file.size)).collect();
+                let times = files.iter().map(|file| modification_time(file.modified));
+                hidden.column(&splits.iter().zip(times).collect::<Vec<_>>()).ok()
+            }
+            Origin::Stored(_) => None,
+        });
+        let (schema, rows) = (Arc::new(self.schema.project(&positions).ok()?), RecordBatchOptions::new());
+        let rows = rows.with_row_count(Some(files.len()));
+        let batch = RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Option<_>>()?, &rows).ok()?;
+        let test = state.create_physical_expr(condition, &DFSchema::try_from(schema).ok()?).ok()?;
+        test.evaluate(&batch).ok()?.into_array(files.len()).ok()?.as_boolean_opt().cloned()
+    }
+
+    fn estimate(&self) -> Statistics {
+        let Some(stored) = self.reader.statistics(&self.index) else {
+            let bytes: usize = self.index.files.iter().map(|file| file.size as usize).sum();
+            let rows = bytes / (8 * (self.spark_schema.fields.len() + 1));
+            return Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(rows));
+        };
+        let column = |origin: &Origin| match origin {
+            Origin::Stored(at) => stored.column_statistics.get(*at).cloned().unwrap_or_default(),
+            _ => Default::default(),
+        };
+        Statistics { column_statistics: self.origins.iter().map(column).collect(), ..stored }
     }
 }
 
@@ -194,49 +251,55 @@ impl TableProvider for FileTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        if self.index.strings.is_some() {
-            return None;
-        }
-        let Some(stored) = self.reader.statistics() else {
-            let bytes = self.index.files.iter().map(|file| file.size as usize).sum();
-            return Some(Statistics::new_unknown(&self.schema).with_total_byte_size(Precision::Inexact(bytes)));
-        };
-        let column = |&at: &usize| stored.column_statistics.get(at).cloned().unwrap_or_default();
-        Some(Statistics { column_statistics: self.columns.iter().map(column).collect(), ..*stored })
+        self.index.strings.is_none().then(|| self.statistics.get_or_init(|| self.estimate()).clone())
     }
 
     async fn scan(
         &self,
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
+        conditions: &[Expr],
+        _: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let mut chosen: Vec<usize> = (0..self.index.files.len()).collect();
-        for passed in filters.iter().filter_map(|filter| self.prune(filter, state)) {
+        for passed in conditions.iter().filter_map(|condition| self.prune(self.on_files(condition)?, state)) {
             let passed: Vec<_> = passed.iter().collect();
             chosen.retain(|&file| passed[file] == Some(true));
         }
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let is_plain = |at: usize| !matches!(self.reader.schema().fields[at].data_type, DataType::Collated(_));
+        let position = |name: &str| match self.origin(name)? {
+            Origin::Stored(at) if is_plain(at) => Some(at),
+            _ => None,
+        };
+        let filters = conditions.iter().flat_map(split_conjunction).filter_map(Filter::of);
+        let (pushed, pruners): (Vec<_>, Vec<_>) =
+            filters.filter_map(|filter| Some((filter.to_string(), Pruner::new(&filter, &position)?))).unzip();
+
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.origins.len()).collect());
+        let schema: SchemaRef = self.schema.project(&projection)?.into();
+        let mut description = format!("FileScan {}, files={}", self.description, chosen.len());
         let scan = Scan {
             index: &self.index,
             partitions: &self.partitions,
             chosen,
-            columns: projection.iter().map(|&column| self.columns[column]).collect(),
-            schema: self.schema.project(&projection)?.into(),
-            limit,
+            origins: projection.iter().map(|&column| self.origins[column]).collect(),
+            schema: schema.clone(),
+            filter: Pruner::All(pruners),
             sizing: self.sizing,
-            description: &self.description,
         };
-        self.reader.scan(&scan, state)
+        let (rdd, is_filtered) = self.reader.scan(scan, &firesteel_physical::driver(state)?);
+        if is_filtered {
+            description += &format!(", PushedFilters: [{}]", pushed.join(", "));
+        }
+        Ok(Arc::new(RddScanExec::new(description, rdd, schema)))
     }
 }
 
 /// The settings that bear on reading files.
 fn settings(conf: &SqlConf) -> Vec<(String, String)> {
-    let topics =
-        [".files.", ".csv.", ".parquet.", ".firesteel.", ".timeZone", ".caseSensitive", ".columnNameOfCorruptRecord"];
-    let entries = conf.entries().filter(|(key, _)| topics.iter().any(|topic| key.contains(topic)));
+    const TOPICS: &str = "fs. .files. .sources.partitionColumn .sources.validate .csv. .json. .xml. .parquet. .orc. .avro. .firesteel. .timeZone .caseSensitive \
+        .columnNameOfCorruptRecord";
+    let entries = conf.entries().filter(|(key, _)| TOPICS.split(' ').any(|topic| key.contains(topic)));
     entries.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 

@@ -63,8 +63,11 @@ pub fn open(
     // Spark can cut a value out of the text only while it parses the file's own bytes.
     let is_decoded = options.has("encoding") || options.has("charset") || index.strings.is_some();
     let verbatim = !is_decoded && context.conf.flag("spark.sql.json.enableExactStringParsing");
+    let mut syntax = Syntax::new(&mut options)?;
+    // PySpark's keyword argument lacks the final s, so Spark ignores it and finds such records corrupt.
+    syntax.leading_zeros |= options.flag("allowNumericLeadingZero")? == Some(true) && is_careful;
     let mut json = JsonDecoder {
-        syntax: Syntax::new(&mut options)?,
+        syntax,
         encoding: encoding(&mut options)?,
         separator: match (options.flag("multiLine")?, line_separator(&mut options)?) {
             (multi_line, _) if multi_line == Some(true) || embedded.is_some() => Some(Separator::Never),
