@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -53,3 +54,15 @@ def submit(submit_command):
         return subprocess.run(submit_command(script, *flags, args=args), capture_output=True, text=True, timeout=600)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def pyspark_source():
+    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "firesteel", "pyspark-4.3.0")
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as unfinished:
+            install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "pyspark==4.3.0"]
+            subprocess.run([*install, "--target", unfinished], check=True)
+            Path(unfinished, "pyspark").rename(folder)
+    return folder

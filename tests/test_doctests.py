@@ -1,29 +1,12 @@
 """The examples in PySpark's docstrings. They come from the full package, fetched once and never imported."""
 
-import os
 import re
 import subprocess
-import sys
-import tempfile
 import tomllib
 from pathlib import Path
 
-import pytest
-
 HERE = Path(__file__).with_name("doctests")
 FAILURE = re.compile(r"^FAIL (\S+)\n(.*?)(?=^FAIL |\Z)", re.MULTILINE | re.DOTALL)
-
-
-@pytest.fixture(scope="session")
-def pyspark_source():
-    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "firesteel", "pyspark-4.3.0")
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as unfinished:
-            install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "pyspark==4.3.0"]
-            subprocess.run([*install, "--target", unfinished], check=True)
-            Path(unfinished, "pyspark").rename(folder)
-    return folder
 
 
 def test_the_examples_that_spark_passes(submit_command, master, pyspark_source):

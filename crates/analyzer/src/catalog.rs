@@ -69,13 +69,14 @@ impl<'a> Candidate<'a> {
 pub enum HiddenColumns {
     Kept,
     Lost,
-    /// The query failed without them, so a relation that has any is not read from the cache.
+    /// The query failed without them, so a relation that has any is not read from the cache. Files then
+    /// have `_metadata`.
     Needed,
 }
 
 impl Analyzer<'_> {
     pub(crate) fn with_cache(&mut self, relation: &Relation, resolved: Resolved) -> Result<Resolved> {
-        let hides = !resolved.dropped.is_empty() || !resolved.merged.is_empty();
+        let hides = !resolved.dropped.is_empty() || !resolved.merged.is_empty() || !resolved.metadata.is_empty();
         if hides && self.hidden_columns == HiddenColumns::Needed {
             return Ok(resolved);
         }
@@ -91,7 +92,8 @@ impl Analyzer<'_> {
     }
 
     pub(crate) fn may_have_lost_column(&self, error: &SparkError) -> bool {
-        self.hidden_columns == HiddenColumns::Lost && error.class == firesteel_plan::ErrorClass::Analysis
+        (self.hidden_columns == HiddenColumns::Lost || self.missed_metadata.get())
+            && error.class == firesteel_plan::ErrorClass::Analysis
     }
 
     pub(crate) fn catalog_table(&self, name: &[String]) -> Result<Resolved> {
@@ -100,7 +102,7 @@ impl Analyzer<'_> {
             || SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", format!("There is no table or view {}.", quoted(name)));
         let (table, Names(query), qualifier) =
             self.catalog.table(&Vec::from_iter(home.into_iter().chain(name.to_vec())))?.ok_or_else(missing)?;
-        let mut resolved = Resolved::from_table(table)?;
+        let mut resolved = self.stored(table)?;
         if let Some(query) = query {
             for (own, inner) in resolved.output.iter_mut().zip(&query.output) {
                 *own = own.with(|own| own.id = inner.id);
@@ -113,7 +115,7 @@ impl Analyzer<'_> {
     pub(crate) fn source(&self, relation: &Relation) -> Result<Resolved> {
         match self.catalog.source(relation)? {
             (_, Names(Some(query))) => Ok(query.behind_view()),
-            (table, _) => Resolved::from_table(table),
+            (table, _) => self.stored(table),
         }
     }
 

@@ -18,7 +18,11 @@ pub struct Checked {
 pub fn check(relation: &Relation, input: Option<&Checked>, catalog: &dyn Catalog, conf: &SqlConf) -> Result<Checked> {
     let mut analyzer = Analyzer::new(catalog, conf)?;
     analyzer.known = input.and_then(|input| Some((input.plan_id?, input.resolved.clone())));
-    Ok(Checked { plan_id: relation.plan_id, resolved: analyzer.unsettled(relation)? })
+    let resolved = match analyzer.unsettled(relation) {
+        Err(error) if analyzer.may_have_lost_column(&error) => analyzer.with_hidden_columns()?.unsettled(relation),
+        resolved => resolved,
+    }?;
+    Ok(Checked { plan_id: relation.plan_id, resolved })
 }
 
 impl Checked {

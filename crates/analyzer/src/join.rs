@@ -96,7 +96,7 @@ impl Analyzer<'_> {
         }
         let all_nullable = kind == JoinType::Full || matches!(join.criteria, JoinCriteria::Nearest { .. });
         let is_left = |attribute: &Attribute| left_schema.has_column_with_unqualified_name(&attribute.column);
-        for attributes in [&mut joined.output, &mut joined.merged] {
+        for attributes in [&mut joined.output, &mut joined.merged, &mut joined.metadata] {
             attributes
                 .retain(|attribute| is_left(attribute) || !matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti));
             for attribute in attributes.iter_mut() {

@@ -23,6 +23,7 @@ mod join;
 mod lambda;
 mod layout;
 mod leaves;
+mod metadata;
 mod observe;
 mod outer;
 mod pipe;
@@ -44,6 +45,7 @@ mod time_window;
 mod with_columns;
 mod zip;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
 use std::rc::Rc;
@@ -91,6 +93,8 @@ struct Analyzer<'a> {
     /// The SQL functions whose bodies are being analysed, innermost last.
     calls: Vec<routine::Call>,
     hidden_columns: catalog::HiddenColumns,
+    /// Whether a name that was not found may be that of `_metadata`.
+    missed_metadata: Cell<bool>,
     /// Stands for the next use of the DataFrame with this plan id.
     known: Option<(i64, Resolved)>,
 }
@@ -98,10 +102,7 @@ struct Analyzer<'a> {
 pub fn analyze(relation: &Relation, catalog: &dyn Catalog, conf: &SqlConf) -> Result<(Table, Names)> {
     let mut analyzer = Analyzer::new(catalog, conf)?;
     let resolved = match analyzer.relation(relation) {
-        Err(error) if analyzer.may_have_lost_column(&error) => {
-            Analyzer { hidden_columns: catalog::HiddenColumns::Needed, ..Analyzer::new(catalog, conf)? }
-                .relation(relation)
-        }
+        Err(error) if analyzer.may_have_lost_column(&error) => analyzer.with_hidden_columns()?.relation(relation),
         resolved => resolved,
     }?;
     Ok((resolved.clone().into_table()?, Names(Some(resolved))))
@@ -123,8 +124,14 @@ impl<'a> Analyzer<'a> {
             variables: vec![],
             calls: vec![],
             hidden_columns: catalog::HiddenColumns::Kept,
+            missed_metadata: Cell::new(false),
             known: None,
         })
+    }
+
+    /// Another analyser, for a second attempt.
+    fn with_hidden_columns(&self) -> Result<Self> {
+        Ok(Self { hidden_columns: catalog::HiddenColumns::Needed, ..Self::new(self.catalog, self.conf)? })
     }
 
     fn seed_for(&self, user: impl Hash) -> i64 {

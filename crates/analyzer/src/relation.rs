@@ -26,6 +26,7 @@ impl Analyzer<'_> {
         let mut resolved = self.with_cache(relation, resolved)?;
         if let Some(id) = relation.plan_id {
             resolved.add_use(id, resolved.output.clone());
+            resolved.metadata_uses.extend(resolved.metadata.iter().map(|column| (id, column.id)));
         }
         Ok(resolved)
     }

@@ -8,7 +8,7 @@ use firesteel_functions::Typed;
 use firesteel_functions::chain::Step;
 use firesteel_functions::padding::{char_length, hide_lengths};
 use firesteel_plan::{DataType, Result, StructField};
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 
 use crate::Table;
 pub use crate::attributes::Attributes;
@@ -35,6 +35,10 @@ pub struct Resolved {
     pub output: Attributes,
     /// The keys that a `USING` join hid. Only a qualified name reaches them.
     pub merged: Attributes,
+    /// The `_metadata` columns of the files beneath.
+    pub metadata: Attributes,
+    /// The plan id of each DataFrame that had one of those, with the column's id.
+    pub metadata_uses: OrdSet<(i64, u64)>,
     /// What the projections beneath dropped, nearest first. Filters and sorts still see it.
     pub dropped: VecDeque<Attributes>,
     /// The output of each use of a DataFrame that this one was made from, by its plan id, which is greater than its
@@ -87,8 +91,8 @@ impl Resolved {
     const MAX_DROPPED: usize = 32;
 
     pub fn new(plan: LogicalPlan, output: Attributes) -> Self {
-        let (pending, merged, dropped, lineage) = Default::default();
-        Self { plan, output, pending, merged, dropped, lineage }
+        let (pending, merged, metadata, metadata_uses, dropped, lineage) = Default::default();
+        Self { plan, output, pending, merged, metadata, metadata_uses, dropped, lineage }
     }
 
     pub fn from_table(table: Table) -> Result<Self> {
@@ -113,7 +117,7 @@ impl Resolved {
 
     /// Forgets the columns that are not in the output.
     pub fn sealed(self) -> Self {
-        Self { merged: Attributes::default(), dropped: VecDeque::new(), ..self }
+        Self { merged: Attributes::default(), metadata: Attributes::default(), dropped: VecDeque::new(), ..self }
     }
 
     /// The DataFrames within a view lend their columns to `df.column` only if nothing else does.
@@ -135,6 +139,8 @@ impl Resolved {
         let both = |left: &Attributes, right: &Attributes| left.iter().chain(right).cloned().collect();
         let mut joined = Self::new(self.plan.clone(), both(&self.output, &right.output));
         (joined.merged, joined.lineage) = (both(&self.merged, &right.merged), self.lineage.clone());
+        joined.metadata = both(&self.metadata, &right.metadata);
+        joined.metadata_uses = self.metadata_uses.clone().union(right.metadata_uses.clone());
         uses(&right.lineage).for_each(|(id, output)| joined.add_use(id, output.clone()));
         joined
     }
@@ -176,15 +182,17 @@ impl Resolved {
         self
     }
 
-    pub fn qualified(mut self, qualifier: &[String]) -> Self {
-        self.output =
-            self.output.iter().map(|attribute| attribute.with(|own| own.qualifier = qualifier.to_vec())).collect();
-        self.sealed()
+    pub fn qualified(self, qualifier: &[String]) -> Self {
+        let [output, metadata] = [&self.output, &self.metadata].map(|attributes| {
+            attributes.iter().map(|attribute| attribute.with(|own| own.qualifier = qualifier.to_vec())).collect()
+        });
+        Self { output, metadata, ..self.sealed() }
     }
 
     /// The DataFusion columns that something may still refer to.
     pub fn live_columns(&self) -> HashSet<String> {
-        let attributes = self.output.iter().chain(&self.merged).chain(self.dropped.iter().flatten());
+        let attributes =
+            self.output.iter().chain(&self.merged).chain(&self.metadata).chain(self.dropped.iter().flatten());
         attributes.map(|attribute| attribute.column.clone()).collect()
     }
 }

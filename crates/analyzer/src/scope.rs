@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::utils::datafusion_strsim::levenshtein;
 use firesteel_functions::Typed;
+use firesteel_functions::node::FILE_METADATA;
 use firesteel_plan::{Result, SparkError, quote_identifier};
 
 use crate::Analyzer;
@@ -72,7 +73,7 @@ impl<'a> Scope<'a> {
 }
 
 /// An attribute, and how many parts of the name it took. The rest name fields.
-type Found = (Arc<Attribute>, usize);
+pub type Found = (Arc<Attribute>, usize);
 
 pub fn quoted(name: &[String]) -> String {
     name.iter().map(|part| quote_identifier(part)).collect::<Vec<_>>().join(".")
@@ -89,13 +90,18 @@ impl Analyzer<'_> {
 
     pub(crate) fn lookup_own(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> Result<Option<Item>> {
         if let Some(plan_id) = plan_id {
-            return self.find_in_frame(scope, name, plan_id)?.map(|found| self.reference(found, name)).transpose();
+            let found = match self.find_in_frame(scope, name, plan_id)? {
+                None => self.find_metadata(scope, name, Some(plan_id))?,
+                found => found,
+            };
+            return found.map(|found| self.reference(found, name)).transpose();
         }
         let mut column = self.find(&scope.input.output, name, 0)?;
         let hidden = [(&scope.input.merged, 1)].into_iter().chain(scope.dropped().map(|layer| (layer, 0)));
         for (attributes, least_qualified) in hidden {
             column = if column.is_some() { column } else { self.find(attributes, name, least_qualified)? };
         }
+        column = if column.is_some() { column } else { self.find_metadata(scope, name, None)? };
         let column_wins = column.as_ref().is_some_and(|(attribute, _)| match scope.precedence {
             Precedence::Columns | Precedence::Lateral(_) => true,
             Precedence::Aliases => false,
@@ -118,7 +124,7 @@ impl Analyzer<'_> {
     /// The column takes the spelling of the reference.
     fn reference(&self, (attribute, used): Found, name: &[String]) -> Result<Item> {
         let spelled = &name[used - 1];
-        let item = Item::from(if attribute.name() == spelled {
+        let item = Item::from(if attribute.name() == spelled || spelled == FILE_METADATA {
             attribute
         } else {
             attribute.with(|own| own.field.name = spelled.clone())
@@ -206,9 +212,7 @@ impl Analyzer<'_> {
 
     pub(crate) fn unresolved(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> SparkError {
         let wanted = quoted(name);
-        if name[0] == "_metadata" {
-            return SparkError::unsupported("the `_metadata` column");
-        }
+        self.missed_metadata.update(|missed| missed || crate::metadata::may_be_meant(name));
         let has = |columns: &Attributes| matches!(self.find(columns, name, 0), Ok(Some(_)) | Err(_));
         let frame = plan_id.and_then(|id| scope.input.lineage.get(&id)?.front());
         if plan_id.is_some() && frame.is_none_or(|output| has(output)) {

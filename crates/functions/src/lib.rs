@@ -55,5 +55,6 @@ pub use python::{PythonNode, PythonUdf};
 pub use reference::reference;
 pub use registry::{FunctionKind, function_kind, function_names};
 pub use typed::{Strength, Typed, case, null_safe_equal};
+pub use variant::unshred;
 pub use window::{Bound, Frame, Over};
 pub use zone::Zone;

@@ -9,6 +9,9 @@ use datafusion::common::DFSchemaRef;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, SortExpr, UserDefinedLogicalNodeCore};
 
+/// The column of a table of files that holds `_metadata`. A scan leaves it out until it is needed.
+pub const FILE_METADATA: &str = "_metadata#";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub enum NodeKind {
     /// One column of longs. A kind that has an input passes on the columns of its input.

@@ -27,8 +27,10 @@ const MAX_TEXT: i64 = 1 << 20;
 pub(crate) enum Source {
     PartitionId,
     RowId,
-    /// The optimiser replaces it wherever the rows do come from files.
+    /// The optimiser replaces these three wherever the rows do come from files.
     FileName,
+    BlockStart,
+    BlockLength,
     /// Each holds its seed.
     Uniform(i64),
     Normal(i64),
@@ -60,6 +62,8 @@ struct Progress {
 pub(crate) fn register(r: &mut Registry) {
     r.rule("spark_partition_id=SPARK_PARTITION_ID", |_, []| Ok(Source::PartitionId.call()));
     r.rule("input_file_name", |_, []| Ok(Source::FileName.call()));
+    r.rule("input_file_block_start", |_, []| Ok(Source::BlockStart.call()));
+    r.rule("input_file_block_length", |_, []| Ok(Source::BlockLength.call()));
     r.rule("monotonically_increasing_id", |_, []| Ok(Source::RowId.call()));
     r.rule("rand random randn", |b, [seed]| {
         let unfoldable = |_| SparkError::analysis("SEED_EXPRESSION_IS_UNFOLDABLE", "A seed must be a constant.");
@@ -137,7 +141,7 @@ impl Source {
     fn data_type(self) -> DataType {
         match self {
             Self::PartitionId => DataType::Integer,
-            Self::RowId => DataType::Long,
+            Self::RowId | Self::BlockStart | Self::BlockLength => DataType::Long,
             Self::Uniform(_) | Self::Normal(_) => DataType::Double,
             Self::FileName | Self::Uuid(_) | Self::Text(..) => DataType::String,
             Self::Shuffle(_) => DataType::Null,
@@ -228,6 +232,8 @@ impl ScalarUDFImpl for Sequence {
             Source::PartitionId => "spark_partition_id",
             Source::RowId => "monotonically_increasing_id",
             Source::FileName => "input_file_name",
+            Source::BlockStart => "input_file_block_start",
+            Source::BlockLength => "input_file_block_length",
             Source::Uniform(_) => "rand",
             Source::Normal(_) => "randn",
             Source::Uuid(_) => "uuid",
@@ -253,6 +259,7 @@ impl ScalarUDFImpl for Sequence {
             Source::PartitionId => Arc::new(Int32Array::from_value(partition as i32, arguments.number_rows)),
             Source::RowId => Arc::new(Int64Array::from_iter_values(rows.map(|row| (partition << 33) + row))),
             Source::FileName => Arc::new(StringViewArray::from_iter_values(rows.map(|_| ""))),
+            Source::BlockStart | Source::BlockLength => Arc::new(Int64Array::from_value(-1, arguments.number_rows)),
             Source::Uniform(_) => Arc::new(rows.map(|_| progress.uniform()).collect::<Float64Array>()),
             Source::Normal(_) => Arc::new(rows.map(|_| progress.normal()).collect::<Float64Array>()),
             Source::Uuid(_) => Arc::new(rows.map(|_| progress.uuid()).collect::<StringViewArray>()),

@@ -15,7 +15,7 @@ mod task;
 pub use batch::{ArrowBatch, SerdeSchema};
 pub use error::{from_runtime, to_runtime};
 pub use interrupt::Interrupt;
-pub use optimizer::FILE_NAME;
+pub use optimizer::{BLOCK_LENGTH, BLOCK_START, FILE_NAME};
 pub use planner::{Engine, Planning, driver};
 pub use table::{CachedTable, LOCAL_RELATION, RddTable};
 pub use task::RddScanExec;

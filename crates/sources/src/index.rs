@@ -1,25 +1,34 @@
 //! A table's files, and the partition values that their directories give them.
 
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{SystemTime, UNIX_EPOCH};
 
+use firesteel_functions::{Zone, text};
 use firesteel_physical::{ArrowBatch, from_runtime};
 use firesteel_plan::{Result, SparkError};
 use firesteel_runtime::RddHandle;
-use firesteel_runtime::storage::{self, FileStatus};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use firesteel_runtime::storage::{self, FileStatus, settings};
 
-use crate::options::Options;
-use crate::partition;
-
-const NOT_IN_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'[').add(b']').add(b'{').add(b'}');
+use crate::leniency::Leniency;
+use crate::options::{Options, invalid};
+use crate::{Context, ahead, partition};
 
 /// Where to look for files.
-#[derive(Debug)]
 pub struct Location {
     pub paths: Vec<String>,
-    base_path: Option<PathBuf>,
+    /// Of the timestamps in options and in the names of directories.
+    pub zone: Zone,
+    file_system: BTreeMap<String, String>,
+    base_path: Option<String>,
     recursive: bool,
+    /// Whether files may be left out for lying in a subdirectory, or beside the partitions.
+    skips_subdirectories: bool,
+    skips_strays: bool,
+    ignores_invalid_paths: bool,
     name_filter: Option<globset::GlobMatcher>,
+    /// In microseconds. Neither end is included.
+    modified: (Option<i64>, Option<i64>),
+    leniency: Leniency,
 }
 
 #[derive(Default)]
@@ -27,99 +36,220 @@ pub struct FileIndex {
     /// Rows of one string column, to read in place of files.
     pub strings: Option<RddHandle<ArrowBatch>>,
     pub files: Vec<FileStatus>,
+    pub leniency: Leniency,
     pub partition_names: Vec<String>,
-    /// For each file, a value for each name.
+    /// For each partition, a value for each name.
     pub partition_values: Vec<Vec<Option<String>>>,
+    /// The partition of each file, if the table has any.
+    pub partition_of: Vec<u32>,
+}
+
+/// Whether a path names the file or its own directory, and the file.
+type Found = (bool, FileStatus);
+
+/// Takes the options that configure a file system, under Hadoop's names.
+pub fn file_system_options(options: &mut Options) -> BTreeMap<String, String> {
+    let taken = options.extract(|key| settings::hadoop_key(key).is_some()).into_iter();
+    taken.filter_map(|(key, value)| Some((settings::hadoop_key(&key)?.to_owned(), value))).collect()
 }
 
 impl Location {
-    pub fn new(paths: &[String], options: &mut Options) -> Result<Self> {
-        let base_path = options.text("basePath").map(|path| storage::local_path(&path).map_err(from_runtime));
+    pub fn new(paths: &[String], options: &mut Options, context: &Context) -> Result<Self> {
+        let zone = Zone::parse(options.peek("timeZone").as_deref().unwrap_or(context.conf.time_zone()))?;
+        let base_path = options.text("basePath").map(|path| storage::qualify(&path).map_err(from_runtime));
         let name_filter = options.text("pathGlobFilter").map(|pattern| match globset::Glob::new(&pattern) {
             Ok(glob) => Ok(glob.compile_matcher()),
-            Err(_) => Err(crate::options::invalid("pathGlobFilter", &pattern, "a glob")),
+            Err(_) => Err(invalid("pathGlobFilter", &pattern, "a glob")),
         });
-        options.only("ignoreCorruptFiles", &["false"])?;
-        options.only("ignoreMissingFiles", &["false"])?;
+        let mut moment = |name| {
+            let parse = |text: String| {
+                let message = format!("The option `{name}` must be a time like 2024-05-31T23:59:00, not {text:?}.");
+                text::parse_timestamp(&text, zone)
+                    .ok_or_else(|| SparkError::analysis("_LEGACY_ERROR_TEMP_1294", message))
+            };
+            options.text(name).map(parse).transpose()
+        };
+        let modified = (moment("modifiedAfter")?, moment("modifiedBefore")?);
+        options.only("ignoredPathSegmentRegex", &["^[._]"])?;
+        let recursive = options.flag("recursiveFileLookup")?;
+        let ignores_invalid_paths = options.flag("ignoreInvalidPartitionPaths")?;
+        let ignores_invalid_paths =
+            ignores_invalid_paths.unwrap_or(context.conf.flag("spark.sql.files.ignoreInvalidPartitionPaths"));
         Ok(Self {
             paths: paths.iter().cloned().chain(options.text("path")).collect(),
+            zone,
+            file_system: file_system_options(options),
             base_path: base_path.transpose()?,
-            recursive: options.flag("recursiveFileLookup")?.unwrap_or(false),
+            recursive: recursive == Some(true),
+            skips_subdirectories: recursive.is_some() || context.spark_defaults(),
+            skips_strays: ignores_invalid_paths || context.spark_defaults(),
+            ignores_invalid_paths,
             name_filter: name_filter.transpose()?,
+            modified,
+            leniency: Leniency::new(options, context.conf)?,
         })
     }
 
+    /// Makes the read's own options hold for its file systems.
+    pub fn bind(&self) -> Result<()> {
+        self.paths.iter().try_for_each(|pattern| settings::bind(pattern, &self.file_system)).map_err(from_runtime)
+    }
+
     pub fn list(&self) -> Result<FileIndex> {
-        let mut index = FileIndex::default();
-        for pattern in &self.paths {
-            let roots = storage::glob(pattern).map_err(from_runtime)?;
-            if roots.is_empty() {
-                let path = storage::local_path(pattern).map_err(from_runtime)?;
-                return Err(SparkError::analysis(
-                    "PATH_NOT_FOUND",
-                    format!("Path does not exist: file:{}.", path.display()),
-                ));
+        self.bind()?;
+        let (mut found, mut bases, mut roots) = (Vec::<Found>::new(), HashSet::new(), 0);
+        for (pattern, matches) in self.paths.iter().zip(ahead::each(&self.paths, |pattern| storage::find(pattern))) {
+            let matches = matches.map_err(from_runtime)?;
+            if matches.is_empty() {
+                let path = storage::shown(&storage::qualify(pattern).map_err(from_runtime)?);
+                return Err(SparkError::analysis("PATH_NOT_FOUND", format!("Path does not exist: {path}.")));
             }
-            for root in roots {
-                for file in storage::list_recursive(&root).map_err(from_runtime)? {
-                    self.add(file, Path::new(&root), &mut index)?;
+            for (root, files) in matches {
+                let is_file = files.first().is_some_and(|file| file.path == root);
+                let own = if is_file { split_name(&root).0 } else { root.trim_end_matches('/') };
+                let base = match &self.base_path {
+                    Some(base) if storage::is_within(own, base) => base.trim_end_matches('/'),
+                    Some(base) => return Err(invalid("basePath", base, &format!("a directory that holds {root}"))),
+                    None => own,
+                };
+                bases.insert(base.to_owned());
+                found.extend(files.into_iter().map(|file| (split_name(&file.path).0 == own, file)));
+                roots += 1;
+            }
+        }
+        let mut index = FileIndex { leniency: self.leniency, ..FileIndex::default() };
+        let partitions = if self.recursive { HashMap::new() } else { self.discover(&found, &bases, &mut index)? };
+        let (mut seen, mut skipped) = (HashSet::new(), Vec::new());
+        for (is_direct, file) in found.into_iter().filter(|(_, file)| self.wants(file)) {
+            match partitions.get(split_name(&file.path).0) {
+                Some(_) if roots > 1 && !seen.insert(file.path.clone()) => {}
+                Some(&partition) => {
+                    index.partition_of.push(partition);
+                    index.files.push(file);
                 }
+                None if partitions.is_empty() && (is_direct || self.recursive) => index.files.push(file),
+                None => skipped.extend(Some(file).filter(|file| file.size > 0)),
             }
+        }
+        if !skipped.is_empty() {
+            // One path may name what another leaves out.
+            let read: HashSet<_> = index.files.iter().map(|file| &file.path).collect();
+            let lost = skipped.iter().find(|file| !read.contains(&file.path));
+            lost.map_or(Ok(()), |file| self.check_skipped(&file.path, &index))?;
         }
         Ok(index)
     }
 
-    fn add(&self, file: FileStatus, root: &Path, index: &mut FileIndex) -> Result<()> {
-        let path = Path::new(&file.path);
-        let wanted = |name| self.name_filter.as_ref().is_none_or(|filter| filter.is_match(name));
-        let Some(directory) = path.parent().filter(|_| path.file_name().is_some_and(wanted)) else {
-            return Ok(());
-        };
-        let base = self.base_path.as_deref().unwrap_or(if path == root { directory } else { root });
-        let Ok(below) = directory.strip_prefix(base) else {
-            return Err(crate::options::invalid(
-                "basePath",
-                &base.to_string_lossy(),
-                &format!("a parent of {}", file.path),
-            ));
-        };
-        let parts = below.iter().filter(|_| !self.recursive).filter_map(|part| partition::parse(part.to_str()?));
-        let (names, values): (Vec<_>, Vec<_>) = parts.unzip();
-        // As in Spark, a subdirectory that is not a partition is not part of the table.
-        if names.is_empty() && !self.recursive && path != root && directory != root {
-            return Ok(());
-        }
-        match index.files.first() {
-            None => index.partition_names = names,
-            Some(first) if names.join("/").to_lowercase() != index.partition_names.join("/").to_lowercase() => {
+    fn wants(&self, file: &FileStatus) -> bool {
+        let (modified, (after, before)) = (modification_time(file.modified), self.modified);
+        self.name_filter.as_ref().is_none_or(|filter| filter.is_match(split_name(&file.path).1))
+            && after.is_none_or(|after| modified > after)
+            && before.is_none_or(|before| modified < before)
+    }
+
+    /// Adds the partitions to `index`, and returns the position of each by its directory.
+    fn discover(
+        &self,
+        found: &[Found],
+        bases: &HashSet<String>,
+        index: &mut FileIndex,
+    ) -> Result<HashMap<String, u32>> {
+        let mut directories: Vec<_> = found.iter().map(|(_, file)| split_name(&file.path).0).collect();
+        directories.dedup();
+        let (mut partitions, mut tables, mut first) = (HashMap::new(), Vec::new(), "");
+        for directory in directories {
+            let (columns, table) = columns(directory, bases)?;
+            if tables.len() < 2 && !tables.contains(&table) {
+                tables.push(table);
+            }
+            if columns.is_empty() || partitions.contains_key(directory) {
+                continue;
+            }
+            let (names, values): (Vec<_>, Vec<_>) = columns.into_iter().rev().unzip();
+            if partitions.is_empty() {
+                (index.partition_names, first) = (names, directory);
+            } else if names.join("/").to_lowercase() != index.partition_names.join("/").to_lowercase() {
                 let message = format!(
-                    "{} and {} lie under different partition columns. Read them separately, or set \
-                     option(\"recursiveFileLookup\", \"true\") to ignore the directories' names.",
-                    first.path, file.path
+                    "{first} and {directory} have different partition columns. Read them separately, or set \
+                     option(\"recursiveFileLookup\", \"true\") to ignore the directories' names."
                 );
                 return Err(SparkError::runtime("CONFLICTING_PARTITION_COLUMN_NAMES", message));
             }
-            Some(_) => {}
+            partitions.insert(directory.to_owned(), index.partition_values.len() as u32);
+            index.partition_values.push(values);
         }
-        index.files.push(file);
-        index.partition_values.push(values);
-        Ok(())
+        match tables[..] {
+            [one, other] if !partitions.is_empty() && !self.ignores_invalid_paths => {
+                let message = format!(
+                    "{one} and {other} are not parts of one partitioned table. Set option(\"basePath\", ...) to the \
+                     directory above all the partition columns, or read them separately."
+                );
+                Err(SparkError::runtime("CONFLICTING_DIRECTORY_STRUCTURES", message))
+            }
+            _ => Ok(partitions),
+        }
+    }
+
+    /// Spark leaves such a file out in silence.
+    fn check_skipped(&self, path: &str, index: &FileIndex) -> Result<()> {
+        let (place, cure) = match index.partition_names.is_empty() {
+            true if !self.skips_subdirectories => ("in a subdirectory", "\"recursiveFileLookup\", \"false\""),
+            false if !self.skips_strays => ("beside the partitions", "\"ignoreInvalidPartitionPaths\", \"true\""),
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "{path} lies {place}, and would not be read. Set option(\"recursiveFileLookup\", \"true\") to read every \
+             file, or option({cure}) to leave it out."
+        );
+        Err(match index.files.is_empty() {
+            true => SparkError::analysis("UNABLE_TO_INFER_SCHEMA", message),
+            false => SparkError::runtime("CONFLICTING_DIRECTORY_STRUCTURES", message),
+        })
     }
 }
 
-impl FileIndex {
-    pub fn uris(&self) -> impl Iterator<Item = String> {
-        self.files.iter().map(|file| format!("file://{}", utf8_percent_encode(&file.path, NOT_IN_URI)))
-    }
+type Column = (String, Option<String>);
 
+/// The last run of partition columns in a directory's path, innermost first, and the directory above them.
+fn columns<'a>(directory: &'a str, bases: &HashSet<String>) -> Result<(Vec<Column>, &'a str)> {
+    let (mut columns, mut current) = (Vec::new(), directory);
+    while !current.is_empty() && !bases.contains(current) {
+        let (parent, name) = split_name(current);
+        let empty = match name.split_once('=') {
+            Some(("", _)) => Some("NAME"),
+            Some((_, "")) => Some("VALUE"),
+            None if !columns.is_empty() => break,
+            _ => None,
+        };
+        if let Some(part) = empty {
+            let message = format!("The name of {current} must be column=value, or hold no `=`. Rename it.");
+            return Err(SparkError::runtime(format!("EMPTY_PARTITION_COLUMN_{part}"), message));
+        }
+        columns.extend(partition::parse(name));
+        current = parent;
+    }
+    let table = if columns.is_empty() { directory } else { current };
+    Ok((columns, table))
+}
+
+/// A path's directory, and its last part.
+pub fn split_name(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// In microseconds, though Hadoop keeps only milliseconds.
+pub fn modification_time(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64 * 1000)
+}
+
+impl FileIndex {
     /// Fails if there is no file to take a schema from.
     pub fn require_files(&self, format: &str) -> Result<()> {
-        (!self.files.is_empty() || self.strings.is_some()).then_some(()).ok_or_else(|| {
-            let message = format!(
-                "There is no {format} data to take a schema from. Check the path, give a schema, or set \
-                 option(\"recursiveFileLookup\", \"true\") if the files are in subdirectories."
-            );
-            SparkError::analysis("UNABLE_TO_INFER_SCHEMA", message)
-        })
+        (!self.files.is_empty() || self.strings.is_some()).then_some(()).ok_or_else(|| no_schema(format))
     }
+}
+
+pub fn no_schema(format: &str) -> SparkError {
+    let message = format!("There is no {format} data to take a schema from. Check the path, or give a schema.");
+    SparkError::analysis("UNABLE_TO_INFER_SCHEMA", message)
 }

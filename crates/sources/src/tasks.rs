@@ -10,23 +10,27 @@ pub struct Sizing {
     /// What opening a file is worth, in bytes read. It is also the least work that gets a task of its own.
     open_cost: u64,
     parallelism: u64,
+    max_tasks: u64,
 }
 
 /// A byte range of the file at some position in a list.
 #[derive(Clone, Copy, Debug)]
-pub struct Piece {
-    pub file: usize,
-    pub start: u64,
-    pub end: u64,
+struct Piece {
+    file: usize,
+    start: u64,
+    end: u64,
 }
 
 impl Sizing {
     pub fn new(context: &Context) -> Self {
         let size = |key| context.conf.size(key).unwrap_or(0).max(0) as u64;
+        let count = |key| context.conf.count(key).map(|count| count as u64);
         Self {
             max_bytes: size("spark.sql.files.maxPartitionBytes").max(1),
             open_cost: size("spark.sql.files.openCostInBytes"),
-            parallelism: context.driver.default_parallelism().max(1) as u64,
+            parallelism: count("spark.sql.files.minPartitionNum")
+                .unwrap_or(context.driver.default_parallelism().max(1) as u64),
+            max_tasks: count("spark.sql.files.maxPartitionNum").unwrap_or(u64::MAX),
         }
     }
 
@@ -47,7 +51,7 @@ impl Sizing {
     }
 
     /// Groups consecutive pieces into at least one task, and joins those of one file within a task.
-    pub fn pack(self, pieces: &[Piece]) -> Vec<Vec<Piece>> {
+    fn pack(self, pieces: &[Piece]) -> Vec<Vec<Piece>> {
         let files = || pieces.chunk_by(|a, b| a.file == b.file);
         let weigh = |piece: &Piece, siblings: usize| piece.end - piece.start + self.open_cost / siblings as u64;
         let weighted = || files().flat_map(|file| file.iter().map(|piece| (piece, weigh(piece, file.len()))));
@@ -75,6 +79,6 @@ impl Sizing {
     fn task_count(self, total: u64) -> u64 {
         let size = total.div_ceil(self.parallelism).max(self.open_cost).clamp(1, self.max_bytes);
         let count = total.div_ceil(size).max(1);
-        if count > self.parallelism { count.next_multiple_of(self.parallelism) } else { count }
+        self.max_tasks.min(if count > self.parallelism { count.next_multiple_of(self.parallelism) } else { count })
     }
 }

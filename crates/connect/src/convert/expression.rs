@@ -10,7 +10,7 @@ use firesteel_plan::{
 
 use super::python::python_udf;
 use super::types::{data_type, literal};
-use super::{Converter, enumeration, invalid_plan, refuse_if, required};
+use super::{Converter, enumeration, invalid_plan, required};
 use crate::proto::expression::literal::LiteralType;
 use crate::proto::expression::window::window_frame::frame_boundary::Boundary;
 use crate::proto::expression::window::window_frame::{FrameBoundary, FrameType};
@@ -40,8 +40,12 @@ impl Converter<'_> {
                 plan_id,
                 is_metadata_column,
             }) => {
-                refuse_if(*is_metadata_column == Some(true), "metadata columns")?;
-                attribute(parse_attribute_name(unparsed_identifier)?, *plan_id)
+                // No other name is that of a metadata column, and no ordinary column ends so.
+                let name = match *is_metadata_column {
+                    Some(true) => vec![format!("{unparsed_identifier}#")],
+                    _ => parse_attribute_name(unparsed_identifier)?,
+                };
+                attribute(name, *plan_id)
             }
             ExprType::UnresolvedNamedLambdaVariable(variable) => attribute(variable.name_parts.clone(), None),
             ExprType::UnresolvedStar(message::UnresolvedStar { unparsed_target, plan_id }) => {

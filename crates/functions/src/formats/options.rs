@@ -26,6 +26,17 @@ impl Options {
         self.left.contains_key(&name.to_ascii_lowercase())
     }
 
+    /// An option that other code may take too.
+    pub fn peek(&mut self, name: &'static str) -> Option<String> {
+        self.known.push(name);
+        self.left.get(&name.to_ascii_lowercase()).cloned()
+    }
+
+    /// Takes all the options whose lower-case names pass a test.
+    pub fn extract(&mut self, test: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+        self.left.extract_if(.., |name, _| test(name)).collect()
+    }
+
     /// An option with two names, of which the first wins.
     pub fn either(&mut self, name: &'static str, alias: &'static str) -> Option<String> {
         let second = self.text(alias);
@@ -53,7 +64,10 @@ impl Options {
 
     pub fn finish(self) -> Result<()> {
         // Scripts pass these two to every format, by habit. They have no meaning for one that does not take them.
-        let Some(name) = self.left.keys().find(|name| !["header", "inferschema"].contains(&name.as_str())) else {
+        let is_taken = |name: &str| {
+            self.known.iter().chain(&["header", "inferSchema"]).any(|known| known.eq_ignore_ascii_case(name))
+        };
+        let Some(name) = self.left.keys().find(|name| !is_taken(name)) else {
             return Ok(());
         };
         let owner = &self.owner;

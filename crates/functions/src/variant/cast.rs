@@ -46,7 +46,7 @@ pub(crate) fn to_variants(array: &ArrayRef, from: &DataType) -> Result<ArrayRef>
     builder.finish()
 }
 
-fn write(out: &mut Builder, array: &ArrayRef, data_type: &DataType, row: usize) -> Result<()> {
+pub(super) fn write(out: &mut Builder, array: &ArrayRef, data_type: &DataType, row: usize) -> Result<()> {
     macro_rules! value {
         ($type:ty) => {
             array.as_primitive::<$type>().value(row)

@@ -10,6 +10,7 @@ mod json;
 mod path;
 mod read;
 mod schema;
+mod shredded;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -23,6 +24,7 @@ pub(crate) use cast::{from_variants, holds, to_variants, yields};
 use firesteel_plan::parser::parse_data_type;
 use firesteel_plan::{DataType, Literal, Result, SparkError, StructField, StructType};
 pub(crate) use json::to_texts;
+pub use shredded::unshred;
 
 pub(crate) use self::build::Builder;
 use self::cast::Reader;

@@ -85,7 +85,7 @@ fn signed(bytes: &mut &[u8], width: usize) -> Option<i128> {
     Some(low.iter().rfold((high as i8).into(), |number, &byte| number << 8 | i128::from(byte)))
 }
 
-fn malformed() -> SparkError {
+pub(super) fn malformed() -> SparkError {
     let message = format!("A variant's bytes are not valid, or it is nested more than {MAX_DEPTH} levels deep.");
     SparkError::runtime("MALFORMED_VARIANT", message)
 }
@@ -98,7 +98,7 @@ impl<'a> Variant<'a> {
     }
 
     /// Reads the value that `bytes` start with.
-    fn decode(bytes: &'a [u8], metadata: &'a [u8], depth: usize) -> Option<Self> {
+    pub(super) fn decode(bytes: &'a [u8], metadata: &'a [u8], depth: usize) -> Option<Self> {
         let (&header, mut rest) = bytes.split_first()?;
         let info = header >> 2;
         let value = match header & 3 {

@@ -65,16 +65,16 @@ impl KeyFilter {
         self.keys
     }
 
-    /// If `condition` is a key filter, the bounds of its keys, which statistics can be tested against. Else itself.
-    pub fn as_range(condition: &Expr, schema: &Schema) -> Result<Expr> {
-        let Expr::ScalarFunction(call) = condition else { return Ok(condition.clone()) };
+    /// If `condition` is a key filter, the bounds of its keys, which statistics can be tested against.
+    pub fn as_range(condition: &Expr, schema: &Schema) -> Result<Option<Expr>> {
+        let Expr::ScalarFunction(call) = condition else { return Ok(None) };
         let (Some(filter), [key @ Expr::Column(column)]) = (Self::of(&call.func), call.args.as_slice()) else {
-            return Ok(condition.clone());
+            return Ok(None);
         };
         let data_type = schema.field_with_name(&column.name)?.data_type();
         let bound = |value: i64| ScalarValue::from(value).cast_to(data_type).map(lit);
         let (min, max) = (bound(filter.min)?, bound(filter.min.wrapping_add_unsigned(filter.span))?);
-        Ok(key.clone().gt_eq(min).and(key.clone().lt_eq(max)))
+        Ok(Some(key.clone().gt_eq(min).and(key.clone().lt_eq(max))))
     }
 
     fn contains(&self, key: i64) -> bool {

@@ -32,7 +32,7 @@ use firesteel_functions::{PythonUdf, can_fail};
 
 pub use estimate::Estimate;
 pub use fence::Fence;
-pub use file_name::FILE_NAME;
+pub use file_name::{BLOCK_LENGTH, BLOCK_START, FILE_NAME};
 pub use key_filter::KeyFilter;
 
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {

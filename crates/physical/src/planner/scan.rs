@@ -6,18 +6,16 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, TableScan, Values};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use firesteel_functions::node::{NodeKind, SparkNode};
 
 use super::explain::list;
 use super::fragment::Fragment;
 use super::{Planner, Planning, names};
 use crate::batch::{assemble, concat};
-use crate::optimizer::{KeyFilter, is_guarded, is_python_call};
+use crate::optimizer::{FILE_NAME, KeyFilter, is_python_call};
 use crate::task::{rdds, stage};
 use crate::{CachedTable, LOCAL_RELATION, RddScanExec};
 
@@ -28,45 +26,32 @@ impl Planner<'_> {
         if let Some(cached) = table.downcast_ref::<CachedTable>() {
             return self.cached(cached, scan);
         }
-        let filters = unnormalize_cols(scan.filters.iter().cloned());
+        let (mut filters, schema) = (scan.filters.clone(), table.schema());
+        // A join's keys skip files by their partition values, and row groups by their ranges.
+        for &condition in conditions.iter().filter(|_| schema.index_of(FILE_NAME).is_ok()) {
+            filters.extend(
+                KeyFilter::as_range(condition, &schema)?.into_iter().flat_map(|range| [condition.clone(), range]),
+            );
+        }
+        let filters = unnormalize_cols(filters);
         let mut state = self.engine.state.clone();
         let planning = Planning { conf: self.conf.clone(), interrupt: self.interrupt.cloned().unwrap_or_default() };
         state.config_mut().set_extension(Arc::new(planning));
-        let source = firesteel_runtime::storage::remote::poll_here(table.scan(&state, scan.projection.as_ref(), &filters, scan.fetch))?;
-        let columns = || list(names(&scan.projected_schema));
+        let source = firesteel_runtime::storage::remote::poll_here(table.scan(
+            &state,
+            scan.projection.as_ref(),
+            &filters,
+            scan.fetch,
+        ))?;
 
-        if let Some(rdd) = stage::inputs(&source).first() {
-            let mut leaf = &source;
-            while let Some(child) = leaf.children().first() {
-                leaf = child;
-            }
-            let description = leaf.downcast_ref::<RddScanExec>().map_or("Scan", |scan| &scan.description);
-            let explain = self.describe(|| format!("{description} [{}]", columns()), Vec::new());
-            let partitions = rdd.partitions();
-            return Ok(Fragment { planner: self, plan: source, partitions, clustered_by: Vec::new(), explain });
+        let partitions = stage::inputs(&source).first().map_or(1, |rdd| rdd.partitions());
+        let mut leaf = &source;
+        while let Some(child) = leaf.children().first() {
+            leaf = child;
         }
-
-        // Parquet's statistics leave out NaN, which is the greatest value to Spark.
-        let schema = source.schema();
-        let is_exact = |name: &str| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_floating());
-        let pushed = conditions.iter().filter(|condition| {
-            !is_guarded(condition) && condition.column_refs().iter().all(|column| is_exact(&column.name))
-        });
-        let pushed = pushed.map(|condition| KeyFilter::as_range(condition, &schema)).collect::<Result<Vec<_>>>()?;
-        let pushed = unnormalize_cols(pushed);
-        let source = self.prune_files(source, &pushed)?;
-        let partitions = source.output_partitioning().partition_count();
-        let text = || format!("FileScan {} [{}] PushedFilters: [{}]", scan.table_name, columns(), list(&pushed));
-        Ok(self.read(stage::stage(self.driver(), source, partitions), schema, self.describe(text, Vec::new())))
-    }
-
-    /// Skips row groups and pages by their statistics. Testing rows inside the reader as well measured no faster.
-    fn prune_files(&self, source: Arc<dyn ExecutionPlan>, conditions: &[Expr]) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(files) = source.downcast_ref::<DataSourceExec>() else { return Ok(source) };
-        let filters = conditions.iter().map(|condition| self.compile(condition, &source.schema()));
-        let options = self.engine.state.config_options();
-        let pushed = files.data_source().try_pushdown_filters(filters.collect::<Result<_>>()?, options)?;
-        Ok(pushed.updated_node.map_or(source, |files| Arc::new(DataSourceExec::new(files))))
+        let description = leaf.downcast_ref::<RddScanExec>().map_or("Scan", |scan| &scan.description);
+        let explain = self.describe(|| format!("{description} [{}]", list(names(&scan.projected_schema))), Vec::new());
+        Ok(Fragment { planner: self, plan: source, partitions, clustered_by: Vec::new(), explain })
     }
 
     fn cached(&self, table: &CachedTable, scan: &TableScan) -> Result<Fragment<'_>> {

@@ -26,15 +26,13 @@ use crate::error::wrap;
 const GUARANTEED_BYTES: usize = 32 << 20;
 const SPILL_READ_BYTES: usize = 256 << 10;
 
-/// File systems and the cache of Parquet footers, which the whole process shares.
 pub static ENVIRONMENT: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
 
 pub fn session_config() -> SessionConfig {
     static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
         let mut config = SessionConfig::new().with_batch_size(BATCH_ROWS);
         let options = config.options_mut();
-        // Both assume that all partitions of a plan run together.
-        options.execution.enable_file_stream_work_stealing = false;
+        // They assume that all partitions of a plan run together.
         options.optimizer.enable_dynamic_filter_pushdown = false;
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         options.optimizer.enable_join_dynamic_filter_pushdown = false;

@@ -1,5 +1,11 @@
-//! Parquet files. The driver reads every footer, and DataFusion's source decodes the row groups.
+//! Parquet files. Tasks read the footers of their own files, and the `parquet` crate decodes and encodes the pages.
 
+mod columns;
+mod footer;
+mod layout;
+mod leaves;
+mod properties;
+mod prune;
 mod read;
 mod schema;
 mod write;
@@ -9,3 +15,5 @@ pub use write::write;
 
 /// The footer entry in which Spark keeps a file's schema.
 const SPARK_SCHEMA_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
+/// The one that says that INT96 timestamps are in the old calendar.
+const LEGACY_INT96_KEY: &str = "org.apache.spark.legacyINT96";

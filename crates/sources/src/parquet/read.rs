@@ -1,48 +1,43 @@
-//! From footers to a schema, statistics and evenly loaded tasks.
+//! Reads the row groups of a split as a table's columns.
 
-use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::catalog::Session;
-use datafusion::common::stats::Precision;
-use datafusion::common::{ScalarValue, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::CachedParquetFileReaderFactory;
-use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
-use datafusion::datasource::table_schema::TableSchema;
-use datafusion::error::Result as PlanResult;
-use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::object_store::{self, ObjectMeta};
-use datafusion::parquet::errors::ParquetError;
-use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::expressions::Column;
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use firesteel_functions::error::external;
-use firesteel_functions::types::to_arrow_schema;
-use firesteel_plan::{ErrorClass, Result, SparkError, StructField, StructType};
-use firesteel_runtime::storage::FileStatus;
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
+use arrow::datatypes::DataType as Arrow;
+use datafusion::common::Statistics;
+use datafusion::parquet::DecodeResult;
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use datafusion::parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
+use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use firesteel_functions::types::{to_arrow, to_arrow_schema};
+use firesteel_physical::{from_runtime, to_runtime};
+use firesteel_plan::{self as plan, StructType};
+use firesteel_runtime::storage::{File, FileStatus, Split};
+use firesteel_runtime::{Batches, Result};
+use serde::{Deserialize, Serialize};
 
-use super::schema::{self, Columns};
+use super::columns::{Columns, Rules};
+use super::footer::{ParquetFile, malformed};
+use super::{layout, prune};
 use crate::index::FileIndex;
 use crate::options::Options;
-use crate::table::{Reader, Scan};
-use crate::tasks::Piece;
-use crate::{Context, same_name};
+use crate::pruner::Pruner;
+use crate::scan::{self, Decoder, Part};
+use crate::table::Reader;
+use crate::{Context, ahead, fit, internal};
 
-#[derive(Debug)]
-struct ParquetReader {
+const BATCH_ROWS: usize = 8192;
+/// The estimates for planning come from the footers of at most this many files.
+const SAMPLED_FILES: usize = 32;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct ParquetDecoder {
     schema: StructType,
-    /// The same columns as the files spell them.
-    stored: SchemaRef,
-    /// For each column, why some file cannot supply it.
-    faults: Vec<Option<SparkError>>,
-    /// The row groups of each file.
-    row_groups: Vec<Vec<Piece>>,
-    statistics: Statistics,
+    rules: Rules,
+    /// `None` if statistics are not to be used.
+    filter: Option<Pruner>,
 }
 
 pub fn open(
@@ -50,172 +45,177 @@ pub fn open(
     given: Option<StructType>,
     mut options: Options,
     context: &Context,
-) -> Result<Box<dyn Reader>> {
-    let merge = options.flag("mergeSchema")?.unwrap_or(context.conf.flag("spark.sql.parquet.mergeSchema"));
-    options.only("datetimeRebaseMode", &["CORRECTED"])?;
-    options.only("int96RebaseMode", &["CORRECTED"])?;
+) -> plan::Result<Box<dyn Reader>> {
+    let conf = context.conf;
+    let merges = options.flag("mergeSchema")?.unwrap_or(conf.flag("spark.sql.parquet.mergeSchema"));
+    let rules = Rules::new(&mut options, conf)?;
+    // A table has one set of options, and these are for writing.
+    options.text("compression");
+    options.extract(|key| key.starts_with("parquet.") && !key.contains("crypt") && !key.contains("verify"));
     options.finish()?;
-    let case_sensitive = context.conf.case_sensitive();
+    let own = |file| rules.typing.infer(ParquetFile::open(file)?.1.file_metadata()).map(Some);
+    let schema = given.map_or_else(|| fit::infer(index, "Parquet", merges, conf.case_sensitive(), own), Ok)?;
+    layout::check(&schema)?;
+    let filter = conf.flag("spark.sql.parquet.filterPushdown").then(Pruner::default);
+    Ok(Box::new(ParquetDecoder { schema, rules, filter }))
+}
 
-    let footers = index.files.iter().map(footer).collect::<Result<Vec<_>>>()?;
-    let mut distinct: Vec<_> =
-        index.files.iter().zip(&footers).map(|(file, footer)| (file, footer.file_metadata())).collect();
-    distinct.dedup_by(|(_, a), (_, b)| a.schema() == b.schema());
-    let layouts = distinct.into_iter().map(|(file, metadata)| Ok((file, schema::columns(metadata)?)));
-    let layouts = layouts.collect::<Result<Vec<_>>>()?;
-    let schema = match given {
-        Some(schema) => schema,
-        None => {
-            index.require_files("Parquet")?;
-            let fields = |columns: &Columns| columns.iter().map(|(_, field)| field.clone()).collect::<Result<_>>();
-            let mut schema = fields(&layouts[0].1)?;
-            for (_, columns) in layouts.iter().skip(1).filter(|_| merge) {
-                schema::merge(&mut schema, fields(columns)?, case_sensitive)?;
+impl ParquetDecoder {
+    /// A footer with only the row groups that the split has to read, and the positions of their rows in the file.
+    fn row_groups(
+        &self,
+        footer: ParquetMetaData,
+        split: &Split,
+        columns: &Columns,
+    ) -> (ParquetMetaData, Vec<Range<i64>>) {
+        let passed = self.filter.as_ref().map(|filter| prune::row_groups(filter, columns, &footer));
+        let is_own = |group: &RowGroupMetaData| {
+            let start = group.columns().iter().map(|chunk| chunk.byte_range().0).min().unwrap_or(0);
+            (split.start..split.end).contains(&(start + group.compressed_size() as u64 / 2).min(split.size - 1))
+        };
+        let (mut footer, mut ranges, mut first) = (footer.into_builder(), Vec::new(), 0i64);
+        for (at, group) in footer.take_row_groups().into_iter().enumerate() {
+            let rows = first..first.saturating_add(group.num_rows());
+            first = rows.end;
+            if !rows.is_empty() && is_own(&group) && passed.as_ref().is_none_or(|passed| passed[at]) {
+                footer = footer.add_row_group(group);
+                ranges.push(rows);
             }
-            schema
         }
-    };
-
-    let (mut stored, mut faults) = (schema.fields.clone(), Vec::new());
-    for field in &mut stored {
-        faults.push(resolve(field, &layouts, case_sensitive).err());
-        // DataFusion finds columns by name, and the table takes this one from the directories.
-        if index.partition_names.iter().any(|name| same_name(name, &field.name, case_sensitive)) {
-            field.name += "#stored";
-        }
+        (footer.build(), ranges)
     }
-    let stored: SchemaRef = to_arrow_schema(&stored).into();
-    let row_groups = footers.iter().enumerate().map(|(file, footer)| row_groups(file, footer)).collect();
-    let statistics = statistics(&footers, &stored).unwrap_or_else(|_| Statistics::new_unknown(&stored));
-    Ok(Box::new(ParquetReader { schema, stored, faults, row_groups, statistics }))
 }
 
-fn footer(file: &FileStatus) -> Result<ParquetMetaData> {
-    let opened = File::open(&file.path).map_err(ParquetError::from);
-    opened.and_then(|opened| ParquetMetaDataReader::new().parse_and_finish(&opened)).map_err(|error| {
-        let message = format!("{} is not a whole Parquet file: {error}. Remove it, or set pathGlobFilter.", file.path);
-        SparkError::new(ErrorClass::Spark, "FAILED_READ_FILE.CANNOT_READ_FILE_FOOTER", message)
-    })
-}
+impl Decoder for ParquetDecoder {
+    const HAS_ROW_INDEX: bool = true;
 
-/// Gives a column the files' spelling of its name, and checks that reading it from each of them loses nothing.
-fn resolve(field: &mut StructField, layouts: &[(&FileStatus, Columns)], case_sensitive: bool) -> Result<()> {
-    let mut found = false;
-    for (file, columns) in layouts {
-        for (name, own) in columns {
-            if !same_name(name, &field.name, case_sensitive) {
-                continue;
-            }
-            let (own, path) = (own.as_ref().map_err(Clone::clone)?, &file.path);
-            if found && *name != field.name {
-                let what = format!("a Parquet column that is spelt both `{}` and `{name}` (in {path})", field.name);
-                return Err(SparkError::unsupported(what));
-            }
-            if !schema::is_readable(&own.data_type, &field.data_type) {
-                let (own, wanted) = (own.data_type.sql(), field.data_type.sql());
-                let message =
-                    format!("{path} holds `{name}` as {own}, not {wanted}. Read it as {own}, and then cast it.");
-                return Err(SparkError::new(
-                    ErrorClass::Spark,
-                    "FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH",
-                    message,
-                ));
-            }
-            field.name.clone_from(name);
-            found = true;
-        }
-    }
-    Ok(())
-}
-
-/// Ranges that each hold the first page of one row group, which is how DataFusion assigns row groups to a range.
-fn row_groups(file: usize, footer: &ParquetMetaData) -> Vec<Piece> {
-    let range = |group: &RowGroupMetaData| {
-        let first = group.columns().first()?;
-        let start = first.dictionary_page_offset().unwrap_or(first.data_page_offset()).max(0) as u64;
-        Some(Piece { file, start, end: start + group.compressed_size().max(1) as u64 })
-    };
-    let mut pieces: Vec<Piece> = footer.row_groups().iter().filter_map(range).collect();
-    pieces.sort_by_key(|piece| piece.start);
-    for next in 1..pieces.len() {
-        pieces[next - 1].end = pieces[next].start;
-    }
-    pieces
-}
-
-/// Bounds are inexact, because footers may truncate strings and leave NaN out.
-fn statistics(footers: &[ParquetMetaData], schema: &SchemaRef) -> PlanResult<Statistics> {
-    let each = footers.iter().map(|footer| DFParquetMetadata::statistics_from_parquet_metadata(footer, schema));
-    let mut merged = Statistics::try_merge_iter(&each.collect::<PlanResult<Vec<_>>>()?, schema)?.to_inexact();
-    let groups = || footers.iter().flat_map(ParquetMetaData::row_groups);
-    merged.num_rows = Precision::Exact(groups().map(|group| group.num_rows() as usize).sum());
-    merged.total_byte_size = Precision::Inexact(groups().map(|group| group.total_byte_size() as usize).sum());
-    Ok(merged)
-}
-
-impl Reader for ParquetReader {
     fn schema(&self) -> &StructType {
         &self.schema
     }
 
-    fn statistics(&self) -> Option<&Statistics> {
-        Some(&self.statistics)
+    fn is_splittable(&self) -> bool {
+        true
     }
 
-    fn scan(&self, scan: &Scan, state: &dyn Session) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        if let Some(fault) = scan.columns.iter().find_map(|&column| self.faults.get(column)?.clone()) {
-            return Err(external(fault));
+    fn filtered(&self, filter: Pruner) -> Option<Self> {
+        self.filter.as_ref().map(|_| Self { filter: Some(filter), ..self.clone() })
+    }
+
+    fn decode(&self, part: &Part, wanted: &[usize]) -> Result<Batches<scan::Columns>> {
+        let Part::Split(split) = part else { return Err(internal("strings were parsed as Parquet")) };
+        let (file, footer) = ParquetFile::open(File::of(split))?;
+        let columns = self.rules.columns(footer.file_metadata(), &self.schema, wanted.iter().copied())?;
+        let (mut footer, ranges) = self.row_groups(footer, split, &columns);
+        let mut selection = None;
+        let is_large = footer.row_groups().iter().any(|group| group.num_rows() > BATCH_ROWS as i64);
+        if let Some(filter) = self.filter.as_ref().filter(|filter| is_large && !filter.columns().is_empty()) {
+            footer = file.with_page_index(footer)?;
+            selection = prune::pages(filter, &columns, &footer);
         }
-        let pieces: Vec<Piece> = scan.chosen.iter().flat_map(|&file| &self.row_groups[file]).copied().collect();
-        let group =
-            |task: Vec<Piece>| task.iter().map(|piece| partitioned_file(piece, scan)).collect::<PlanResult<_>>();
-        let groups = scan.sizing.pack(&pieces).into_iter().map(|task| group(task).map(FileGroup::new));
+        let mut roots: Vec<_> = columns.found.values().flatten().map(|column| column.root).collect();
+        roots.sort_unstable();
+        roots.dedup();
+        let left = selection
+            .as_ref()
+            .map_or_else(|| ranges.iter().map(|rows| (rows.end - rows.start) as usize).sum(), RowSelection::row_count);
+        let positions = row_positions(ranges, selection.clone());
+        let pages = || {
+            let mask = ProjectionMask::roots(&columns.parquet, roots.iter().copied());
+            let footer = ArrowReaderMetadata::try_new(
+                Arc::new(footer),
+                ArrowReaderOptions::new().with_schema(columns.arrow.clone()),
+            )?;
+            let mut builder = ParquetPushDecoderBuilder::new_with_metadata(footer).with_projection(mask);
+            if let Some(selection) = selection {
+                builder = builder.with_row_selection(selection);
+            }
+            builder.with_batch_size(BATCH_ROWS).build()
+        };
+        let pages = (left > 0 && !roots.is_empty()).then(pages).transpose().map_err(malformed)?;
+        let wanted = wanted.iter().map(|&at| (at, self.schema.fields.get(at).map(|field| to_arrow(&field.data_type))));
+        let mut rows = Rows { file, pages, roots, columns, wanted: wanted.collect(), positions, left };
+        Ok(Box::new(std::iter::from_fn(move || rows.next().transpose())))
+    }
 
-        let (url, environment) = (ObjectStoreUrl::local_filesystem(), state.runtime_env());
-        let footer_cache = environment.cache_manager.get_file_metadata_cache();
-        let readers = CachedParquetFileReaderFactory::new(environment.object_store(&url)?, footer_cache);
-        let mut options = state.default_table_options().parquet;
-        options.global.coerce_int96 = Some("us".into());
-        options.global.coerce_int96_tz = Some("UTC".into());
-        let partition_schema: &Schema = scan.partitions.schema_ref();
-        let schema =
-            TableSchema::builder(self.stored.clone()).with_table_partition_cols(partition_schema.fields().clone());
-        let source = ParquetSource::new(schema.build())
-            .with_table_parquet_options(options)
-            .with_parquet_file_reader_factory(Arc::new(readers));
-
-        let mut statistics = self.statistics.clone();
-        statistics.column_statistics.extend(Statistics::unknown_column(partition_schema));
-        let config = FileScanConfigBuilder::new(url, Arc::new(source))
-            .with_file_groups(groups.collect::<PlanResult<_>>()?)
-            .with_statistics(if scan.chosen.len() == scan.index.files.len() {
-                statistics
-            } else {
-                statistics.to_inexact()
-            })
-            .with_projection_indices(Some(scan.columns.clone()))?
-            .with_limit(scan.limit);
-        renamed(DataSourceExec::from_data_source(config.build()), &scan.schema)
+    fn statistics(&self, index: &FileIndex) -> Option<Statistics> {
+        let (files, width) =
+            (Vec::from_iter(index.files.iter().filter(|file| file.size > 0)), self.schema.fields.len());
+        let count = files.len().min(SAMPLED_FILES);
+        let sample: Vec<_> = (0..count).map(|at| files[at * (files.len() - 1) / (count - 1).max(1)]).collect();
+        let own = |file: &&FileStatus| {
+            let read = || {
+                let footer = ParquetFile::open(File::listed(file))?.1;
+                Ok(prune::statistics(
+                    &self.rules.columns(footer.file_metadata(), &self.schema, 0..width)?,
+                    width,
+                    &footer,
+                ))
+            };
+            index.leniency.attempt(&file.path, read).ok().flatten()
+        };
+        let each = ahead::each(&sample, own).into_iter().collect::<Option<Vec<_>>>()?;
+        let mut merged = Statistics::try_merge_iter(&each, &to_arrow_schema(&self.schema.fields)).ok()?;
+        let bytes = |files: &[&FileStatus]| files.iter().map(|file| file.size as f64).sum::<f64>().max(1.0);
+        merged.num_rows = merged.num_rows.map(|rows| (rows as f64 * bytes(&files) / bytes(&sample)).round() as usize);
+        Some(merged)
     }
 }
 
-fn partitioned_file(piece: &Piece, scan: &Scan) -> PlanResult<PartitionedFile> {
-    let FileStatus { path, size, modified, .. } = &scan.index.files[piece.file];
-    let location = object_store::path::Path::from_filesystem_path(path)?;
-    let meta = ObjectMeta { location, last_modified: (*modified).into(), size: *size, e_tag: None, version: None };
-    let values = scan.partitions.columns().iter().map(|column| ScalarValue::try_from_array(column, piece.file));
-    let file = PartitionedFile::new_from_meta(meta).with_partition_values(values.collect::<PlanResult<_>>()?);
-    Ok(file.with_range(piece.start as i64, piece.end as i64))
+type Positions = Box<dyn Iterator<Item = i64> + Send>;
+
+fn row_positions(groups: Vec<Range<i64>>, selection: Option<RowSelection>) -> Positions {
+    let all = groups.into_iter().flatten();
+    let Some(selection) = selection else { return Box::new(all) };
+    let skipped = Vec::from(selection).into_iter().flat_map(|run| std::iter::repeat_n(run.skip, run.row_count));
+    Box::new(all.zip(skipped).filter_map(|(position, skip)| (!skip).then_some(position)))
 }
 
-fn renamed(plan: Arc<dyn ExecutionPlan>, wanted: &Schema) -> PlanResult<Arc<dyn ExecutionPlan>> {
-    let stored = plan.schema();
-    let pairs = || stored.fields().iter().zip(wanted.fields());
-    if pairs().all(|(stored, wanted)| stored.name() == wanted.name()) {
-        return Ok(plan);
+struct Rows {
+    file: ParquetFile,
+    /// `None` if the footer says all that is wanted.
+    pages: Option<ParquetPushDecoder>,
+    /// The file's columns that are decoded.
+    roots: Vec<usize>,
+    columns: Columns,
+    /// Positions in the table, with their types. The row index has none.
+    wanted: Vec<(usize, Option<Arrow>)>,
+    positions: Positions,
+    left: usize,
+}
+
+impl Rows {
+    fn next(&mut self) -> Result<Option<scan::Columns>> {
+        let batch = self.decode()?;
+        let rows = match &batch {
+            Some(batch) if batch.num_rows() <= self.left => batch.num_rows(),
+            None if self.left == 0 => return Ok(None),
+            None if self.pages.is_none() => self.left.min(BATCH_ROWS),
+            _ => return Err(malformed("its pages and its footer disagree on the number of rows")),
+        };
+        self.left -= rows;
+        let column = |(at, data_type): &(usize, Option<Arrow>)| match (self.columns.found.get(at), &batch, data_type) {
+            (Some(Some(column)), Some(batch), _) => self
+                .columns
+                .convert(column, batch.column(self.roots.partition_point(|&root| root < column.root)).clone()),
+            (.., Some(data_type)) => Ok(new_null_array(data_type, rows)),
+            (.., None) => {
+                Ok(Arc::new(Int64Array::from(Vec::from_iter(self.positions.by_ref().take(rows)))) as ArrayRef)
+            }
+        };
+        Ok(Some((rows, self.wanted.iter().map(column).collect::<plan::Result<_>>().map_err(to_runtime)?)))
     }
-    let columns = pairs().enumerate().map(|(position, (stored, wanted))| {
-        ProjectionExpr::new(Arc::new(Column::new(stored.name(), position)), wanted.name())
-    });
-    Ok(Arc::new(ProjectionExec::try_new(columns, plan)?))
+
+    fn decode(&mut self) -> Result<Option<RecordBatch>> {
+        let Some(pages) = &mut self.pages else { return Ok(None) };
+        loop {
+            match pages.try_decode().map_err(malformed)? {
+                DecodeResult::NeedsData(ranges) => {
+                    let bytes = self.file.read(&ranges)?;
+                    pages.push_ranges(ranges, bytes).map_err(malformed)?;
+                }
+                DecodeResult::Data(batch) => return Ok(Some(batch)),
+                DecodeResult::Finished => return Ok(None),
+            }
+        }
+    }
 }

@@ -1,153 +1,149 @@
-//! Spark's types for a Parquet file's, and which of them may stand for which.
+//! Spark's types for a Parquet file's.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType as ArrowType, Field, TimeUnit};
-use datafusion::datasource::physical_plan::parquet::Int96Coercer;
-use datafusion::parquet::arrow::parquet_to_arrow_schema;
-use datafusion::parquet::basic::LogicalType;
+use arrow::datatypes::{DataType as Arrow, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::parquet::arrow::{PARQUET_FIELD_ID_META_KEY, parquet_to_arrow_schema};
+use datafusion::parquet::basic::{ConvertedType, LogicalType, Type as Physical};
 use datafusion::parquet::file::metadata::FileMetaData;
+use datafusion::parquet::schema::types::{SchemaDescriptor, Type};
 use firesteel_functions::types::from_arrow;
-use firesteel_plan::{DataType, Result, SparkError, StructField, StructType};
+use firesteel_plan::{DataType, Result, SparkError, SqlConf, StructField, StructType};
+use serde::{Deserialize, Serialize};
 
-use super::SPARK_SCHEMA_KEY;
-use crate::same_name;
+use super::footer::{malformed, note};
+use super::{SPARK_SCHEMA_KEY, leaves};
+use crate::fit::FIELD_ID;
+use crate::table::nullable_fields;
 
-/// A file's columns. One of a type that Spark lacks is an error, which matters only if the column is used.
-pub type Columns = Vec<(String, Result<StructField>)>;
-
-pub fn columns(file: &FileMetaData) -> Result<Columns> {
-    let parquet = file.schema_descr();
-    let arrow = parquet_to_arrow_schema(parquet, None).map_err(SparkError::unsupported)?;
-    let int96 = Int96Coercer::new(parquet, &arrow, &TimeUnit::Microsecond).with_timezone(Some("UTC".into()));
-    let arrow = int96.coerce().unwrap_or(arrow);
-    // Spark's own note adds the columns' metadata, and tells intervals from plain numbers.
-    let note = file.key_value_metadata().into_iter().flatten().find(|entry| entry.key == SPARK_SCHEMA_KEY);
-    let noted = match note.and_then(|note| DataType::from_json(&note.value.as_ref()?.parse().ok()?).ok()) {
-        Some(DataType::Struct(schema)) => crate::table::nullable_fields(&schema).fields,
-        _ => Vec::new(),
-    };
-    let is_variant = |position: usize| {
-        let annotation = parquet.root_schema().get_fields()[position].get_basic_info().logical_type_ref();
-        matches!(annotation, Some(LogicalType::Variant { .. }))
-    };
-    let column = |(position, stored): (usize, &Arc<Field>)| {
-        let own = field(stored).and_then(|own| match noted.get(position).filter(|noted| noted.name == own.name) {
-            _ if is_variant(position) && !is_readable(&own.data_type, &DataType::Variant) => {
-                let cure = "Spark writes them whole if spark.sql.variant.writeShredding.enabled is false";
-                Err(SparkError::unsupported(format!(
-                    "shredded variants, as in the Parquet column `{}` ({cure})",
-                    own.name
-                )))
-            }
-            Some(noted) if is_readable(&own.data_type, &noted.data_type) => Ok(noted.clone()),
-            Some(noted) => {
-                Err(SparkError::unsupported(format!("the Parquet column `{}` of type {}", own.name, noted.data_type)))
-            }
-            None if is_variant(position) => Ok(StructField { data_type: DataType::Variant, ..own }),
-            None => Ok(own),
-        });
-        (stored.name().clone(), own)
-    };
-    Ok(arrow.fields().iter().enumerate().map(column).collect())
+/// The settings that choose between two types for a column.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Typing {
+    binary_as_string: bool,
+    infers_ntz: bool,
+    pub nanos_as_long: bool,
+    field_ids: bool,
 }
 
-fn field(stored: &Field) -> Result<StructField> {
-    let unsupported =
-        || SparkError::unsupported(format!("the Parquet column `{}` of type {}", stored.name(), stored.data_type()));
-    let data_type = match stored.data_type() {
-        ArrowType::UInt8 => DataType::Short,
-        ArrowType::UInt16 => DataType::Integer,
-        ArrowType::UInt32 => DataType::Long,
-        ArrowType::UInt64 => DataType::Decimal { precision: 20, scale: 0 },
-        ArrowType::FixedSizeBinary(_) => DataType::Binary,
-        ArrowType::Timestamp(_, Some(_)) => DataType::Timestamp,
-        ArrowType::Timestamp(_, None) => DataType::TimestampNtz,
-        ArrowType::Time64(TimeUnit::Nanosecond) => DataType::Time(9),
-        ArrowType::Interval(_) => return Err(unsupported()),
-        ArrowType::List(element) => DataType::array(field(element)?.data_type, true),
-        ArrowType::Struct(fields) => DataType::Struct(fields.iter().map(|child| field(child)).collect::<Result<_>>()?),
-        ArrowType::Map(entries, _) => match field(entries)?.data_type {
-            DataType::Struct(StructType { fields }) if fields.len() == 2 => {
-                DataType::map(fields[0].data_type.clone(), fields[1].data_type.clone(), true)
-            }
-            _ => return Err(unsupported()),
-        },
-        other => from_arrow(other).map_err(|_| unsupported())?,
-    };
-    Ok(StructField::new(stored.name(), data_type, true))
+/// A file's columns.
+pub struct Stored {
+    /// As they are decoded.
+    pub arrow: SchemaRef,
+    /// One of a type that Spark lacks is an error, which matters only if the column is used.
+    pub fields: Vec<Result<StructField>>,
 }
 
-/// Whether every value of the type `stored` is also one of the type `wanted`.
-pub fn is_readable(stored: &DataType, wanted: &DataType) -> bool {
-    use DataType::*;
-    match (stored, wanted) {
-        (Null, _)
-        | (Byte, Short)
-        | (Byte | Short, Integer)
-        | (Byte | Short | Integer, Long)
-        | (Byte | Short | Integer | Float, Double)
-        | (Integer, YearMonthInterval { .. })
-        | (Long, DayTimeInterval { .. })
-        | (Time(_), Time(_))
-        | (Binary, String)
-        | (String, Binary)
-        | (Date | Timestamp, TimestampNtz)
-        | (TimestampNtz, Timestamp) => true,
-        (Collated(_) | Udt(_), _) | (_, Collated(_) | Udt(_)) => is_readable(&stored.stored(), &wanted.stored()),
-        (Struct(StructType { fields }), Variant) => {
-            let has = |name| fields.iter().any(|field| field.name == name && field.data_type == Binary);
-            fields.len() == 2 && has("value") && has("metadata")
+struct Walk<'a> {
+    parquet: &'a SchemaDescriptor,
+    typing: Typing,
+    /// The first leaf of each group that is marked as a variant.
+    variants: Vec<usize>,
+}
+
+impl Typing {
+    pub fn new(conf: &SqlConf) -> Self {
+        Self {
+            binary_as_string: conf.flag("spark.sql.parquet.binaryAsString"),
+            infers_ntz: conf.flag("spark.sql.parquet.inferTimestampNTZ.enabled"),
+            nanos_as_long: conf.flag("spark.sql.legacy.parquet.nanosAsLong"),
+            field_ids: conf.flag("spark.sql.parquet.fieldId.read.enabled"),
         }
-        (Byte | Short | Integer, Decimal { .. }) => is_readable(&Decimal { precision: 10, scale: 0 }, wanted),
-        (Long, Decimal { .. }) => is_readable(&Decimal { precision: 20, scale: 0 }, wanted),
-        (&Decimal { precision: p, scale: s }, &Decimal { precision, scale }) => {
-            s <= scale && p as i8 - s <= precision as i8 - scale
+    }
+
+    pub fn stored(self, parquet: &SchemaDescriptor) -> firesteel_runtime::Result<Stored> {
+        let mut columns = parquet.columns().iter();
+        let mut decoded = |leaf: &Arrow| match (columns.next().map(|column| column.physical_type()), leaf) {
+            (Some(Physical::INT96), _) => Arrow::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            (_, Arrow::Utf8) => Arrow::Utf8View,
+            _ => leaf.clone(),
+        };
+        let plain = parquet_to_arrow_schema(parquet, None).map_err(malformed)?;
+        let fields = plain
+            .fields()
+            .iter()
+            .map(|field| field.as_ref().clone().with_data_type(leaves::map_types(field.data_type(), &mut decoded)));
+        let arrow = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let mut walk = Walk { parquet, typing: self, variants: Vec::new() };
+        find_variants(parquet.root_schema(), &mut 0, &mut walk.variants);
+        Ok(Stored { fields: walk.fields(arrow.fields(), 0).collect(), arrow })
+    }
+
+    /// The schema that a file gives a table.
+    pub fn infer(self, file: &FileMetaData) -> firesteel_runtime::Result<StructType> {
+        // Spark's own note adds the columns' metadata, and tells intervals from plain numbers.
+        if let Some(DataType::Struct(noted)) =
+            note(file, SPARK_SCHEMA_KEY).and_then(|json| DataType::from_json(&json.parse().ok()?).ok())
+        {
+            // Other programs copy the note to files whose columns they have changed.
+            let names = file.schema_descr().root_schema().get_fields().iter().map(|field| field.name());
+            if names.eq(noted.fields.iter().map(|field| &field.name)) {
+                return Ok(nullable_fields(&noted));
+            }
         }
-        (Array { element: stored, .. }, Array { element, .. }) => is_readable(stored, element),
-        (Map { key: k, value: v, .. }, Map { key, value, .. }) => is_readable(k, key) && is_readable(v, value),
-        // DataFusion matches nested names exactly, and would read one that differs in case as null.
-        (Struct(stored), Struct(wanted)) => {
-            wanted.fields.iter().all(|field| match stored.fields.iter().find(|own| own.name == field.name) {
-                Some(own) => is_readable(&own.data_type, &field.data_type),
-                None => !stored.fields.iter().any(|own| same_name(&own.name, &field.name, false)),
+        let without_void = |field: Result<StructField>| {
+            field.map(|field| {
+                let data_type =
+                    field.data_type.map_leaves(&|leaf| (*leaf == DataType::Null).then_some(DataType::Integer));
+                StructField { data_type, ..field }
             })
-        }
-        _ => stored == wanted,
+        };
+        let fields = Self { field_ids: false, ..self }.stored(file.schema_descr())?.fields.into_iter();
+        fields.map(without_void).collect::<Result<_>>().map_err(firesteel_physical::to_runtime)
     }
 }
 
-/// `mergeSchema`: adds the columns and nested fields of `other` that `schema` lacks.
-pub fn merge(schema: &mut StructType, other: StructType, case_sensitive: bool) -> Result<()> {
-    for field in other.fields {
-        match schema.fields.iter_mut().find(|own| same_name(&own.name, &field.name, case_sensitive)) {
-            Some(own) => merge_types(&mut own.data_type, field.data_type, &field.name, case_sensitive)?,
-            None => schema.fields.push(field),
-        }
+fn find_variants(node: &Type, leaf: &mut usize, found: &mut Vec<usize>) {
+    if node.is_primitive() {
+        *leaf += 1;
+        return;
     }
-    Ok(())
+    if let Some(LogicalType::Variant { .. }) = node.get_basic_info().logical_type_ref() {
+        found.push(*leaf);
+    }
+    node.get_fields().iter().for_each(|field| find_variants(field, leaf, found));
 }
 
-fn merge_types(own: &mut DataType, other: DataType, name: &str, case_sensitive: bool) -> Result<()> {
-    use DataType::*;
-    match (own, other) {
-        (Struct(own), Struct(other)) => merge(own, other, case_sensitive)?,
-        (Array { element: own, .. }, Array { element, .. }) => merge_types(own, *element, name, case_sensitive)?,
-        (Map { key: own_key, value: own_value, .. }, Map { key, value, .. }) => {
-            merge_types(own_key, *key, name, case_sensitive)?;
-            merge_types(own_value, *value, name, case_sensitive)?;
-        }
-        (Decimal { precision: own, scale: own_scale }, Decimal { precision, scale }) if *own_scale == scale => {
-            *own = precision.max(*own);
-        }
-        (own @ Null, other) => *own = other,
-        (own, other) if *own == other || other == Null => {}
-        (own, other) => {
-            let (own, other) = (own.sql(), other.sql());
-            let message =
-                format!("`{name}` is {own} in one file and {other} in another. Give a schema that holds both.");
-            return Err(SparkError::new(firesteel_plan::ErrorClass::Spark, "CANNOT_MERGE_SCHEMAS", message));
-        }
+impl Walk<'_> {
+    fn fields(&self, fields: &[Arc<Field>], mut leaf: usize) -> impl Iterator<Item = Result<StructField>> {
+        fields.iter().map(move |field| {
+            let data_type = self.data_type(field.data_type(), leaf);
+            leaf += leaves::count(field.data_type());
+            let id = field.metadata().get(PARQUET_FIELD_ID_META_KEY).filter(|_| self.typing.field_ids);
+            let metadata = id.map(|id| format!("{{\"{FIELD_ID}\":{id}}}"));
+            Ok(StructField { metadata, ..StructField::new(field.name(), data_type?, true) })
+        })
     }
-    Ok(())
+
+    /// `leaf` is the position of its first flat column in the file.
+    fn data_type(&self, decoded: &Arrow, leaf: usize) -> Result<DataType> {
+        let column = self.parquet.column(leaf);
+        Ok(match decoded {
+            Arrow::List(element) => DataType::array(self.data_type(element.data_type(), leaf)?, true),
+            Arrow::Map(entries, _) if let [key, value] = leaves::children(entries.data_type()) => {
+                let value = self.data_type(value.data_type(), leaf + leaves::count(key.data_type()))?;
+                DataType::map(self.data_type(key.data_type(), leaf)?, value, true)
+            }
+            Arrow::Struct(fields)
+                if self.variants.contains(&leaf)
+                    && fields.find("metadata").is_some_and(|(_, field)| *field.data_type() == Arrow::Binary) =>
+            {
+                DataType::Variant
+            }
+            Arrow::Struct(fields) => DataType::Struct(self.fields(fields, leaf).collect::<Result<_>>()?),
+            Arrow::Binary if column.converted_type() == ConvertedType::ENUM => DataType::String,
+            Arrow::Binary if self.typing.binary_as_string && column.converted_type() == ConvertedType::NONE => {
+                DataType::String
+            }
+            Arrow::Float16 => DataType::Float,
+            Arrow::Timestamp(TimeUnit::Nanosecond, _) if self.typing.nanos_as_long => DataType::Long,
+            Arrow::Timestamp(..) if !self.typing.infers_ntz => DataType::Timestamp,
+            Arrow::Time64(TimeUnit::Nanosecond) => DataType::Time(9),
+            Arrow::Interval(_) => {
+                let message =
+                    format!("The column {} is of Parquet's type INTERVAL. Give a schema without it.", column.path());
+                return Err(SparkError::analysis("PARQUET_TYPE_NOT_SUPPORTED", message));
+            }
+            other => from_arrow(other)?,
+        })
+    }
 }
