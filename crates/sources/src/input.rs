@@ -82,11 +82,6 @@ impl Text {
         })
     }
 
-    pub fn open(path: &str, encoding: &str) -> Result<Self> {
-        let size = File::open(path)?.len();
-        Self::of(&Split { path: path.into(), start: 0, end: size, size, tag: None }, encoding)
-    }
-
     pub fn of_lines(lines: impl Iterator<Item = impl AsRef<str>>) -> Self {
         Self::of_strings(lines, LineEnd::default())
     }
