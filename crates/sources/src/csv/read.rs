@@ -95,8 +95,10 @@ pub fn open(
         let names = if csv.has_header { top.cells } else { vec![String::new(); top.cells.len()] };
         let names = layout::column_names(&names, csv.dialect.null_value.as_deref(), csv.case_sensitive);
         csv.schema = names.into_iter().map(|name| StructField::new(name, DataType::String, true)).collect();
+        if let Some(text) = text {
+            index.leniency.attempt(&text.path, || csv.check_units(&text, top.span.end)).map_err(from_runtime)?;
+        }
         if infers_types {
-            text.map_or(Ok(()), |text| csv.check_units(&text, top.span.end)).map_err(from_runtime)?;
             csv.schema = infer::schema(&csv, index, context)?;
         }
     }
@@ -183,9 +185,12 @@ impl CsvDecoder {
         unsettled: Unsettled,
     ) -> runtime::Result<Option<(Record, Text)>> {
         for file in index.files.iter().filter(|file| file.size > 0) {
-            let text = self.text(&Split::of(file, 0, file.size.min(HEAD_SIZE)))?;
-            if let Some(top) = self.examine(&text, unsettled)? {
-                return Ok(Some((top, text)));
+            let examine = || {
+                let text = self.text(&Split::of(file, 0, file.size.min(HEAD_SIZE)))?;
+                Ok(self.examine(&text, unsettled)?.zip(Some(text)))
+            };
+            if let Some(found) = index.leniency.attempt(&file.path, examine)?.flatten() {
+                return Ok(Some(found));
             }
         }
         let text = self.strings(string.as_deref().into_iter());
