@@ -75,13 +75,6 @@ impl Location {
         self.local().ok_or_else(|| SparkError::unsupported(format!("{what} in {self}, which is not a local directory")))
     }
 
-    pub fn exists(&self) -> Result<bool> {
-        match self.local() {
-            Some(path) => Ok(path.exists()),
-            None => Ok(!storage::glob(&self.0).map_err(from_runtime)?.is_empty()),
-        }
-    }
-
     /// There may be nothing there.
     pub fn files(&self) -> Result<Vec<FileStatus>> {
         storage::list_recursive(&self.path()).map_err(from_runtime)

@@ -34,8 +34,6 @@ impl Query<'_> {
             source = DataSource { schema: source.schema, ..python };
         } else if self.holds(&source) {
             // A cached table outlives its files.
-        } else if !table.place()?.exists()? {
-            source.paths = glob(&root).unwrap_or_default();
         } else if table.external
             && let existing = directories(table)?
             && table.partitions != existing
@@ -44,7 +42,13 @@ impl Query<'_> {
             source.paths = adopted.map(|partition| format!("{root}/{partition}")).collect();
             source.options.insert("basepath".into(), root);
         }
-        let files = match self.read(None, &source) {
+        let read = self.read(None, &source).or_else(|error| match error.condition.as_str() {
+            "PATH_NOT_FOUND" if source.paths == [table.location.path()] => {
+                self.read(None, &DataSource { paths: vec![], ..source })
+            }
+            _ => Err(error),
+        });
+        let files = match read {
             // With no directories, the partition columns look like ones that the format would have to hold.
             Err(_) if !table.layout.partition_by.is_empty() && files(table)?.is_empty() => {
                 return self.local(&[], &Some(table.schema.clone()));

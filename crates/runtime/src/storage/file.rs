@@ -39,7 +39,8 @@ impl File {
                 (status.map_err(reading(path))?, Opened::Local(file))
             }
             Place::Remote(place) => {
-                let meta = place.head()?.ok_or_else(|| reading(path)(ErrorKind::NotFound.into()))?;
+                let missing = || reading(path)(io::Error::new(ErrorKind::NotFound, "there is no such file"));
+                let meta = place.head()?.ok_or_else(missing)?;
                 let status = FileStatus::remote(path.to_owned(), meta);
                 let version = Version::new(place, &status);
                 (status, Opened::Remote(version))

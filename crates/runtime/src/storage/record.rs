@@ -14,7 +14,7 @@ use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
 use serde::{Deserialize, Serialize};
 
-use super::remote::{Remote, block_on};
+use super::remote::{Remote, block_on, in_time, retry};
 use crate::{Error, Result};
 
 /// Every name in it starts with an underscore too, because Spark reads a hidden directory that a glob matches.
@@ -85,7 +85,7 @@ impl Log {
         let (directory, folder) = (self.directory.clone(), self.directory.key.clone().join(FOLDER));
         let failed = |error| directory.error("listing", error);
         for _ in 0..MAX_TRIES {
-            let listing = match directory.store.list_with_delimiter(Some(&folder)).await {
+            let listing = match retry(|| in_time(directory.store.list_with_delimiter(Some(&folder)))).await {
                 // A reader may be confined to a part of a bucket, and is not to fail over the rest.
                 Err(error) if self.version == 0 && is_forbidden(&error) => return Ok(false),
                 listing => listing.map_err(failed)?,
@@ -104,7 +104,7 @@ impl Log {
                 *self = Self::new(directory);
                 return Ok(true);
             }
-            match async { directory.store.get(&latest).await?.bytes().await }.await {
+            match retry(|| in_time(async { directory.store.get(&latest).await?.bytes().await })).await {
                 Err(StoreError::NotFound { .. }) => continue,
                 bytes => self.record = parse(&bytes.map_err(failed)?, &directory.at(latest))?,
             }
@@ -124,9 +124,8 @@ impl Log {
                 return Ok(());
             }
             let payload = PutPayload::from(serde_json::to_vec(&next).map_err(Error::internal)?);
-            let (store, key) = (&self.directory.store, self.key(self.version + 1));
-            let failure = match block_on(store.put_opts(&key, payload, PutMode::Create.into())) {
-                Ok(_) => {
+            let failure = match block_on(create(&self.directory.at(self.key(self.version + 1)), payload)) {
+                Ok(()) => {
                     (self.record, self.version) = (next, self.version + 1);
                     None
                 }
@@ -138,6 +137,17 @@ impl Log {
             }
         }
         Err(busy(&self.directory.url()))
+    }
+}
+
+/// Writes a file unless it exists. A local file system without hard links cannot do that in one step.
+async fn create(file: &Remote, payload: PutPayload) -> object_store::Result<()> {
+    let path = file.url();
+    match file.store.put_opts(&file.key, payload.clone(), PutMode::Create.into()).await {
+        Err(StoreError::Generic { .. }) if super::is_local(&path) && !std::path::Path::new(&path).exists() => {
+            file.store.put(&file.key, payload).await.map(drop)
+        }
+        created => created.map(drop),
     }
 }
 

@@ -251,7 +251,9 @@ impl Patience {
     }
 }
 
-async fn retry<T, F: Future<Output = object_store::Result<T>>>(request: impl Fn() -> F) -> object_store::Result<T> {
+pub(super) async fn retry<T, F: Future<Output = object_store::Result<T>>>(
+    request: impl Fn() -> F,
+) -> object_store::Result<T> {
     let mut patience = Patience::new();
     loop {
         match request().await {

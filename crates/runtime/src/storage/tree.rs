@@ -64,7 +64,7 @@ impl Tree {
 
     /// What is under a remote directory, or at least under those of its children whose names are `wanted`.
     pub fn under(place: &Remote, wanted: impl Fn(&str) -> bool) -> Result<Self> {
-        // Unlike its listings, this request to HDFS has a time limit. Nothing is under a file.
+        // HDFS refuses to list what is under a file.
         if place.hdfs().is_some() && place.head()?.is_some() {
             return Ok(Self::Listed(BTreeMap::new()));
         }
