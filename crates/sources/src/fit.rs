@@ -39,8 +39,6 @@ pub enum Stored {
 #[derive(Clone, Debug)]
 pub enum Fit {
     Leaf,
-    /// As the number that its digits spell.
-    Digits,
     Variant,
     Elements(Box<Fit>),
     /// Where each wanted field is stored, if it is.
@@ -75,7 +73,6 @@ impl Fit {
             }
             (Variant, Variant) => Self::Variant,
             (Struct(stored), Variant) if holds_variant(stored) => Self::Variant,
-            (Float, Double) if matching.format == Stored::Orc => Self::Digits,
             _ if is_readable(&stored.stored(), &wanted.stored(), matching.format) => Self::Leaf,
             _ => {
                 let (stored, wanted) = (stored.sql(), wanted.sql());
@@ -93,7 +90,6 @@ impl Fit {
         let nulls = || array.nulls().cloned();
         Ok(match (self, array.data_type(), to) {
             (_, Arrow::Null, _) => new_null_array(to, array.len()),
-            (Self::Digits, ..) => conform(&conform(array, &Arrow::Utf8)?, to)?,
             (Self::Variant, ..) => unshred(array)?,
             (Self::Elements(fit), Arrow::List(_), Arrow::List(item)) => {
                 let list = array.as_list::<i32>();

@@ -4,12 +4,15 @@ use firesteel_plan::Options;
 
 pub use crate::partition::{directory as partition_directory, parse as parse_partition};
 
-const FOR_READING: &str = "columnnameofcorruptrecord comment datetimerebasemode enforceschema excludeattribute \
-    ignorecorruptfiles ignoremissingfiles ignorenamespace ignoresurroundingspaces int96rebasemode maxcharspercolumn \
-    mergeschema mode multiline nanvalue negativeinf pathglobfilter positiveinf preferdate primitivesasstring \
-    recursivefilelookup samplingratio wholetext wildcardcolname";
+const FOR_READING: &str = "columnnameofcorruptrecord comment datetimerebasemode enablestableidentifiersforuniontype \
+    enforceschema excludeattribute ignorecorruptfiles ignoreextension ignoremissingfiles ignorenamespace \
+    ignoresurroundingspaces int96rebasemode maxcharspercolumn mergeschema mode multiline nanvalue negativeinf \
+    orc.force.positional.evolution pathglobfilter positiveinf preferdate primitivesasstring recursivefieldmaxdepth \
+    recursivefilelookup samplingratio stableidentifierprefixforuniontype wholetext wildcardcolname";
 const FOR_WRITING: &str = "arrayelementname codec compression declaration escapequotes ignorenullfields indent \
-    maxrecordsperfile overwriteschema parquet.compression partitionoverwritemode quoteall roottag validatename";
+    maxrecordsperfile orc.column.encoding.direct orc.compress orc.compress.size orc.stripe.row.count orc.stripe.size \
+    overwriteschema parquet.compression partitionoverwritemode quoteall recordname recordnamespace roottag \
+    validatename";
 
 pub fn reader_options(options: &Options) -> Options {
     filter(options, |key| !is_among(FOR_WRITING, key))

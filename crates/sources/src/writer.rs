@@ -322,7 +322,7 @@ fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatc
 }
 
 /// Takes up to `room` rows, and stops short of an error.
-fn first_rows(
+pub fn first_rows(
     batches: &mut Peekable<impl Iterator<Item = Result<RecordBatch>>>,
     mut room: usize,
 ) -> impl Iterator<Item = RecordBatch> {

@@ -143,6 +143,7 @@ impl Rules {
             let Some(root) = self.matching.position(&stored, wanted)? else { return Ok(None) };
             let own = fields[root].clone()?;
             let fit = match (&own.data_type, &wanted.data_type) {
+                (DataType::Null, _) => return Ok(None),
                 (DataType::Timestamp | DataType::TimestampNtz, DataType::Long) => None,
                 _ => Fit::field(&[own], wanted, self.matching)?.map(|(_, fit)| fit),
             };

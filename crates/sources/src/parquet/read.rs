@@ -12,7 +12,7 @@ use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderO
 use datafusion::parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use firesteel_functions::types::{to_arrow, to_arrow_schema};
-use firesteel_physical::{from_runtime, to_runtime};
+use firesteel_physical::to_runtime;
 use firesteel_plan::{self as plan, StructType};
 use firesteel_runtime::storage::{File, FileStatus, Split};
 use firesteel_runtime::{Batches, Result};
