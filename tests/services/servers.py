@@ -83,8 +83,10 @@ def hadoop(folder):
         "dfs.datanode.address": "127.0.0.1:0",
         "dfs.datanode.http.address": "127.0.0.1:0",
         "dfs.datanode.ipc.address": "127.0.0.1:0",
-        "dfs.replication": 1,
+        "dfs.replication": 2,
         "dfs.namenode.fs-limits.min-block-size": 0,
+        # With a second replica, this spares a client 500 ms when it closes a file before a DataNode has reported.
+        "dfs.namenode.file.close.num-committed-allowed": 1,
         # Small enough for tests to cross blocks and pages.
         "dfs.blocksize": 1 << 20,
         "dfs.ls.limit": 100,
@@ -93,7 +95,7 @@ def hadoop(folder):
     java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", Path(__file__).with_name("hadoop") / "Hdfs.java"]
     state = f"http://{web}/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState"
     command = [*java, *(f"{key}={value}" for key, value in settings.items())]
-    with running(command, folder / "log", lambda: b'"NumLiveDataNodes" : 1' in fetch(state)):
+    with running(command, folder / "log", lambda: b'"NumLiveDataNodes" : 2' in fetch(state)):
         yield f"{rpc},{web}"
 
 

@@ -183,13 +183,25 @@ def test_a_killed_save_of_an_rdd_can_be_run_again(spark, sc, target, relay, driv
 
 
 @on("local")
-def test_a_file_system_that_cannot_swap_directories_gets_a_record(spark, target, drive):
+@pytest.mark.parametrize("call, fault", [("renameat2", "EINVAL"), ("renameat2", "EXDEV:when=2"), ("linkat", "EPERM")])
+def test_a_directory_that_cannot_be_swapped_gets_a_record(spark, target, drive, call, fault):
     write(spark, OLD, target.url)
     statement = writing(NEW, target.url, "dynamic")
-    assert drive({}, statement, lambda pid: tampering(pid, "renameat2", "error=EINVAL")) == 0
+    assert drive({}, statement, lambda pid: tampering(pid, call, f"error={fault}")) == 0
     assert read(spark, target.url) == AFTER["dynamic"]
     assert (target.path / "_firesteel").is_dir() and os.listdir(target.path.parent) == ["out"]
     assert_plain(target, 3)
+
+
+@on("local")
+@each_mode
+def test_a_write_to_one_partition_moves_no_other(spark, target, mode):
+    write(spark, OLD, target.url)
+    before = (target.path / "k=a").stat().st_ino
+    write(spark, NEW[:1], target.url, mode)
+    write(spark, NEW[1:], target.url, "append")
+    assert read(spark, target.url) == AFTER[mode]
+    assert mode == "overwrite" or (target.path / "k=a").stat().st_ino == before
 
 
 @with_records
@@ -233,6 +245,26 @@ def test_save_modes(spark, sc, target):
     spark.read.json(target.url).withColumn("id", F.col("id") + 10).coalesce(1).write.json(target.url, "overwrite")
     assert read(spark, target.url) == [(11, "a"), (12, "b")]
     assert_plain(target, 1)
+
+
+@on("local", "s3", "hdfs")
+def test_a_table_keeps_its_rows_through_failed_writes(spark, target):
+    spark.createDataFrame(OLD, "id int, k string").write.partitionBy("k").saveAsTable("kept", "json", path=target.url)
+    failing = spark.range(0, 4, 1, 4).selectExpr("cast(id div (3 - id) as int) id", "'b' k")
+    try:
+        for attempt in (
+            lambda: failing.write.insertInto("kept"),
+            lambda: failing.write.insertInto("kept", overwrite=True),
+            lambda: failing.write.partitionBy("k").saveAsTable("kept", "json", "overwrite", path=target.url),
+        ):
+            with pytest.raises(PySparkException, match="DIVIDE_BY_ZERO"):
+                attempt()
+            assert sorted(map(tuple, spark.table("kept").collect())) == OLD
+        spark.sql("insert overwrite kept partition (k = 'b') values (7)")
+        assert sorted(map(tuple, spark.table("kept").collect())) == [(1, "a"), (7, "b")]
+        assert_plain(target, 2)
+    finally:
+        spark.sql("drop table kept")
 
 
 @with_records

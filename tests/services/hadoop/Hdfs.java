@@ -3,7 +3,7 @@ import org.apache.hadoop.hdfs.server.datanode.DataNode;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
 import org.apache.hadoop.metrics2.lib.DefaultMetricsSystem;
 
-/** A new NameNode and DataNode in one JVM, which runs until its input closes. The arguments are KEY=VALUE settings. */
+/** A new NameNode and two DataNodes in one JVM, which runs until its input closes. The arguments are KEY=VALUE settings. */
 public class Hdfs {
   public static void main(String[] settings) {
     try {
@@ -15,7 +15,11 @@ public class Hdfs {
       DefaultMetricsSystem.setMiniClusterMode(true);
       NameNode.format(conf);
       NameNode.createNameNode(new String[0], conf);
-      DataNode.createDataNode(new String[0], conf);
+      for (var name : new String[] {"first", "second"}) {
+        var own = new HdfsConfiguration(conf);
+        own.set("dfs.datanode.data.dir", "${hadoop.tmp.dir}/" + name);
+        DataNode.createDataNode(new String[0], own);
+      }
       System.in.readAllBytes();
     } catch (Throwable error) {
       error.printStackTrace();

@@ -44,9 +44,11 @@ impl Remote {
             .map_err(|error| Error::io(format_args!("removing {}", self.url()), std::io::Error::other(error)))
     }
 
-    /// Writes an empty file.
+    /// Writes an empty file. If HDFS's reply is lost, its client repeats a rename that has been done, and fails.
     pub(super) fn touch(&self) -> Result<()> {
-        block_on(self.store.put(&self.key, PutPayload::new())).map(drop).map_err(|error| self.error("writing", error))
+        let put = || block_on(self.store.put(&self.key, PutPayload::new())).map(drop);
+        let done = put().or_else(|error| if self.hdfs().is_some() { put() } else { Err(error) });
+        done.map_err(|error| self.error("writing", error))
     }
 
     /// Deletes files of this directory, in as few requests as the store allows. Some may be gone already.

@@ -38,8 +38,8 @@ pub(super) struct Publisher {
 
 impl Publisher {
     pub fn begin(target: Remote, mode: SaveMode) -> Result<Option<Self>> {
-        let is_file = !target.key.as_ref().is_empty() && target.head()?.is_some();
         let is_new = !target.is_directory()?;
+        let is_file = is_new && target.head()?.is_some();
         // An empty directory exists too, unless a write has left it.
         let exists = || -> Result<bool> {
             Ok(is_file || !is_new && !target.join(record::FOLDER)?.is_directory()? || !files(&target)?.is_empty())
@@ -294,7 +294,7 @@ fn check_not_linked(file: &Remote) -> Result<()> {
 
 /// Removes a staging directory, or all of it but the marker.
 fn clear(staging: &Remote, keeps_marker: bool) -> Result<()> {
-    let keys = staging.list()?.into_iter().map(|object| object.location);
+    let keys = staging.list()?.into_iter().map(|object| object.location).filter(|key| *key != staging.key);
     staging.delete(keys.filter(|key| !keeps_marker || key.filename() != Some(lease::MARKER)).collect())?;
     staging.remove_if_empty();
     Ok(())

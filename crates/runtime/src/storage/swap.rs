@@ -12,7 +12,9 @@ use std::time::Duration;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::commit::{Change, SUCCESS, SaveMode, random_name, writing};
-use super::record;
+use super::publish::Publisher;
+use super::{Remote, record};
+use crate::log::{WARN, log};
 use crate::{Error, Janitor, Result};
 
 const STAGING: &str = ".firesteel-staging-";
@@ -71,14 +73,31 @@ impl Swapper {
         // Writers of one target take turns, so that no append is built on a tree that is being replaced.
         let _turn = lock(&self.parent).map_err(&failed)?;
         check_mode(&self.target, change.mode)?;
-        match change.mode {
-            _ if !self.target.exists() => fs::rename(&tree, &self.target),
-            SaveMode::Create => return Ok(false),
-            SaveMode::Overwrite => exchange(&tree, &self.target),
-            SaveMode::Append | SaveMode::OverwritePartitions => self.extend(&tree, &change.replaced),
+        if !self.target.exists() {
+            return fs::rename(&tree, &self.target).map(|()| true).map_err(&failed);
+        } else if change.mode == SaveMode::Create {
+            return Ok(false);
         }
-        .map_err(&failed)?;
-        Ok(true)
+        use ErrorKind::{CrossesDevices, PermissionDenied, ResourceBusy};
+        match self.replace(&tree, change) {
+            // Such as another user's file, which cannot be linked, or a directory in a container's image.
+            Err(error)
+                if matches!(error.kind(), PermissionDenied | CrossesDevices | ResourceBusy) && self.target.is_dir() =>
+            {
+                self.publish(&tree, change)
+            }
+            replaced => replaced.map(|()| true).map_err(&failed),
+        }
+    }
+
+    /// Hands the new files over to the protocol that moves no directory.
+    fn publish(&self, tree: &Path, change: &Change) -> Result<bool> {
+        let Some(publisher) = Publisher::begin(Remote::local(&self.target)?, change.mode)? else { return Ok(false) };
+        let staging = PathBuf::from(publisher.staging());
+        for file in &change.files {
+            fs::rename(tree.join(&file.name), staging.join(&file.staged)).map_err(writing(&self.target))?;
+        }
+        publisher.commit(change)
     }
 
     fn assemble(&self, tree: &Path, change: &Change) -> io::Result<()> {
@@ -96,12 +115,42 @@ impl Swapper {
         Ok(())
     }
 
-    fn extend(&self, tree: &Path, replaced: &HashSet<String>) -> io::Result<()> {
-        let replaced = replaced.iter().map(Path::new).collect();
-        link_tree(&self.target, tree, Path::new(""), &replaced)?;
-        exchange(tree, &self.target)?;
-        // Another program may have added a file to the old tree in the meantime.
-        link_tree(tree, &self.target, Path::new(""), &replaced)
+    /// Changes nothing if it fails.
+    fn replace(&self, tree: &Path, change: &Change) -> io::Result<()> {
+        let (scope, replaced) = (self.scope(change), change.replaced.iter().map(Path::new).collect());
+        let (new, old) =
+            (tree.iter().chain(&scope).collect::<PathBuf>(), self.target.iter().chain(&scope).collect::<PathBuf>());
+        if old.exists() {
+            link_tree(&self.target, tree, &scope, &replaced)?;
+            exchange(&new, &old)?;
+            // Another program may have added a file to the old tree in the meantime.
+            if let Err(error) = link_tree(tree, &self.target, &scope, &replaced) {
+                log(WARN, format_args!("A file that was added to {} during a write is lost: {error}", old.display()));
+            }
+        } else {
+            fs::rename(new, old)?;
+        }
+        if change.marks_success && scope != Path::new("") {
+            File::create(self.target.join(SUCCESS)).ok();
+        }
+        Ok(())
+    }
+
+    /// The least part of the target that holds the whole change, so that an append need not link a whole table. It is a
+    /// directory, or does not exist yet.
+    fn scope(&self, change: &Change) -> PathBuf {
+        let mut scope = PathBuf::new();
+        for part in change.files.first().into_iter().flat_map(|file| file.name.split('/')) {
+            let inner = scope.join(part);
+            let mut changed = change.files.iter().map(|file| &file.name).chain(&change.replaced);
+            match self.target.join(&inner).symlink_metadata() {
+                _ if !changed.all(|path| Path::new(path).starts_with(&inner)) => break,
+                Ok(metadata) if metadata.is_dir() => scope = inner,
+                Err(error) if error.kind() == ErrorKind::NotFound => return inner,
+                _ => break,
+            }
+        }
+        scope
     }
 
     /// Removes what is left of writes whose janitors died with them.
