@@ -72,7 +72,7 @@ def test_other_writers_types_become_sparks(spark, out, int96):
 
 def test_row_groups_are_shared_out_once_each(spark, out):
     pq.write_table(pa.table({"id": range(10_000)}), out, row_group_size=700)
-    spark.conf.set("spark.sql.files.maxPartitionBytes", "500k")
+    spark.conf.set("spark.sql.files.maxPartitionBytes", "10k")
     try:
         frame = spark.read.parquet(out)
         assert frame.rdd.getNumPartitions() > 4
@@ -114,8 +114,8 @@ def test_bad_input_is_named(spark, tmp_path):
     ]:
         with pytest.raises(PySparkException, match=words):
             spark.read.parquet(str(path)).collect()
-    with pytest.raises(PySparkException, match="`orc`"):
-        spark.read.orc(str(tmp_path)).collect()
+    with pytest.raises(PySparkException, match="`delta`"):
+        spark.read.load(str(tmp_path), "delta").collect()
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv", "text"])

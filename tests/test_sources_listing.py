@@ -63,8 +63,8 @@ def test_corrupt_files_are_skipped_on_request(spark, tmp_path, form):
 def test_files_that_a_condition_rules_out_are_not_opened(spark, tmp_path, condition):
     for p, name, text in [(1, "a", "1"), (2, "bad", "not a number"), (3, "a", "3")]:
         (tmp_path / f"p={p}").mkdir()
-        (tmp_path / f"p={p}" / name).write_text(f'{{"n": {text}}}')
-    assert values(spark.read.json(str(tmp_path), "n int").where(condition), "n") == [1, 3]
+        (tmp_path / f"p={p}" / name).write_text(f'{{"n": {text}}}\n' * 1000)
+    assert values(spark.read.json(str(tmp_path), "n int").where(condition).distinct(), "n") == [1, 3]
 
 
 def test_blocks_cover_their_file(spark, tmp_path):

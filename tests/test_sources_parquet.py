@@ -150,7 +150,7 @@ def test_statistics_skip_no_row_that_matches(spark, out, writer):
         return column.startswith(one[:70]) if name == "s" and rng.random() < 0.3 else rng.choice(tests)
 
     conditions, frame = [condition(2) for _ in range(40)], spark.read.parquet(out)
-    expected = frame.select(F.sum(F.when(test, F.col("n"))) for test in conditions).first()
+    expected = frame.select([F.sum(F.when(test, F.col("n"))) for test in conditions]).first()
     assert [frame.where(test).select(F.sum("n")).first()[0] for test in conditions] == list(expected)
     assert rows(frame.where("n IN (0, 9001, 29999)").select("_metadata.row_index")) == [(0,), (9001,), (29999,)]
 

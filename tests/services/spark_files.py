@@ -26,7 +26,8 @@ NESTED = [
     "array(array(1, null), null, array())",
     "array(named_struct('x', id, 'y', array('a')))",
     "array(named_struct('array', int(id)))",
-    "map('k', named_struct('d', date'2020-01-02', 'm', 1.50), 'n', null)",
+    "map('k', named_struct('d', date'2020-01-02', 'm', 1.50))",
+    "map('k', if(id = 1, null, id))",
     "named_struct('a', if(id = 1, null, named_struct('t', timestamp'2020-01-02 03:04:05')), 'b', map('k', array(id)))",
 ]
 EARLY = [

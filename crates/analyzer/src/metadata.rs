@@ -17,11 +17,6 @@ use crate::{Analyzer, Table};
 
 const NAME: &str = "_metadata";
 
-/// Whether a name may be that of the column, which takes more underscores if the files have one of its own.
-pub fn may_be_meant(name: &[String]) -> bool {
-    name.iter().any(|part| part.to_lowercase().ends_with(NAME) || part == FILE_METADATA)
-}
-
 /// The scan of a table of files, perhaps under the projection that makes it a stored table, with one more column.
 fn exposed(plan: &LogicalPlan, is_top: bool) -> Result<Option<LogicalPlan>> {
     Ok(match plan {
@@ -41,6 +36,12 @@ fn exposed(plan: &LogicalPlan, is_top: bool) -> Result<Option<LogicalPlan>> {
 }
 
 impl Analyzer<'_> {
+    /// A name that was not found may be that of the column, which takes more underscores if the files have their own.
+    pub(crate) fn note_missed(&self, name: &[String]) {
+        let may_be_meant = |part: &String| part.to_lowercase().ends_with(NAME) || part == FILE_METADATA;
+        self.missed_metadata.update(|missed| missed || name.iter().any(may_be_meant));
+    }
+
     pub(crate) fn stored(&self, mut table: Table) -> Result<Resolved> {
         let is_wanted = self.hidden_columns == HiddenColumns::Needed;
         let Some(plan) = is_wanted.then(|| exposed(&table.plan, true)).transpose()?.flatten() else {

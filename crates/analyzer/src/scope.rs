@@ -212,7 +212,7 @@ impl Analyzer<'_> {
 
     pub(crate) fn unresolved(&self, scope: Scope, name: &[String], plan_id: Option<i64>) -> SparkError {
         let wanted = quoted(name);
-        self.missed_metadata.update(|missed| missed || crate::metadata::may_be_meant(name));
+        self.note_missed(name);
         let has = |columns: &Attributes| matches!(self.find(columns, name, 0), Ok(Some(_)) | Err(_));
         let frame = plan_id.and_then(|id| scope.input.lineage.get(&id)?.front());
         if plan_id.is_some() && frame.is_none_or(|output| has(output)) {

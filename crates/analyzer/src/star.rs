@@ -20,6 +20,7 @@ impl Analyzer<'_> {
             let items = match self.lookup(scope, target, None)? {
                 Some(value) => self.fields_of(&value.typed)?,
                 None => self.expand_outer(star).ok_or_else(|| {
+                    self.note_missed(target);
                     let message = format!("{} is neither a table nor a struct.", quoted(target));
                     SparkError::analysis("CANNOT_RESOLVE_STAR_EXPAND", message)
                 })?,

@@ -109,7 +109,11 @@ impl Location {
                 let own = if is_file { split_name(&root).0 } else { root.trim_end_matches('/') };
                 let base = match &self.base_path {
                     Some(base) if storage::is_within(own, base) => base.trim_end_matches('/'),
-                    Some(base) => return Err(invalid("basePath", base, &format!("a directory that holds {root}"))),
+                    Some(base) => {
+                        let message =
+                            format!("The option `basePath` must be a directory that holds {root}, not {base}.");
+                        return Err(SparkError::illegal_argument("", message));
+                    }
                     None => own,
                 };
                 bases.insert(base.to_owned());
@@ -141,10 +145,11 @@ impl Location {
     }
 
     fn wants(&self, file: &FileStatus) -> bool {
-        let (modified, (after, before)) = (modification_time(file.modified), self.modified);
+        // Spark applies the zone to both the option and the file's time.
+        let (modified, (after, before)) = (|| self.zone.to_local(modification_time(file.modified)), self.modified);
         self.name_filter.as_ref().is_none_or(|filter| filter.is_match(split_name(&file.path).1))
-            && after.is_none_or(|after| modified > after)
-            && before.is_none_or(|before| modified < before)
+            && after.is_none_or(|after| modified() > after)
+            && before.is_none_or(|before| modified() < before)
     }
 
     /// Adds the partitions to `index`, and returns the position of each by its directory.

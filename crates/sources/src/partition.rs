@@ -102,9 +102,7 @@ fn time_type(value: &str, context: &Context) -> Option<DataType> {
         "0000-00-00 00:00:00" | "0000-00-00 00:00:00.0" => {
             text::parse_timestamp_ntz(value).map(|_| context.conf.timestamp_type())
         }
-        _ if shape.starts_with("00:00:00") && shape.len() <= 15 && context.conf.flag("spark.sql.timeType.enabled") => {
-            text::parse_time(value).map(|_| DataType::Time(6))
-        }
+        _ if shape.starts_with("00:00:00") && shape.len() <= 15 => text::parse_time(value).map(|_| DataType::Time(6)),
         _ => None,
     }
 }

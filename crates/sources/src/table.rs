@@ -1,5 +1,6 @@
 //! The table over a set of files: its schema, and which files a query has to read.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::{Arc, OnceLock};
@@ -119,7 +120,7 @@ impl FileTable {
             }
         }
         let spark_schema = StructType::new(fields.clone());
-        check_unique_names(&spark_schema, context.conf)?;
+        check_nested_names(&DataType::Struct(spark_schema.clone()), context.conf)?;
         for hidden in Hidden::all(reader.has_row_index()).into_iter().filter(|_| index.strings.is_none()) {
             fields.push(hidden.field());
             origins.push(Origin::Hidden(hidden));
@@ -266,6 +267,10 @@ impl TableProvider for FileTable {
             let passed: Vec<_> = passed.iter().collect();
             chosen.retain(|&file| passed[file] == Some(true));
         }
+        // Spark reads the largest files first. Those of a single path stay in the order in which they were written.
+        if self.location.paths.len() > 1 {
+            chosen.sort_by_key(|&file| Reverse(self.index.files[file].size));
+        }
         let is_plain = |at: usize| !matches!(self.reader.schema().fields[at].data_type, DataType::Collated(_));
         let position = |name: &str| match self.origin(name)? {
             Origin::Stored(at) if is_plain(at) => Some(at),
@@ -292,6 +297,18 @@ impl TableProvider for FileTable {
             description += &format!(", PushedFilters: [{}]", pushed.join(", "));
         }
         Ok(Arc::new(RddScanExec::new(description, rdd, schema)))
+    }
+}
+
+fn check_nested_names(data_type: &DataType, conf: &SqlConf) -> Result<()> {
+    match data_type {
+        DataType::Array { element, .. } => check_nested_names(element, conf),
+        DataType::Map { key, value, .. } => check_nested_names(key, conf).and(check_nested_names(value, conf)),
+        DataType::Struct(schema) => {
+            check_unique_names(schema, conf)?;
+            schema.fields.iter().try_for_each(|field| check_nested_names(&field.data_type, conf))
+        }
+        _ => Ok(()),
     }
 }
 

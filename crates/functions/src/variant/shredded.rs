@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, FixedSizeBinaryArray, ListArray, StructArray};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType as Arrow;
 use firesteel_plan::{DataType, Result, SparkError};
 
@@ -41,13 +42,16 @@ fn binary(parts: &StructArray, name: &str) -> Result<Option<BinaryArray>> {
 pub fn unshred(array: &ArrayRef) -> Result<ArrayRef> {
     let (level, parts) = (Level::new(array)?, array.as_struct());
     let metadata = binary(parts, "metadata")?.ok_or_else(invalid)?;
+    // A required column under a null struct is decoded as valid and empty.
+    let nulls =
+        NullBuffer::from_iter((0..parts.len()).map(|row| parts.is_valid(row) && metadata.value_length(row) > 0));
     if let Level { rest: Some(value), typed: None } = level {
         let columns: Vec<ArrayRef> = vec![Arc::new(value), Arc::new(metadata)];
-        return Ok(Arc::new(StructArray::try_new(fields(), columns, parts.nulls().cloned()).or_spark()?));
+        return Ok(Arc::new(StructArray::try_new(fields(), columns, Some(nulls)).or_spark()?));
     }
     let mut builder = Builder::new(parts.len());
     for row in 0..parts.len() {
-        match parts.is_valid(row) {
+        match nulls.is_valid(row) {
             true => builder.push(|out| level.write(out, row, metadata.value(row)))?,
             false => builder.push_null(),
         }
