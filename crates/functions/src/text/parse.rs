@@ -186,10 +186,10 @@ pub fn parse_date(text: &str) -> Option<i32> {
 /// The common case, `yyyy-MM-dd`.
 #[inline]
 fn usual_date(text: &[u8; 10]) -> Option<i32> {
-    let digits = [0, 1, 2, 3, 5, 6, 8, 9].map(|at| i64::from(text[at].wrapping_sub(b'0')));
-    let is_usual = text[4] == b'-' && text[7] == b'-' && digits.iter().all(|&digit| digit < 10);
-    let pair = |at: usize| digits[at] * 10 + digits[at + 1];
-    is_usual.then(|| Civil { year: pair(0) * 100 + pair(2), month: pair(4), day: pair(6) }.date())?
+    let digit = |at: usize| i64::from(text[at].wrapping_sub(b'0'));
+    let is_usual = text[4] == b'-' && text[7] == b'-' && [0, 1, 2, 3, 5, 6, 8, 9].iter().all(|&at| digit(at) < 10);
+    let pair = |at: usize| digit(at) * 10 + digit(at + 1);
+    is_usual.then(|| Civil { year: pair(0) * 100 + pair(2), month: pair(5), day: pair(8) }.date())?
 }
 
 fn parse_local(text: &str) -> Option<(i64, Option<Zone>)> {

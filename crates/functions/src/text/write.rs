@@ -82,16 +82,11 @@ fn may_tie(value: f64) -> bool {
 }
 
 /// Java's form: plain from 0.001 to below ten million, else with an exponent.
-fn write_floating(out: &mut String, value: impl LowerExp + std::fmt::Debug + ryu::Float, wide: f64, bits: u32) {
+fn write_floating(out: &mut String, value: impl LowerExp + ryu::Float, wide: f64, bits: u32) {
     if wide.is_infinite() {
         out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
     } else if wide.is_nan() || wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
-        let start = out.len();
         out.push_str(ryu::Buffer::new().format(value));
-        if let Some(places) = may_tie(wide).then(|| out.bytes().rev().position(|byte| byte == b'.')).flatten() {
-            out.truncate(start);
-            put(out, format_args!("{value:.places$?}"));
-        }
     } else {
         let start = out.len();
         out.push_str(&java_digits(value, wide, bits));
