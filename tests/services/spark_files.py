@@ -46,6 +46,8 @@ PARQUET_ONLY = [
     "cast(time'00:00:01.5' AS time(9))",
     "null",
 ]
+ORC_ONLY = ["time'12:34:56.789012'", "map(named_struct('k', id), 1.5)"]
+AVRO_ONLY = ["time'12:34:56.789012'", "null", "array(named_struct('n', null))"]
 MOST = PLAIN + SMALL + EXACT + NTZ + NESTED
 PARQUET = MOST + INTERVALS + EARLY + PARQUET_ONLY
 KEYS = ["array('a/b', 'c d=%', null, 'x')[id] AS p", "date'2024-01-01' + int(id % 2) AS q", "int(id - 1) AS r"]
@@ -72,8 +74,8 @@ def codecs(form, columns, names):
 OLD_CALENDAR = {"datetimeRebaseModeInWrite": "LEGACY", "int96RebaseModeInWrite": "LEGACY"}
 COLUMNS = {
     "parquet": PLAIN,
-    "orc": PLAIN + SMALL + EXACT,
-    "avro": MOST,
+    "orc": MOST + INTERVALS + EARLY,
+    "avro": MOST + INTERVALS + EARLY,
     "csv": PLAIN + SMALL + NTZ,
     "json": PLAIN + SMALL + NTZ + NESTED,
     "text": ["concat('é, ', id)"],
@@ -88,7 +90,10 @@ EXCHANGED = {
     "parquet-old-calendar-millis": parquet(EARLY + NTZ, outputTimestampType="TIMESTAMP_MILLIS", **OLD_CALENDAR),
     "parquet-v2": Files("parquet", PARQUET, {"parquet.writer.version": "v2", "parquet.enable.dictionary": "false"}),
     **codecs("parquet", PLAIN, "none gzip zstd lz4 lz4_raw"),
-    **codecs("orc", COLUMNS["orc"], "none snappy zlib zstd lz4"),
+    "orc-stripes": Files("orc", MOST + ORC_ONLY, {"orc.stripe.row.count": "2", "orc.compress.size": "128"}),
+    "avro-times-and-nulls": Files("avro", AVRO_ONLY, {"recordName": "Row", "recordNamespace": "org.example"}),
+    "avro-old-calendar": Files("avro", EARLY + NTZ, settings={"avro.datetimeRebaseModeInWrite": "LEGACY"}),
+    **codecs("orc", PLAIN + EXACT, "none snappy zlib zstd lz4"),
     **codecs("avro", PLAIN, "uncompressed deflate snappy bzip2 xz zstandard"),
     **codecs("csv", PLAIN, "gzip bzip2"),
     **codecs("json", PLAIN, "gzip deflate"),
