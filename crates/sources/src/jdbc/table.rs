@@ -137,8 +137,9 @@ impl TableProvider for JdbcTable {
         self.schema.clone()
     }
 
+    /// A task that is retried may get its rows in another order.
     fn table_type(&self) -> TableType {
-        TableType::Base
+        TableType::View
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
