@@ -88,7 +88,7 @@ def test_a_file_that_is_cut_anywhere_is_an_error(spark, tmp_path, extension):
     for length in (1, 4, len(whole) - 1, *rng.sample(range(1, len(whole)), 4)):
         path = tmp_path / f"cut{length}.{extension}"
         path.write_bytes(whole[:length])
-        with pytest.raises(Exception, match=f"{path.name}.*(truncated|damaged)"):
+        with pytest.raises(Exception, match=f"FAILED_READ_FILE.*{path.name}.*(truncated|damaged)"):
             spark.read.text(str(path)).count()
 
 

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("Firesteel does not support {0}")]
     Unsupported(String),
     #[error("{context}: {message}")]
-    Io { context: String, message: String, is_not_found: bool },
+    Io { context: String, message: String, is_not_found: bool, is_bad_data: bool },
     /// A user's function raised an exception or panicked, or its process died.
     #[error("{traceback}")]
     Function { traceback: String },
@@ -42,7 +42,8 @@ impl Error {
     pub fn io(context: impl Display, error: impl Into<std::io::Error>) -> Self {
         let error = error.into();
         let is_not_found = error.kind() == std::io::ErrorKind::NotFound;
-        Self::Io { context: context.to_string(), message: error.to_string(), is_not_found }
+        let is_bad_data = error.kind() == std::io::ErrorKind::InvalidData;
+        Self::Io { context: context.to_string(), message: error.to_string(), is_not_found, is_bad_data }
     }
 
     /// Whether a file is missing.

@@ -64,6 +64,7 @@ fn named(path: &str, error: Error) -> Error {
             "FILE_NOT_EXIST",
             "The file has gone since it was listed. Call spark.read again, or set option(\"ignoreMissingFiles\", \"true\").",
         ),
+        Error::Io { message, is_bad_data: true, .. } => failed("NO_HINT", message),
         Error::Query { ref message, .. } if !message.contains(path) => from_runtime(error),
         _ => return error,
     };

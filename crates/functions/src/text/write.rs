@@ -107,12 +107,12 @@ pub fn write_decimal(out: &mut String, unscaled: i128, scale: i8) {
 }
 
 fn write_legacy_decimal(out: &mut String, unscaled: i128, scale: i8) {
-    let digits = unscaled.unsigned_abs().to_string();
-    let exponent = digits.len() as i8 - 1 - scale;
+    let places = unscaled.unsigned_abs().checked_ilog10().unwrap_or(0) as i8;
+    let exponent = places - scale;
     if exponent >= -6 {
         return write_decimal(out, unscaled, scale);
     }
-    write_decimal(out, unscaled, digits.len() as i8 - 1);
+    write_decimal(out, unscaled, places);
     put(out, format_args!("E{exponent}"));
 }
 

@@ -237,19 +237,24 @@ impl Parser<'_> {
 /// The kind and length of the number that `bytes` begin with.
 #[inline(always)]
 fn number(bytes: &[u8], leading_zeros: bool) -> Option<(Kind, usize)> {
-    let after_digits = |start: usize| {
-        let count = bytes[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        (count > 0).then_some(start + count)
-    };
     let sign = usize::from(bytes[0] == b'-');
-    let whole = after_digits(sign).filter(|&end| bytes[sign] != b'0' || end == sign + 1 || leading_zeros)?;
-    let fraction = if bytes.get(whole) == Some(&b'.') { after_digits(whole + 1)? } else { whole };
+    let whole = after_digits(bytes, sign).filter(|&end| bytes[sign] != b'0' || end == sign + 1 || leading_zeros)?;
+    let fraction = if bytes.get(whole) == Some(&b'.') { after_digits(bytes, whole + 1)? } else { whole };
     let end = match bytes[fraction..] {
-        [b'e' | b'E', b'+' | b'-', ..] => after_digits(fraction + 2)?,
-        [b'e' | b'E', ..] => after_digits(fraction + 1)?,
+        [b'e' | b'E', b'+' | b'-', ..] => after_digits(bytes, fraction + 2)?,
+        [b'e' | b'E', ..] => after_digits(bytes, fraction + 1)?,
         _ => fraction,
     };
     Some((if end == whole { Kind::Integer } else { Kind::Float }, end))
+}
+
+#[inline(always)]
+fn after_digits(bytes: &[u8], start: usize) -> Option<usize> {
+    let mut end = start;
+    while bytes.get(end).is_some_and(u8::is_ascii_digit) {
+        end += 1;
+    }
+    (end > start).then_some(end)
 }
 
 /// The offset of the next quote, backslash or control character, or else the end. It tests eight bytes at a time.
