@@ -120,6 +120,7 @@ def test_every_row_belongs_to_one_split(spark, tmp_path, small_splits, form):
         back = spark.read.format(form).load(str(tmp_path / "out"))
         assert back.selectExpr("spark_partition_id()").distinct().count() >= min(count, 20)
         assert back.toArrow()["id"].to_pylist() == list(range(30_000))
+        assert back.where("id BETWEEN 699 AND 1400").count() == 702
 
 
 def test_avro_splits_at_every_offset(spark, tmp_path, small_splits):
@@ -244,6 +245,13 @@ def test_a_narrower_schema_is_an_error(spark, tmp_path, form):
     for schema in ["n INT", "x FLOAT", "x DECIMAL(2, 1)"]:
         with pytest.raises(PySparkException, match="part-00000"):
             spark.read.format(form).schema(schema).load(str(tmp_path / "out")).collect()
+
+
+def test_the_whole_blocks_of_a_truncated_avro_file_can_be_kept(spark, tmp_path):
+    spark.range(0, 6, 1, 3).coalesce(1).write.format("avro").save(str(tmp_path / "out"))
+    (tmp_path / "cut").write_bytes(only_file(tmp_path / "out").read_bytes()[:-18])
+    back = spark.read.format("avro").option("ignoreCorruptFiles", True).load(str(tmp_path / "cut"))
+    assert [row.id for row in back.collect()] == [0, 1, 2, 3]
 
 
 def test_a_recursive_avro_schema_is_refused(spark, tmp_path):

@@ -1,7 +1,7 @@
 //! A file's header, and its compressed blocks of records, each of which follows a sync marker.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use firesteel_functions::formats::avro::MAGIC;
 use firesteel_runtime::storage::File;
@@ -33,24 +33,19 @@ impl Codec {
     }
 
     pub fn compress(self, data: &[u8], level: i32) -> io::Result<Vec<u8>> {
-        let mut out = Vec::with_capacity(data.len() / 2);
-        match self {
-            Self::Null => out.write_all(data)?,
+        let mut encoder: Box<dyn Read> = match self {
+            Self::Null => Box::new(data),
             Self::Deflate => {
                 let level = u32::try_from(level).map(flate2::Compression::new).unwrap_or_default();
-                flate2::bufread::DeflateEncoder::new(data, level).read_to_end(&mut out).map(drop)?;
+                Box::new(flate2::bufread::DeflateEncoder::new(data, level))
             }
-            Self::Snappy => {
-                out = snap::raw::Encoder::new().compress_vec(data)?;
-                out.extend(checksum(data));
-            }
-            Self::Bzip2 => {
-                drop(bzip2::bufread::BzEncoder::new(data, bzip2::Compression::best()).read_to_end(&mut out)?)
-            }
-            Self::Xz => drop(liblzma::bufread::XzEncoder::new(data, level as u32).read_to_end(&mut out)?),
-            Self::Zstandard => out = zstd::bulk::compress(data, level)?,
-        }
-        Ok(out)
+            Self::Snappy => return Ok([&snap::raw::Encoder::new().compress_vec(data)?[..], &checksum(data)].concat()),
+            Self::Bzip2 => Box::new(bzip2::bufread::BzEncoder::new(data, bzip2::Compression::best())),
+            Self::Xz => Box::new(liblzma::bufread::XzEncoder::new(data, level as u32)),
+            Self::Zstandard => return zstd::bulk::compress(data, level),
+        };
+        let mut out = Vec::with_capacity(data.len());
+        encoder.read_to_end(&mut out).map(|_| out)
     }
 
     /// Appends to `out`.
@@ -98,7 +93,7 @@ impl Container {
         let input = buffered(&file, 0)?.take(file.len());
         let mut container = Self { file, input, notes: HashMap::new(), sync: Vec::new() };
         check(container.bytes(MAGIC.len() as i64).is_ok_and(|start| start == MAGIC), "it is not an Avro file")?;
-        while let count @ (..0 | 1..) = container.long()? {
+        while let count @ (..=-1 | 1..) = container.long()? {
             if count < 0 {
                 container.long()?;
             }

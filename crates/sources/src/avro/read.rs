@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::container::{CODEC_KEY, Codec, Container};
 use crate::fit::{self, Matching, Stored};
 use crate::index::FileIndex;
-use crate::leniency::damaged;
+use crate::leniency::{damaged, failed};
 use crate::options::Options;
 use crate::scan::{Columns, Decoder, Part};
 use crate::selection::{Selection, unreadable};
@@ -70,6 +70,7 @@ fn header(file: File) -> Result<(Container, Schema)> {
 fn as_damage(error: SparkError) -> firesteel_runtime::Error {
     match error.condition.as_str() {
         "INVALID_AVRO_SCHEMA" | "MALFORMED_AVRO_MESSAGE" => damaged("NO_HINT", error.message.trim_end_matches('.')),
+        "AVRO_INCOMPATIBLE_SCHEMA" => to_runtime(failed("NO_HINT", error.message)),
         _ => to_runtime(error),
     }
 }
@@ -122,23 +123,28 @@ impl Decoder for AvroDecoder {
             Ok((Schema::Record { name: reader.name().to_owned(), fields }, selection))
         };
         let (reader, selection) = select().map_err(to_runtime)?;
-        let (records, mut data) = (Records::new(&writer, &reader), Vec::new());
+        let (records, mut data, mut fault) = (Records::new(&writer, &reader), Vec::new(), None);
 
         let mut next = move || {
-            let mut rows = 0;
+            let (mut rows, mut length) = (0, 0);
             data.clear();
-            while rows < BATCH_ROWS && data.len() < BATCH_BYTES {
-                let count =
-                    container.block(end, codec, &mut data).map_err(|error| unreadable(&path, "NO_HINT", error))?;
-                let Some(count) = count else { break };
-                rows += count;
+            while rows < BATCH_ROWS && length < BATCH_BYTES && fault.is_none() {
+                match container.block(end, codec, &mut data) {
+                    Ok(Some(count)) => (rows, length) = (rows + count, data.len()),
+                    Ok(None) => break,
+                    Err(error) => fault = Some(unreadable(&path, "NO_HINT", error)),
+                }
+            }
+            // The blocks before a damaged one come first, since `ignoreCorruptFiles` keeps them.
+            if rows == 0 {
+                return fault.take().map_or(Ok(None), Err);
             }
             let decode = || -> plan::Result<Vec<ArrayRef>> {
-                let arrays = records.decode(&data, rows)?.into_iter().zip(reader.fields());
+                let arrays = records.decode(&data[..length], rows)?.into_iter().zip(reader.fields());
                 let arrays = arrays.map(|(array, field)| reading.convert(&array, &field.schema));
                 selection.apply(&arrays.collect::<plan::Result<Vec<_>>>()?, rows)
             };
-            (rows > 0).then(|| Ok((rows, decode().map_err(as_damage)?))).transpose()
+            Ok(Some((rows, decode().map_err(as_damage)?)))
         };
         Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }

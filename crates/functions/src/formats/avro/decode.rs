@@ -14,7 +14,7 @@ use firesteel_plan::{DataType, Result, SparkError};
 use serde::{Deserialize, Serialize};
 
 use super::schema::Meaning;
-use super::{SCHEMA_KEY, Schema, header, malformed, put_long};
+use super::{SCHEMA_KEY, Schema, header, incompatible, malformed, put_long};
 use crate::error::OrSpark;
 use crate::formats::options::{Options, invalid};
 use crate::formats::rebase::{Rebase, system_zone};
@@ -165,7 +165,9 @@ impl Records {
         if let Some(reader) = &self.reader {
             builder = builder.with_reader_schema(reader.clone());
         }
-        let mut batches = builder.build(head.chain(data).chain(&[0; 16][..])).map_err(malformed)?;
+        let mut batches = builder.build(head.chain(data).chain(&[0; 16][..])).map_err(|error| {
+            incompatible(format!("The schema of the Avro data is not valid, or `avroSchema` does not fit it: {error}."))
+        })?;
         match batches.next().transpose().map_err(malformed)? {
             Some(batch) if batch.num_rows() == count && (!is_whole || batches.next().is_none()) => {
                 Ok(batch.columns().to_vec())
