@@ -2,9 +2,11 @@
 
 import getpass
 import gzip
+import time
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 import servers
@@ -44,9 +46,9 @@ def place(request, sc):
 
 @pytest.fixture
 def relay(s3, sc):
-    with closing(Relay(s3.address)) as relay:
-        with hadoop_settings(sc, s3.settings | {"fs.s3a.endpoint": f"http://{relay.address}"}):
-            yield relay
+    relay = Relay(s3.address)
+    with closing(relay), hadoop_settings(sc, s3.settings | {"fs.s3a.endpoint": f"http://{relay.address}"}):
+        yield relay
 
 
 def numbered(count, prefix="line"):
@@ -100,7 +102,8 @@ def test_pickles_checkpoints_and_added_files(sc, place):
     name = type(place).__name__
     put(place, f"{name}/sub/_words", b"hello")
     sc.addFile(place.url(name), recursive=True)
-    assert sc.parallelize([0]).map(lambda _: open(SparkFiles.get(f"{name}/sub/_words")).read()).collect() == ["hello"]
+    words = sc.parallelize([f"{name}/sub/_words"]).map(lambda path: Path(SparkFiles.get(path)).read_text())
+    assert words.collect() == ["hello"]
 
 
 @pytest.mark.parametrize("source", ["csv", "json", "parquet", "orc"])
@@ -159,6 +162,28 @@ def test_a_listing_takes_a_request_for_each_page(spark, s3, relay):
     relay.cuts, relay.cut_after = 2, 50_000
     assert sorted(int(row.value) for row in spark.read.text(s3.url("paged")).collect()) == list(range(1100))
     assert relay.cuts <= 0
+
+
+@pytest.mark.parametrize("form", ["parquet", "orc", "avro", "csv", "json", "text"])
+def test_small_files_are_fetched_many_at_once(spark, s3, relay, tmp_path, form):
+    spark.sql("SELECT 'x' AS value").write.save(str(tmp_path / "one"), form)
+    (one,) = (tmp_path / "one").glob("part-*")
+    for n in range(64):
+        put(s3, f"small/{form}/{n}", one.read_bytes())
+    waiting, crowds = [], []
+
+    def delay(request):
+        waiting.append(request)
+        crowds.append(len(waiting))
+        time.sleep(0.1)
+        waiting.pop()
+        return PASS
+
+    relay.judge = delay
+    assert spark.read.load(s3.url(f"small/{form}"), form).dropna().count() == 64
+    assert max(crowds) > 8
+    # JSON is read once more, for its schema.
+    assert len(crowds) < 64 * (2 if form == "json" else 1) + 20
 
 
 def test_hdfs_lists_in_pages_and_reconnects(sc, hdfs):

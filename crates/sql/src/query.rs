@@ -138,7 +138,9 @@ impl<'a> Query<'a> {
         let (Read { plan_id, source }, conf) = (read, &self.conf);
         // As in Spark, a DataFrame does not see files that were added after `spark.read`.
         let is_valid = if plan_id.is_some() { <dyn Source>::is_intact } else { <dyn Source>::is_current };
-        let known = self.session.state.read().files.get(read).cloned().filter(|table| is_valid(&**table, conf));
+        let known = self.session.state.read().files.get(read).cloned();
+        // The check lists the files, so the lock is let go first.
+        let known = known.filter(|table| is_valid(&**table, conf));
         let twin = self.held(|reads| {
             let mut alike = reads.files.iter().filter(|(other, _)| other.source == *source).map(|(_, table)| table);
             let is_same = |table: &&Arc<dyn Source>| match &known {

@@ -12,7 +12,7 @@ from firesteel.sql.classic import overrides
 def _df(old: Any, reader: Any, plan: Any) -> Any:
     """Scripts catch a missing file here."""
     frame = old(reader, plan)
-    # In Python 3.11 the cached `schema` has one lock for all frames, so threads would wait for each other's listings.
+    # In Python 3.11 the cached `schema` has one lock for all frames, so threads would wait for each other.
     _ = frame._schema
     return frame
 
