@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 import pytest
 from pyspark.errors import PySparkException
@@ -205,7 +205,7 @@ def test_a_write_to_one_partition_moves_no_other(spark, target, mode):
 
 
 @with_records
-def test_a_record_hides_a_pending_write_until_its_lease_runs_out(spark, target):
+def test_a_record_hides_what_killed_writes_left_until_the_next_removes_it(spark, target):
     write(spark, OLD, target.url)
     pending = {"state": "pending", "hidden": {"k=a/new.json": None}}
     committed = {"state": "committed", "hidden": {"k=a/written-again.json": 1}}
@@ -220,6 +220,64 @@ def test_a_record_hides_a_pending_write_until_its_lease_runs_out(spark, target):
     target.put(f"_firesteel/_record-{999:020}", '{"format": 2, "writes": {}}')
     with pytest.raises(Exception, match="commit record"):
         read(spark, target.url)
+
+
+@on("record")
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_write_waits_to_see_whether_a_pending_one_is_alive(spark, target, is_alive):
+    pending = {"state": "pending", "hidden": {"k=a/new.json": None}}
+    target.put(f"_firesteel/_record-{1:020}", json.dumps({"format": 1, "writes": {"x": pending}}))
+    target.put("k=a/new.json", '{"id": 8}')
+    target.put("_firesteel/_write-x/_alive", "")
+    marker, renewed = target.path / "_firesteel/_write-x/_alive", time.time() - (0 if is_alive else 14)
+    os.utime(marker, (renewed, renewed))
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(write, spark, NEW, target.url)
+        wait_until(lambda: done.done() or is_alive and marker.touch())
+        done.result()
+    assert read(spark, target.url) == NEW
+    assert ("k=a/new.json" in target.names()) == is_alive
+
+
+@on("s3")
+def test_a_driver_that_was_taken_for_dead_cannot_commit(spark, target, relay, drive):
+    (url, settings), stalled, resumed = target.through(relay), threading.Event(), threading.Event()
+
+    def judge(data):
+        if b"x-amz-copy-source" in data or stalled.is_set():
+            stalled.set()
+            resumed.wait()
+        return PASS
+
+    relay.judge = judge
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(drive, settings, writing(NEW, url, "append"), nullcontext)
+        try:
+            assert stalled.wait(60)
+            target.expire_leases()
+            write(spark, OLD, target.url)
+        finally:
+            resumed.set()
+        assert done.result() == 1
+    assert read(spark, target.url) == OLD
+    assert len(target.data_files()) == len(OLD)
+
+
+@on("local")
+def test_an_attempt_that_failed_leaves_no_directory(submit, target):
+    script = """
+        import sys
+        from pyspark import TaskContext
+        from pyspark.sql import SparkSession, functions as F
+
+        # The first attempt writes one partition, and then fails on a name that is too long.
+        key = F.udf(lambda n: "won" if TaskContext.get().attemptNumber() else ["lost", "z" * 300][n])
+        frame = SparkSession.builder.getOrCreate().range(0, 2, 1, 1).withColumn("k", key("id"))
+        frame.write.partitionBy("k").json(sys.argv[1])
+    """
+    done = submit(script, "--master", "local[1,2]", args=[target.url])
+    assert done.returncode == 0, done.stderr
+    assert sorted(os.listdir(target.path)) == ["_SUCCESS", "k=won"]
 
 
 @on("local")

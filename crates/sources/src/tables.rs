@@ -12,7 +12,7 @@ const FOR_READING: &str = "columnnameofcorruptrecord comment datetimerebasemode 
 const FOR_WRITING: &str = "arrayelementname codec compression declaration escapequotes ignorenullfields indent \
     maxrecordsperfile orc.column.encoding.direct orc.compress orc.compress.size orc.stripe.row.count orc.stripe.size \
     overwriteschema parquet.compression partitionoverwritemode quoteall recordname recordnamespace roottag \
-    validatename";
+    validatename mapreduce.fileoutputcommitter.algorithm.version mapreduce.fileoutputcommitter.marksuccessfuljobs";
 
 pub fn reader_options(options: &Options) -> Options {
     filter(options, |key| !is_among(FOR_WRITING, key))

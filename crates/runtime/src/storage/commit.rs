@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -88,11 +88,10 @@ impl Commit {
 
     /// The handle with which tasks create files.
     pub fn output(&self) -> Output {
-        let staging = match &self.protocol {
-            Protocol::Swap(swapper) => swapper.staging(),
-            Protocol::Publish(publisher) => publisher.staging(),
-        };
-        Output { staging }
+        match &self.protocol {
+            Protocol::Swap(swapper) => Output { staging: swapper.staging(), tree: Some(swapper.tree()) },
+            Protocol::Publish(publisher) => Output { staging: publisher.staging(), tree: None },
+        }
     }
 
     /// Publishes `files`, and discards those of other attempts. Returns false, having changed nothing, if the mode is
@@ -115,6 +114,8 @@ impl Commit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Output {
     staging: String,
+    /// Where tasks make the new files' directories, which costs as much as the files, so that the driver need not.
+    tree: Option<PathBuf>,
 }
 
 impl Output {
@@ -122,6 +123,9 @@ impl Output {
     pub fn create(&self, name: &str, compression: Compression) -> Result<OutputFile> {
         if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(Error::Invalid(format!("The file name {name} leads out of the output directory.")));
+        }
+        if let (Some(tree), Some(directory)) = (&self.tree, Path::new(name).parent()) {
+            super::swap::create_within(tree, directory).map_err(writing(Path::new(name)))?;
         }
         // The underscore hides the file from a glob that matches the staging directory.
         let (staged, name) = (format!("_{}", random_name()?), format!("{name}{}", compression.extension()));

@@ -54,7 +54,7 @@ impl Swapper {
     }
 
     fn can_swap(&self) -> io::Result<bool> {
-        let (files, tree) = (self.staging.join("files"), self.staging.join("tree"));
+        let (files, tree) = (self.staging.join("files"), self.tree());
         fs::create_dir(&files)?;
         fs::create_dir(&tree)?;
         // Linux compares the two mounts before it looks for the file, which does not exist.
@@ -66,8 +66,12 @@ impl Swapper {
         format!("{}/files", self.staging.display())
     }
 
+    pub fn tree(&self) -> PathBuf {
+        self.staging.join("tree")
+    }
+
     pub fn commit(self, change: &Change) -> Result<bool> {
-        let (tree, failed) = (self.staging.join("tree"), writing(&self.target));
+        let (tree, failed) = (self.tree(), writing(&self.target));
         self.assemble(&tree, change).map_err(&failed)?;
         self.remove_abandoned().ok();
         // Writers of one target take turns, so that no append is built on a tree that is being replaced.
@@ -102,12 +106,20 @@ impl Swapper {
 
     fn assemble(&self, tree: &Path, change: &Change) -> io::Result<()> {
         let (staged, new) = (File::open(self.staging.join("files"))?, File::open(tree)?);
-        let mut directories = HashSet::from([""]);
         for file in &change.files {
-            if directories.insert(file.directory()) {
-                fs::create_dir_all(tree.join(file.directory()))?;
-            }
             rustix::fs::renameat(&staged, &file.staged, &new, &file.name)?;
+        }
+        // An attempt that lost may have made directories that no other has a file for.
+        let used: HashSet<&Path> =
+            change.files.iter().flat_map(|file| Path::new(file.directory()).ancestors()).collect();
+        let parents: HashSet<&Path> = used.iter().filter_map(|directory| directory.parent()).collect();
+        for parent in parents.into_iter().chain(used.is_empty().then_some(Path::new(""))) {
+            for entry in fs::read_dir(tree.join(parent))? {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() && !used.contains(parent.join(entry.file_name()).as_path()) {
+                    fs::remove_dir_all(entry.path())?;
+                }
+            }
         }
         if change.marks_success {
             File::create(tree.join(SUCCESS))?;
@@ -171,6 +183,16 @@ impl Swapper {
 /// A directory with a commit record may hold nothing but the leftovers of a failed write, which only the record tells.
 pub(super) fn exists(target: &Path) -> bool {
     target.exists() && !target.join(record::FOLDER).exists()
+}
+
+/// Never makes `tree` itself, which an attempt that outlives its job would leave behind.
+pub(super) fn create_within(tree: &Path, directory: &Path) -> io::Result<()> {
+    let mut path = tree.to_owned();
+    directory.iter().try_for_each(|name| {
+        path.push(name);
+        fs::create_dir(&path)
+            .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+    })
 }
 
 fn check_mode(target: &Path, mode: SaveMode) -> Result<()> {
