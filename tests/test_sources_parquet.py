@@ -177,7 +177,7 @@ def test_the_writers_options(spark, out):
     written = footer(out)
     chunks = [written.row_group(0).column(n) for n in range(4)]
     assert written.num_row_groups > 2
-    assert [chunk.has_dictionary_page for chunk in chunks[1:3]] == [False, True]
+    assert [chunk.has_dictionary_page for chunk in chunks[:3]] == [False, False, True]
     assert chunks[3].physical_type == "INT96"
     assert written.schema.to_arrow_schema().field("id").metadata == {b"PARQUET:field_id": b"4"}
     for name, value, words in [

@@ -32,7 +32,8 @@ impl Leniency {
     pub fn forgives(self, error: &Error) -> bool {
         match error {
             _ if error.is_not_found() => self.missing,
-            Error::Io { .. } => self.corrupt,
+            // A file that is forbidden or out of reach may be sound.
+            Error::Io { is_bad_data, .. } => self.corrupt && *is_bad_data,
             Error::Query { .. } => self.corrupt && from_runtime(error.clone()).condition.starts_with(FAILED),
             _ => false,
         }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use datafusion::parquet::basic::{Compression, GzipLevel, ZstdLevel};
-use datafusion::parquet::file::properties::{
-    EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
-};
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder, WriterVersion};
 use datafusion::parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use firesteel_plan::{Result, SparkError, SqlConf};
 use serde::{Deserialize, Serialize};
@@ -84,9 +82,12 @@ impl Properties {
         })
     }
 
-    pub fn builder(&self, schema: &SchemaDescriptor) -> Result<WriterPropertiesBuilder> {
-        let mut builder =
-            WriterProperties::builder().set_compression(self.codec()?.0).set_max_row_group_bytes(Some(128 << 20));
+    pub fn apply(
+        &self,
+        builder: WriterPropertiesBuilder,
+        schema: &SchemaDescriptor,
+    ) -> Result<WriterPropertiesBuilder> {
+        let mut builder = builder.set_compression(self.codec()?.0).set_max_row_group_bytes(Some(128 << 20));
         for (key, value) in &self.tuning {
             let size = || parse::<usize>(key, value, |&size| size > 0, "a positive whole number");
             builder = match key.split_once('#').map_or((key.as_str(), None), |(name, column)| (name, Some(column))) {
@@ -106,15 +107,16 @@ impl Properties {
                     "v2" | "parquet_2_0" => WriterVersion::PARQUET_2_0,
                     _ => return Err(invalid(key, value, "v1 or v2")),
                 }),
-                ("parquet.enable.summary-metadata" | "parquet.summary.metadata.level", None) => match value
-                    .to_lowercase()
-                    .as_str()
-                {
-                    "false" | "none" => builder,
-                    _ => {
-                        return Err(SparkError::unsupported(format!("Parquet's summary files, which `{key}` asks for")));
+                ("parquet.enable.summary-metadata" | "parquet.summary.metadata.level", None) => {
+                    match value.to_lowercase().as_str() {
+                        "false" | "none" => builder,
+                        _ => {
+                            return Err(SparkError::unsupported(format!(
+                                "Parquet's summary files, which `{key}` asks for"
+                            )));
+                        }
                     }
-                },
+                }
                 (ZSTD_LEVEL, None) => builder,
                 (name, column) => {
                     let paths = schema.columns().iter().map(|leaf| leaf.path().clone());

@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, RecordBatch};
 use arrow::datatypes::{
     DataType as Arrow, Field, Schema, TimeUnit, TimestampMicrosecondType, TimestampMillisecondType,
 };
+use datafusion::common::hash_utils::create_hashes;
 use datafusion::parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use datafusion::parquet::basic::{Encoding, Type as Physical};
 use datafusion::parquet::errors::ParquetError;
@@ -67,7 +68,7 @@ pub fn write(mut job: WriteJob) -> Result<()> {
         rebase: rebase("datetimeRebaseModeInWrite")?,
         int96_rebase: rebase("int96RebaseModeInWrite")?,
     };
-    encoder.properties(&SchemaDescriptor::new(encoder.layout.message(&encoder.schema).or_spark()?))?;
+    encoder.properties(&SchemaDescriptor::new(encoder.layout.message(&encoder.schema).or_spark()?), None)?;
     job.run(encoder.properties.codec()?.1, Compression::None, encoder)
 }
 
@@ -99,7 +100,7 @@ fn failed(error: ParquetError) -> runtime::Error {
 }
 
 impl ParquetEncoder {
-    fn properties(&self, parquet: &SchemaDescriptor) -> Result<WriterProperties> {
+    fn properties(&self, parquet: &SchemaDescriptor, first: Option<&RecordBatch>) -> Result<WriterProperties> {
         let mut notes = self.rebase.notes();
         if let Rebase::Legacy(zone) = self.int96_rebase {
             notes.extend([(LEGACY_INT96_KEY, String::new()), ("org.apache.spark.timeZone", zone.into())]);
@@ -108,7 +109,14 @@ impl ParquetEncoder {
         }
         notes.push((SPARK_SCHEMA_KEY, self.note.clone()));
         let notes = notes.into_iter().map(|(key, value)| KeyValue::new(key.into(), value)).collect();
-        let mut builder = self.properties.builder(parquet)?.set_key_value_metadata(Some(notes));
+        let mut builder = WriterProperties::builder().set_key_value_metadata(Some(notes));
+        // The crate would give up on a dictionary only once it is full, in each row group.
+        for (field, column) in self.schema.fields.iter().zip(first.map_or(&[][..], RecordBatch::columns)) {
+            if !column.data_type().is_nested() && hardly_repeats(column)? {
+                builder = builder.set_column_dictionary_enabled(vec![field.name.clone()].into(), false);
+            }
+        }
+        builder = self.properties.apply(builder, parquet)?;
         for path in
             parquet.columns().iter().filter(|leaf| leaf.physical_type() == Physical::INT96).map(|leaf| leaf.path())
         {
@@ -134,6 +142,18 @@ impl ParquetEncoder {
     }
 }
 
+/// A small batch says little of those that follow it.
+fn hardly_repeats(column: &ArrayRef) -> Result<bool> {
+    if column.len() < CHECKED_ROWS {
+        return Ok(false);
+    }
+    let mut hashes = vec![0; column.len()];
+    create_hashes([column], &foldhash::fast::FixedState::default(), &mut hashes).or_spark()?;
+    hashes.sort_unstable();
+    hashes.dedup();
+    Ok(hashes.len() * 100 >= column.len() * 99)
+}
+
 /// The nanoseconds of the day, and then the Julian day.
 fn int96(micros: &ArrayRef) -> Result<ArrayRef> {
     let mut bytes = Vec::with_capacity(12 * micros.len());
@@ -146,8 +166,9 @@ fn int96(micros: &ArrayRef) -> Result<ArrayRef> {
 
 impl Encoder for ParquetEncoder {
     fn encode(&self, batches: &mut dyn Iterator<Item = RecordBatch>, file: &mut OutputFile) -> runtime::Result<()> {
-        let message = self.layout.message(&self.schema).map_err(failed)?;
-        let properties = Arc::new(self.properties(&SchemaDescriptor::new(message.clone())).map_err(to_runtime)?);
+        let (message, mut batches) = (self.layout.message(&self.schema).map_err(failed)?, batches.peekable());
+        let properties =
+            Arc::new(self.properties(&SchemaDescriptor::new(message.clone()), batches.peek()).map_err(to_runtime)?);
         let mut writer = SerializedFileWriter::new(file, message, properties.clone()).map_err(failed)?;
 
         let types: Vec<_> = self.schema.fields.iter().map(|field| to_arrow_with(&field.data_type, as_stored)).collect();
