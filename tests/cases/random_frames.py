@@ -27,10 +27,11 @@ EDGES = {
 }
 DECIMALS = [T.DecimalType(*digits) for digits in [(1, 0), (9, 2), (10, 10), (18, 3), (19, 0), (38, 18)]]
 LEAVES = [*EDGES, *DECIMALS]
+KEYS = [T.StringType(), T.IntegerType()]
 NAMES = ["a", "B", "list", "element", "array", "key", "value", "c_1"]
 
 
-def random_schema(rng, leaves=LEAVES, keys=(T.StringType(), T.IntegerType()), depth=3):
+def random_schema(rng, leaves=LEAVES, keys=KEYS, depth=3):
     def random_type(depth):
         shape = rng.choice(["leaf", "leaf", "array", "map", "struct"]) if depth else "leaf"
         if shape == "array":

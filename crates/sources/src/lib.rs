@@ -135,7 +135,11 @@ fn internal(error: impl std::fmt::Display) -> firesteel_runtime::Error {
 }
 
 fn same_name(a: &str, b: &str, case_sensitive: bool) -> bool {
-    a == b || (!case_sensitive && a.to_lowercase() == b.to_lowercase())
+    match case_sensitive {
+        true => a == b,
+        false if a.is_ascii() && b.is_ascii() => a.eq_ignore_ascii_case(b),
+        false => a.to_lowercase() == b.to_lowercase(),
+    }
 }
 
 fn check_unique_names(schema: &StructType, conf: &SqlConf) -> Result<()> {
