@@ -57,6 +57,9 @@ pub struct WriteJob<'a> {
     rows: Rows<'a>,
 }
 
+/// A batch, and a row of it.
+type Position = (usize, usize);
+
 /// Which rows and columns go into which file.
 #[derive(Serialize, Deserialize)]
 struct Layout {
@@ -247,7 +250,7 @@ impl<E: Encoder> Operator for WriteFiles<E> {
             let directories = self.layout.directories(&held)?;
             let stored = held.iter().map(|batch| batch.project(&self.layout.stored).map_err(internal));
             let stored = stored.collect::<Result<Vec<_>>>()?;
-            let write = |(directory, rows): &(String, Vec<(usize, usize)>)| {
+            let write = |(directory, rows): &(String, Vec<Position>)| {
                 let first = counts.get(directory).copied().unwrap_or_default();
                 let name = |number| format!("{directory}/part-{partition:05}-{}.c{:03}", self.job, first + number);
                 let gather = |rows| task.check_cancelled().and_then(|()| gather(&stored, rows));
@@ -303,15 +306,15 @@ fn in_threads<T: Sync, U: Send>(items: &[T], each: impl Fn(&T) -> Result<U> + Sy
     })
 }
 
-/// Takes rows by their batch and position, of which there is at least one.
-fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
+/// Takes at least one row.
+fn gather(batches: &[RecordBatch], rows: &[Position]) -> Result<RecordBatch> {
     let (first, last) = (rows[0], rows[rows.len() - 1]);
     if first.0 == last.0 && last.1 - first.1 + 1 == rows.len() {
         return Ok(batches[first.0].slice(first.1, rows.len()));
     }
     // Interleaving has a cost for each batch that it is given.
     let (mut used, mut previous) = (Vec::new(), None);
-    let renumber = |&(batch, row): &(usize, usize)| {
+    let renumber = |&(batch, row): &Position| {
         if previous.replace(batch) != Some(batch) {
             used.push(&batches[batch]);
         }
@@ -340,8 +343,8 @@ pub fn first_rows(
 
 impl Layout {
     /// The batch and row of everything that belongs in each directory, in the order of arrival.
-    fn directories(&self, batches: &[RecordBatch]) -> Result<Vec<(String, Vec<(usize, usize)>)>> {
-        let mut groups: HashMap<Box<[u8]>, Vec<(usize, usize)>, foldhash::fast::RandomState> = HashMap::default();
+    fn directories(&self, batches: &[RecordBatch]) -> Result<Vec<(String, Vec<Position>)>> {
+        let mut groups: HashMap<Box<[u8]>, Vec<Position>, foldhash::fast::RandomState> = HashMap::default();
         for (number, batch) in batches.iter().enumerate() {
             let keys: Vec<ArrayRef> = self.partition_by.iter().map(|(at, _)| batch.column(*at).clone()).collect();
             let converter = RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect());
