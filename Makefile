@@ -28,7 +28,7 @@ test: lint test-package
 	$(PYTEST)
 
 test-services: test-package
-	scripts/install-services
+	bash scripts/install-services
 	$(PYTEST) tests/services
 
 # The tests get their own copy of the package, which leaves an optimised .venv/bin/firesteel as it is.
