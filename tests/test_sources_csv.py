@@ -83,6 +83,15 @@ def test_a_title_above_a_table_without_numbers(read, title):
     assert (frame.columns, rows(frame)) == (["first", "last", "town"], [("Ann", "Lee", "Rome")])
 
 
+def test_a_title_above_a_header_of_years(read):
+    assert read("Sales,,\nitem,2023,2024\nbolt,3,4\n", header=True).columns == ["item", "2023", "2024"]
+
+
+def test_a_comma_in_a_name_above_decimal_commas(read):
+    frame = read("item;price, net\nbolt;1,5\nnut;2,5\n", header=True, inferSchema=True)
+    assert (frame.columns, rows(frame)) == (["item", "price, net"], [("bolt", 1.5), ("nut", 2.5)])
+
+
 def test_an_empty_field_is_null_where_every_field_is_quoted(read):
     assert rows(read('"a","b"\n"x",""\n', header=True)) == [("x", None)]
     assert rows(read('"a","b"\n"x",""\n"y",\n', header=True)) == [("x", ""), ("y", None)]
@@ -113,6 +122,10 @@ def test_gzip(read):
         ("id,tags\n1,a;b;c\n2,d;e;f\n", [("1", "a;b;c"), ("2", "d;e;f")]),
         (",a\nx,y\n1,2\n", [("x", "y"), ("1", "2")]),
         ("a,b,c\n1\n2,3\n", [("1", None, None), ("2", "3", None)]),
+        ("name,town\nAnn Lee,Rome\nBo Li\n", [("Ann Lee", "Rome"), ("Bo Li", None)]),
+        ("tag,n\n#a,1\n#b\n", [("#a", "1"), ("#b", None)]),
+        ("name,age\nAnn,unknown\nBo,1\nCy,2\nDi,3\n", [("Ann", "unknown"), ("Bo", "1"), ("Cy", "2"), ("Di", "3")]),
+        ("a,b,zip\nx,y,SW\nx,y,1\nx,y,2\n", [("x", "y", "SW"), ("x", "y", "1"), ("x", "y", "2")]),
     ],
 )
 def test_an_ordinary_file_is_not_taken_for_an_odd_one(read, content, expected):
@@ -151,6 +164,9 @@ def test_quoting(read, field, expected):
         (["", ""], "string"),
         (["90210", "02134"], "string"),
         (["12", "12F"], "string"),
+        (["+5", "-5"], "int"),
+        (["+493012345678"], "string"),
+        (["12e4567"], "string"),
         (["1", "true"], "string"),
         (["1", "2024-01-02"], "string"),
         (["01/02/2024"], "string"),
@@ -187,6 +203,14 @@ def test_thousands_points_are_not_taken_for_decimal_points(read):
         ("a,b,c\nx,y,2\nTotal,,2\n\n", {}, ["line 3", "totals", "PERMISSIVE"]),
         ("a,b\nx,2\ny,3\nTotal,5\n", {}, ["line 4", "totals"]),
         ("a,b\n,kg\nx,2\ny,3\n", {"inferSchema": True}, ["line 2", '"b"', "units"]),
+        ("Details,Values\nitem,price\nbolt,1\nnut,2\npin,3\n", {}, ["line 2", '"Values"', "more names"]),
+        (",Stock\nitem,qty\nbolt,1\nnut,2\n", {}, ["line 2", "more names"]),
+        ("a,b,c\nname,kg,cm\nx,1,2\ny,3,4\n", {}, ["line 2", "units"]),
+        ("```csv\na,b\nx,y\n```\n", {"schema": "a string, b string"}, ["line 4", "note", "PERMISSIVE"]),
+        ("a,b\nx,1\n(1 row)\n", {}, ["line 3", "note"]),
+        ("a,b\r\nx,1\r\ny,2\r\n,\r\nSource: till 4,\r\n", {}, ["line 5", "note"]),
+        ("a,b\nx,1\n\nExported on Monday\n", {}, ["line 4", "note"]),
+        ("a\n1e40\n", {"schema": "a float"}, ["line 2", "FLOAT"]),
         ("a,b|1,2|3,4,5|", {"lineSep": "|"}, ["line 3", "3 fields"]),
         ("a,b\n1,2,3\n", {"maxColumns": 2, "mode": "PERMISSIVE"}, ["line 2", "maxColumns"]),
         ("a,b\n1,234\n", {"maxCharsPerColumn": 2}, ["line 2", "field 2", "maxCharsPerColumn"]),
@@ -356,6 +380,22 @@ def test_written_csv_reads_back_unchanged(spark, tmp_path, settings, seed):
     for frame in (whole, whole.select("s"), whole.select("n")):
         frame.write.options(**options).mode("overwrite").csv(str(tmp_path / "out"))
         assert rows(spark.read.options(**options).csv(str(tmp_path / "out"), schema=frame.schema)) == rows(frame)
+
+
+@pytest.mark.parametrize(
+    "names, data, options",
+    [
+        (["_c0"], [("sep=;",), ("x",)], {}),
+        (["_c0", "_c1"], [("x", ' "y"'), ("z", " w")], {}),
+        (["_c0", "_c1"], [("a\r\nb", "c"), ("d", "e")], {"multiLine": True}),
+        (["tags"], [("a;b",), ("c;1",), ("d;2",)], {"header": True}),
+        (["full name"], [("x|y|z",), ("c|d|e",)], {"header": True}),
+    ],
+)
+def test_written_values_are_not_taken_for_a_layout(spark, tmp_path, names, data, options):
+    spark.createDataFrame(data, names).coalesce(1).write.options(**options).csv(str(tmp_path / "out"))
+    frame = spark.read.options(**options).csv(str(tmp_path / "out"))
+    assert (frame.columns, rows(frame)) == (names, data)
 
 
 def test_nulls_under_quote_all_and_distant_dates_read_back(spark, tmp_path):

@@ -221,6 +221,25 @@ def test_concurrent_appends_all_land(spark, out):
     assert ids(spark.read.parquet(out)) == list(range(12))
 
 
+def test_appends_to_a_table_beside_overwrites_of_its_partitions(spark, out):
+    def write(n):
+        if n % 3:
+            spark.range(1).write.parquet(f"{out}/p={n % 3}", "overwrite")
+        else:
+            spark.sql("SELECT 0L AS id, explode(array(0, 3)) AS p").write.parquet(out, "append", partitionBy="p")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(45)))
+    assert rows(spark.read.parquet(out).groupBy("p").count()) == [(0, 15), (1, 1), (2, 1), (3, 15)]
+    assert sorted(path.name for path in Path(out).iterdir()) == ["_SUCCESS", "p=0", "p=1", "p=2", "p=3"]
+
+
+def test_a_write_keeps_the_working_directory(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spark.range(2).write.parquet(".", "append")
+    assert ids(spark.read.parquet(".")) == [0, 1]
+
+
 PRELUDE = """
 import sys, time
 from pathlib import Path
@@ -273,3 +292,17 @@ spark.range(0, 10, 1, 2).select(stall("id").alias("id")).write.parquet(out, "ove
     wait_until(lambda: [path.name for path in folder.iterdir()] == ["out"])
     assert sorted(folder.rglob("*")) == before
     assert ids(spark.read.parquet(f"{folder}/out")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "parquet", "orc", "avro", "text"])
+def test_one_set_of_options_serves_every_format(spark, tmp_path, format):
+    options = dict(mergeSchema=True, overwriteSchema=True, sep=";", encoding="UTF-8", dateFormat="d/M/y", quoteAll=True)
+    spark.sql("SELECT 'x' AS value").write.options(**options).save(str(tmp_path / "out"), format)
+    assert spark.read.options(**options).load(str(tmp_path / "out"), format).first()[0] == "x"
+    with pytest.raises(PySparkException, match="skiprows"):
+        spark.read.load(str(tmp_path / "out"), format, skipRows=1)
+    spark.conf.set("spark.firesteel.sparkDefaults", "true")
+    try:
+        assert spark.read.load(str(tmp_path / "out"), format, skipRows=1).count() == 1
+    finally:
+        spark.conf.unset("spark.firesteel.sparkDefaults")

@@ -81,12 +81,13 @@ def test_inferred_types(read, values, expected):
         ("{a: 1}\n", None, ["allowUnquotedFieldNames"]),
         ('{"zip": 02134}\n', None, ["allowNumericLeadingZeros"]),
         ('{"path": "C:\\data"}\n', None, ["allowBackslashEscapingAnyCharacter"]),
-        ('{"d": "01/02/2024"}\n', "d date", ['"d"', "dateFormat"]),
+        ('{"d": "01/02/2024"}\n', "d date", ['"d"', "ambiguous", '"dateFormat", "d/M/yyyy"']),
+        ('{"x": 1e40}\n', "x float", ['"x"', "FLOAT"]),
         ('{"m": "1,5"}\n', "m decimal(9,2)", ['"1,5"', "DECIMAL(9,2)"]),
         ("[" + '{"n": 1},' * 50_000 + '{"n": 1.5}]', "n int", ["line 1, column 450008", "1.5"]),
         ('{"a": 1}'.encode("utf-16-le"), None, ["encoding"]),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_what_cannot_be_read_right_names_its_place_and_cure(read, content, schema, words):
     with pytest.raises(PySparkException) as error:

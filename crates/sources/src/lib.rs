@@ -115,7 +115,10 @@ struct Format {
 
 fn format(name: Option<&str>, conf: &SqlConf) -> Result<Format> {
     let name = name.or(conf.get("spark.sql.sources.default")).unwrap_or_default();
-    match name.to_ascii_lowercase().as_str() {
+    let lower = name.to_ascii_lowercase();
+    // Spark also takes the name of a format's class or package.
+    let class = lower.strip_prefix("org.apache.spark.sql.").and_then(|rest| rest.rsplit('.').next());
+    match class.map_or(&*lower, |class| class.trim_end_matches("fileformat")) {
         "binaryfile" => Ok(Format { name: "binaryFile", open: binary_file::open, write: binary_file::write }),
         "avro" | "com.databricks.spark.avro" => Ok(Format { name: "Avro", open: avro::open, write: avro::write }),
         "csv" | "com.databricks.spark.csv" => Ok(Format { name: "CSV", open: csv::open, write: csv::write }),

@@ -85,3 +85,23 @@ impl Policy {
         Ok((sound.true_count(), kept.collect::<runtime::Result<_>>()?))
     }
 }
+
+/// How to read a date or time that does not fit, and whether its day and month can be told apart.
+pub fn pattern_cure(option: &str, text: &str) -> String {
+    let (date, time) = text.trim().split_once(' ').map_or((text.trim(), ""), |(date, _)| (date, " H:mm[:ss]"));
+    let mark = date.chars().find(|c| "/.-".contains(*c)).unwrap_or('/');
+    let numbers: Vec<_> = date.split(mark).map(|part| Some((part.parse::<u32>().ok()?, part.len()))).collect();
+    let &[Some((first, ..=2)), Some((second, ..=2)), Some((_, digits))] = numbers.as_slice() else {
+        return format!("Give its pattern, as in option(\"{option}\", \"dd/MM/yyyy\")");
+    };
+    let set = |a, b| format!("option(\"{option}\", \"{a}{mark}{b}{mark}{}{time}\")", "y".repeat(digits));
+    match (first > 12, second > 12) {
+        (true, _) => format!("The day comes first, so set {}", set('d', 'M')),
+        (_, true) => format!("The month comes first, so set {}", set('M', 'd')),
+        _ => format!(
+            "It is ambiguous: set {} if the day comes first, or {} if the month does",
+            set('d', 'M'),
+            set('M', 'd')
+        ),
+    }
+}

@@ -81,6 +81,7 @@ impl FileTable {
         context: &Context,
     ) -> Result<Self> {
         let mut options = Options::new(format!("{} reader", format.name), &source.options);
+        options.ignores_unknown = context.spark_defaults();
         let location = Location::new(&source.paths, &mut options, context)?;
         let index = FileIndex { strings, ..location.list()? };
         let same = |a: &str, b: &str| same_name(a, b, context.conf.case_sensitive());

@@ -93,7 +93,7 @@ impl Notation {
     }
 
     #[inline]
-    pub fn float<T: FromStr>(&self, text: &str) -> Option<T> {
+    pub fn float<T: FromStr + Copy + Into<f64>>(&self, text: &str) -> Option<T> {
         let text = text.trim_ascii();
         if let Some(position) = self.special_numbers.iter().position(|special| special == text) {
             return ["NaN", "inf", "-inf"][position].parse().ok();
@@ -101,7 +101,16 @@ impl Notation {
         let text = if self.loose { text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text) } else { text };
         // Rust would also take the words "nan" and "inf" in any case.
         let is_number = matches!(text.as_bytes(), [.., b'0'..=b'9' | b'.']) || text.ends_with("Infinity");
-        self.with_point(text).filter(|_| is_number)?.parse().ok()
+        self.with_point(text).filter(|_| is_number)?.parse().ok().filter(|&number| self.is_in_range(number, text))
+    }
+
+    /// Spark takes a number that is too large for its type to be infinite.
+    #[inline]
+    fn is_in_range(&self, number: impl Into<f64>, text: &str) -> bool {
+        !number.into().is_infinite()
+            || self.loose
+            || self.spark_defaults
+            || !text.contains(|c: char| c.is_ascii_digit())
     }
 
     /// With `drop_commas`, Spark's way: every comma is taken to group digits, which turns 1,5 into 15.

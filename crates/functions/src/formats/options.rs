@@ -5,16 +5,32 @@ use std::str::FromStr;
 use datafusion::common::utils::datafusion_strsim::levenshtein;
 use firesteel_plan::{Result, SparkError};
 
+/// Scripts and tables pass one set of options to every format, and to reading and writing alike. Each of these is obeyed
+/// wherever Spark obeys it, so one that is left over means nothing to Spark either.
+const SHARED: &str = "header inferSchema mergeSchema overwriteSchema checkpointLocation maxFilesPerTrigger \
+    mode columnNameOfCorruptRecord multiLine samplingRatio encoding charset lineSep compression codec extension \
+    dateFormat timestampFormat timestampNTZFormat preferDate \
+    sep delimiter quote escape quoteAll escapeQuotes nullValue emptyValue nanValue positiveInf negativeInf parserLib \
+    ignoreLeadingWhiteSpace ignoreTrailingWhiteSpace enforceSchema maxColumns maxCharsPerColumn unescapedQuoteHandling \
+    columnPruning inputBufferSize \
+    ignoreNullFields pretty sortKeys writeNonAsciiCharacterAsCodePoint primitivesAsString prefersDecimal inferTimestamp \
+    dropFieldIfAllNull allowComments allowUnquotedFieldNames allowSingleQuotes allowNumericLeadingZeros \
+    allowNonNumericNumbers allowBackslashEscapingAnyCharacter allowUnquotedControlChars maxNestingDepth maxNumLen \
+    maxStringLen useUnsafeRow \
+    recordName recordNamespace";
+
 pub struct Options {
     /// Such as "CSV reader".
     owner: String,
     left: firesteel_plan::Options,
     known: Vec<&'static str>,
+    /// A name that Spark does not know is ignored, as Spark ignores it.
+    pub ignores_unknown: bool,
 }
 
 impl Options {
     pub fn new(owner: String, options: &firesteel_plan::Options) -> Self {
-        Self { owner, left: options.clone(), known: Vec::new() }
+        Self { owner, left: options.clone(), known: Vec::new(), ignores_unknown: false }
     }
 
     pub fn text(&mut self, name: &'static str) -> Option<String> {
@@ -62,10 +78,25 @@ impl Options {
         }
     }
 
+    /// Refuses an option of Spark's that is not implemented.
+    pub fn refuse(&self, name: &str) -> Result<()> {
+        if self.has(name) { Err(self.unsupported(&name.to_ascii_lowercase())) } else { Ok(()) }
+    }
+
+    fn unsupported(&self, name: &str) -> SparkError {
+        let mut error = SparkError::unsupported(format!("the option `{name}` of the {}", self.owner));
+        error.message += &format!(" It takes: {}.", self.known.join(", "));
+        error
+    }
+
     pub fn finish(self) -> Result<()> {
-        // Scripts pass these two to every format, by habit. They have no meaning for one that does not take them.
+        // Spark hands a name such as `orc.x` to the format's library, which may know it.
+        let is_for_library = |name: &str| {
+            name.split_once('.').is_some_and(|(prefix, _)| self.owner.to_ascii_lowercase().starts_with(prefix))
+        };
         let is_taken = |name: &str| {
-            self.known.iter().chain(&["header", "inferSchema"]).any(|known| known.eq_ignore_ascii_case(name))
+            self.known.iter().copied().chain(SHARED.split(' ')).any(|known| known.eq_ignore_ascii_case(name))
+                || (self.ignores_unknown && !is_for_library(name))
         };
         let Some(name) = self.left.keys().find(|name| !is_taken(name)) else {
             return Ok(());
@@ -77,11 +108,7 @@ impl Options {
                 let message = format!("The {owner} has no option `{name}`. Did you mean `{known}`?");
                 SparkError::illegal_argument("INVALID_OPTIONS.UNKNOWN", message)
             }
-            None => {
-                let mut error = SparkError::unsupported(format!("the option `{name}` of the {owner}"));
-                error.message += &format!(" It takes: {}.", self.known.join(", "));
-                error
-            }
+            None => self.unsupported(name),
         })
     }
 }

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder, new_null_array};
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructField, StructType};
 use serde::{Deserialize, Serialize};
 
-use super::documents::{Malformed, finish, options, print_first, sample, schema, settings, settings_of};
+use super::documents::{Malformed, options, print_first, sample, schema, settings, settings_of};
 use super::structs::{fields_of, make_struct};
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
@@ -37,7 +37,7 @@ impl Reader {
         let separator = separator(&mut options)?;
         let mut dialect = Dialect::new(separator, LineEnd::between_strings(), Some(false), true, &mut options)?;
         dialect.null_value.get_or_insert_default();
-        finish(options)?;
+        options.finish()?;
         Ok(Self { notation, dialect })
     }
 
@@ -106,7 +106,7 @@ fn from_csv(call: &Call, arguments: &Arguments) -> Result<ArrayRef> {
 fn bind_to_csv(b: &Bind, mut arguments: Vec<Typed>) -> Result<Typed> {
     let (notation, mut options) = options(b, arguments.get(1))?;
     let (writer, row) = (Writer::new(notation, &LineEnd::default(), &mut options)?, arguments.swap_remove(0));
-    finish(options)?;
+    options.finish()?;
     let has_variant = row.data_type.contains(|inner| *inner == DataType::Variant);
     if has_variant || !matches!(row.data_type, DataType::Struct(_) | DataType::Null) {
         let message =

@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use crate::binder::Bind;
 use crate::call::Arguments;
 use crate::error::{OrSpark, mismatch};
-use crate::formats::json::Syntax;
 use crate::formats::notation::Notation;
 use crate::formats::options::{Options, invalid};
 use crate::typed::Typed;
@@ -78,20 +77,6 @@ pub(super) fn options(b: &Bind, map: Option<&Typed>) -> Result<(Notation, Option
     let mut options = given_options(b, map)?;
     let prefer_ntz = b.timestamp_type == DataType::TimestampNtz;
     Ok((Notation { loose: true, prefer_ntz, ..Notation::new(&mut options, b.zone, b.policy, true)? }, options))
-}
-
-/// Refuses the options that a function has not taken, but for those of Spark's that are about files, inference or the
-/// opposite direction. Scripts pass one set of options to all of a format's functions.
-pub(super) fn finish(mut options: Options) -> Result<()> {
-    const ELSEWHERE: &str = "multiLine samplingRatio encoding charset compression extension lineSep enforceSchema \
-        inputBufferSize useUnsafeRow mode columnNameOfCorruptRecord primitivesAsString prefersDecimal preferDate \
-        dropFieldIfAllNull inferTimestamp ignoreNullFields pretty sortKeys writeNonAsciiCharacterAsCodePoint quoteAll \
-        escapeQuotes nanValue positiveInf negativeInf unescapedQuoteHandling maxCharsPerColumn maxColumns";
-    for name in ELSEWHERE.split(' ') {
-        options.text(name);
-    }
-    Syntax::new(&mut options)?;
-    options.finish()
 }
 
 /// Hands a kernel what its rule has worked out, as a constant argument.

@@ -8,7 +8,7 @@ use firesteel_plan::{DataType, Result, SparkError, StructField};
 use serde::{Deserialize, Serialize};
 
 use super::arrays::list;
-use super::documents::{Malformed, finish, options, print_first, sample, schema, settings, settings_of, text};
+use super::documents::{Malformed, options, print_first, sample, schema, settings, settings_of, text};
 use super::structs::{fields_of, make_struct};
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
@@ -148,7 +148,7 @@ fn bind_from_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
             return Err(SparkError::analysis("INVALID_SINGLE_VARIANT_COLUMN", message));
         }
     };
-    finish(options)?;
+    options.finish()?;
     let is_map = matches!(schema, DataType::Map { .. });
     let sql = if is_map { "entries".into() } else { format!("from_json({})", arguments[0].sql) };
     Ok(malformed.call(b, &arguments[0], Reader { notation, syntax, whole }, schema)?.printed(sql))
@@ -193,7 +193,7 @@ fn bind_to_json(b: &Bind, mut arguments: Vec<Typed>) -> Result<Typed> {
         check_root(b, &arguments[0].data_type)?;
     }
     let writer = Writer::new(&arguments[0].data_type, notation, &mut options, &b.conf)?;
-    finish(options)?;
+    options.finish()?;
     b.kernel([arguments.swap_remove(0), settings(&writer)?], DataType::String)
 }
 
@@ -205,7 +205,7 @@ fn schema_of_json(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {
     let (sample, (notation, mut options)) = (sample(b, &arguments[0])?, options(b, arguments.get(1))?);
     let how = Inference::new(&mut options, &notation)?;
     let (mut tape, mut shape) = (Tape::new("", Syntax::new(&mut options)?), Shape::default());
-    finish(options)?;
+    options.finish()?;
     let root = tape.read(&sample).map_err(|error| {
         let message = format!("The JSON needs {} after {} bytes.", error.expected, error.offset);
         SparkError::new(firesteel_plan::ErrorClass::Spark, "", message)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder, new_null_array};
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructType};
 
-use super::documents::{Malformed, finish, options, print_first, sample, schema, settings, settings_of};
+use super::documents::{Malformed, options, print_first, sample, schema, settings, settings_of};
 use super::structs::{fields_of, make_struct};
 use crate::binder::Bind;
 use crate::call::{Arguments, Call};
@@ -27,7 +27,7 @@ fn finish_xml(mut options: Options) -> Result<()> {
     const ELSEWHERE: &str = "rowTag rootTag declaration arrayElementName indent validateName excludeAttribute \
         ignoreSurroundingSpaces ignoreNamespace wildcardColName";
     ELSEWHERE.split(' ').for_each(|name| drop(options.text(name)));
-    finish(options)
+    options.finish()
 }
 
 fn bind_from_xml(b: &Bind, arguments: Vec<Typed>) -> Result<Typed> {

@@ -4,10 +4,10 @@
 //! links in whatever the write keeps of the old tree, and exchanges the two trees in one system call.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
@@ -20,6 +20,8 @@ use crate::{Error, Janitor, Result};
 const STAGING: &str = ".firesteel-staging-";
 /// A lock may not reach other machines, so a staging directory must also have been idle this long to be abandoned.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
+/// The longest wait for the directories above, which another program may keep locked for ends of its own.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Swapper {
     target: PathBuf,
@@ -29,19 +31,28 @@ pub(super) struct Swapper {
     _janitor: Janitor,
     /// Tells later writes that this one is running.
     _lock: File,
+    /// Held while the janitor works.
+    _above: Vec<File>,
+}
+
+impl Drop for Swapper {
+    fn drop(&mut self) {
+        self._above = hold_still(&self.parent);
+    }
 }
 
 impl Swapper {
-    /// Returns `None` if the target cannot be swapped: if it has a commit record, is a mount point, or lies in a
-    /// directory that is not writable or on a file system such as NFS.
+    /// Returns `None` if the target cannot be swapped: if it has a commit record, is a mount point, holds the working
+    /// directory, or lies in a directory that is not writable or on a file system such as NFS.
     pub fn begin(target: &Path, mode: SaveMode) -> Result<Option<Self>> {
         let Some(parent) = target.parent() else {
             return Err(Error::Invalid("The root directory cannot be an output. Name a directory under it.".into()));
         };
         check_mode(target, mode)?;
-        if target.join(record::FOLDER).exists() {
+        if target.join(record::FOLDER).exists() || std::env::current_dir().is_ok_and(|own| own.starts_with(target)) {
             return Ok(None);
         }
+        let _still = hold_still(parent);
         let staging = parent.join(format!("{STAGING}{}", random_name()?));
         let _janitor = Janitor::for_directory(&staging).map_err(writing(target))?;
         match fs::create_dir_all(&staging) {
@@ -49,7 +60,8 @@ impl Swapper {
             created => created.map_err(writing(target))?,
         }
         let Ok(_lock) = lock(&staging) else { return Ok(None) };
-        let swapper = Self { target: target.into(), parent: parent.into(), staging, _janitor, _lock };
+        let swapper =
+            Self { target: target.into(), parent: parent.into(), staging, _janitor, _lock, _above: Vec::new() };
         Ok(swapper.can_swap().map_err(writing(target))?.then_some(swapper))
     }
 
@@ -72,6 +84,7 @@ impl Swapper {
 
     pub fn commit(self, change: &Change) -> Result<bool> {
         let (tree, failed) = (self.tree(), writing(&self.target));
+        let _still = hold_still(&self.parent);
         self.assemble(&tree, change).map_err(&failed)?;
         self.remove_abandoned().ok();
         // Writers of one target take turns, so that no append is built on a tree that is being replaced.
@@ -209,6 +222,19 @@ fn exchange(a: &Path, b: &Path) -> io::Result<()> {
 fn lock(directory: &Path) -> io::Result<File> {
     let directory = File::open(directory)?;
     directory.lock().map(|()| directory)
+}
+
+/// Keeps other writes from swapping `directory`, or one above it, since each locks its target's parent to do so.
+fn hold_still(directory: &Path) -> Vec<File> {
+    let (above, start): (Vec<_>, _) = (directory.ancestors().skip(1).collect(), Instant::now());
+    let share = |directory| {
+        let directory = File::open(directory).ok()?;
+        while matches!(directory.try_lock_shared(), Err(TryLockError::WouldBlock)) && start.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Some(directory)
+    };
+    above.into_iter().rev().filter_map(share).collect()
 }
 
 /// Gives `to` a hard link to each file under `from/directory` that it lacks, outside the `replaced` directories.

@@ -39,11 +39,6 @@ pub fn open(
     let mut reading = Reading::new(&mut options, context.conf)?;
     reading.avro_schema = super::schema_text(reading.avro_schema, &mut options)?;
     let ignores_extension = options.flag("ignoreExtension")?.unwrap_or(true);
-    // These are for writing or for `from_avro`, and Spark's reader takes them to no effect.
-    for name in ["recordName", "recordNamespace", "compression", "mode"] {
-        options.text(name);
-    }
-    options.only("mergeSchema", &["false"])?;
     options.finish()?;
 
     let matching = Matching::by_name(Stored::Avro, context.conf);

@@ -15,14 +15,14 @@ use crate::scan::Columns;
 /// What lasts from one chunk of a file to the next.
 pub struct State {
     header: Option<Vec<String>>,
-    may_end_in_totals: bool,
+    may_have_footer: bool,
     /// One for each field.
     widenings: Vec<Widening>,
 }
 
 impl State {
-    pub fn new(header: Option<Vec<String>>, may_end_in_totals: bool) -> Self {
-        Self { header, may_end_in_totals, widenings: Vec::new() }
+    pub fn new(header: Option<Vec<String>>, may_have_footer: bool) -> Self {
+        Self { header, may_have_footer, widenings: Vec::new() }
     }
 }
 
@@ -54,8 +54,10 @@ impl CsvDecoder {
             };
             parsed.push((column, array.map_err(to_runtime)?));
         }
-        if state.may_end_in_totals && chunk.final_row().is_some_and(|row| is_totals(chunk, row)) {
-            faults.insert(0, (rows.len() - 1, Fault::Totals));
+        match chunk.final_row().filter(|_| state.may_have_footer) {
+            Some(row) if is_totals(chunk, row) => faults.insert(0, (rows.len() - 1, Fault::Totals)),
+            Some(row) if is_note(chunk, row) => faults.insert(0, (rows.len() - 1, Fault::Note)),
+            _ => {}
         }
         if let Some(&(at, fault)) = faults.iter().min_by_key(|(at, _)| *at).filter(|_| self.policy.stops()) {
             return Err(file.malformed(chunk.span(&rows[at]).start, &self.explain(fault, chunk, &rows[at])));
@@ -81,6 +83,21 @@ impl CsvDecoder {
         };
         is_fault.then_some(Fault::Width(width))
     }
+}
+
+/// Whether the last row is one text under a wider table: a code fence, a comment, `(2 rows)`, or a remark set apart.
+fn is_note(chunk: &Chunk, row: &Row) -> bool {
+    let Chunk { cells, .. } = chunk;
+    let ([first, rest @ ..], [above @ .., previous, _]) = (cells.fields(row), cells.rows) else { return false };
+    let (text, gap) = (cells.value(*first), |upper: &Row, lower: &Row| lower.bytes.start - upper.bytes.end);
+    let is_apart = above.last().is_some_and(|before| gap(previous, row) > gap(before, previous) + 1)
+        || cells.bytes[previous.bytes.end..row.bytes.start].starts_with(b"\n\n")
+            && above.last().is_none_or(|before| gap(before, previous) == 1);
+    let is_marked = |text: &str| text.starts_with(['`', '(', '#', '*', '=', '\x1a']) || text.starts_with("--");
+    let is_unlike_data = is_marked(&text) && !cells.cell(previous, 0).is_some_and(|cell| is_marked(&cell));
+    rest.iter().all(|field| field.is_empty())
+        && cells.fields(previous).iter().skip(1).any(|field| !field.is_empty())
+        && ((rest.is_empty() && is_unlike_data) || (is_apart && text.trim().contains(' ')))
 }
 
 /// Whether a row holds just the word "Total" and numbers, with gaps between them or the sum of the rows above.

@@ -6,7 +6,7 @@ use super::chunks::Chunk;
 use super::read::CsvDecoder;
 use super::syntax::{Quoting, Row};
 use crate::input::{NOT_TEXT, excerpt};
-use crate::mode::PERMISSIVE;
+use crate::mode::{PERMISSIVE, pattern_cure};
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -18,6 +18,7 @@ pub enum Fault {
     Value(usize),
     RepeatedKey,
     Totals,
+    Note,
 }
 
 impl CsvDecoder {
@@ -66,6 +67,12 @@ impl CsvDecoder {
                     ": the header has a name twice, which a variant cannot. To read such rows as null, set {PERMISSIVE}."
                 )
             }
+            Fault::Note => format!(
+                "{}: the last row, {:?}, is a note and not a part of the table. To leave it out, remove it \
+                 from the file or name its first character in the option `comment`; to read it as data, set {PERMISSIVE}.",
+                column(0),
+                text(0)
+            ),
             Fault::Totals => format!(
                 "{}: the last row holds totals, which a sum would count a second time. Remove it from the file, or set \
                  {PERMISSIVE} to read it as data.",
@@ -104,24 +111,5 @@ impl CsvDecoder {
             }
             _ => as_null,
         }
-    }
-}
-
-fn pattern_cure(option: &str, text: &str) -> String {
-    let (date, time) = text.trim().split_once(' ').map_or((text.trim(), ""), |(date, _)| (date, " H:mm[:ss]"));
-    let mark = date.chars().find(|c| "/.-".contains(*c)).unwrap_or('/');
-    let numbers: Vec<_> = date.split(mark).map(|part| Some((part.parse::<u32>().ok()?, part.len()))).collect();
-    let &[Some((first, ..=2)), Some((second, ..=2)), Some((_, digits))] = numbers.as_slice() else {
-        return format!("Give its pattern, as in option(\"{option}\", \"dd/MM/yyyy\")");
-    };
-    let set = |a, b| format!("option(\"{option}\", \"{a}{mark}{b}{mark}{}{time}\")", "y".repeat(digits));
-    match (first > 12, second > 12) {
-        (true, _) => format!("The day comes first, so set {}", set('d', 'M')),
-        (_, true) => format!("The month comes first, so set {}", set('M', 'd')),
-        _ => format!(
-            "It is ambiguous: set {} if the day comes first, or {} if the month does",
-            set('d', 'M'),
-            set('M', 'd')
-        ),
     }
 }

@@ -3,7 +3,7 @@
 use firesteel_plan::{DataType, ErrorClass, Result, SparkError, StructField};
 use firesteel_runtime as runtime;
 
-use super::layout::{self, Record, SAMPLE_ROWS, TOP_ROWS};
+use super::layout::{self, Record, SAMPLE_ROWS, TOP_ROWS, named_separator};
 use super::read::CsvDecoder;
 use crate::input::{NOT_TEXT, Text, excerpt};
 use crate::mode::{Mode, PERMISSIVE};
@@ -26,27 +26,28 @@ impl CsvDecoder {
         if unsettled.separator {
             let first = layout::records(text, &self.dialect, text.start, 1)?.pop().unwrap_or_default();
             let width = Some(self.stored_fields().count()).filter(|&width| width > 0 && !self.is_single_variant);
-            let likeliest = self.likeliest_separator(text)?;
-            self.dialect.separator = match first.named_separator() {
+            let likeliest = self.likeliest_separator(text, width.is_none())?;
+            self.dialect.separator = match named_separator(&first, text) {
                 Some(named) if !self.dialect.clashes_with_line_end(named) => named.into(),
                 _ => layout::find_separator(text, &self.dialect, likeliest, width, self.has_header)?,
             };
         }
         let Some(top) = self.top(text)? else { return Ok(None) };
         self.notation.decimal_comma = self.has_decimal_commas(text, top.span.start, unsettled.types)?;
-        if unsettled.leading_spaces && !self.notation.loose && layout::has_spaced_quotes(&top, text, &self.dialect)? {
+        let may_be_spaced = unsettled.leading_spaces && !self.notation.loose && !layout::is_part(text);
+        if may_be_spaced && layout::has_spaced_quotes(&top, text, &self.dialect)? {
             self.dialect.trim_start = true;
             return self.top(text);
         }
         Ok(Some(top))
     }
 
-    /// Without a header, `bolt;1,5` has two fields either way. The comma is likelier, unless it is a decimal mark.
-    fn likeliest_separator(&self, text: &Text) -> runtime::Result<&'static str> {
-        for separator in layout::separators(&self.dialect).filter(|&other| other != "," && !self.has_header) {
+    /// `bolt;1,5` has two fields either way. The comma is likelier, unless it is a decimal mark.
+    fn likeliest_separator(&self, text: &Text, has_no_types: bool) -> runtime::Result<&'static str> {
+        for separator in layout::separators(&self.dialect).filter(|&other| other != ",") {
             let mut trial = self.clone();
             trial.dialect.separator = separator.into();
-            if trial.has_decimal_commas(text, text.start, false)? {
+            if trial.has_decimal_commas(text, text.start, has_no_types && self.has_header)? {
                 return Ok(separator);
             }
         }
@@ -75,8 +76,8 @@ impl CsvDecoder {
     /// A file's header, or its first row if it has none.
     pub fn top(&self, text: &Text) -> runtime::Result<Option<Record>> {
         let Some(first) = layout::records(text, &self.dialect, text.start, 1)?.pop() else { return Ok(None) };
-        let is_hint = first.named_separator().is_some();
-        let may_be_title = self.has_header && first.cells != self.header;
+        let is_hint = named_separator(&first, text).is_some();
+        let may_be_title = self.has_header && first.cells != self.header && !layout::is_part(text);
         let top = if !self.notation.spark_defaults && (is_hint || may_be_title) {
             let records =
                 layout::records(text, &self.dialect, if is_hint { first.span.end } else { text.start }, TOP_ROWS)?;
@@ -108,20 +109,19 @@ impl CsvDecoder {
         records.iter().position(names).filter(is_top).unwrap_or_else(|| layout::header_position(records))
     }
 
-    /// Whether blank rows, units and totals are looked for. What Spark or Firesteel wrote is data in every row.
+    /// Whether blank rows, a second header and a footer are looked for. Strings from an RDD have no path.
     pub fn may_be_a_sheet(&self, text: &Text) -> bool {
-        let is_part = text.path.rsplit_once('/').is_none_or(|(_, name)| name.starts_with("part-"));
-        self.has_header && self.policy.mode == Mode::Careful && !is_part
+        self.has_header && self.policy.mode == Mode::Careful && text.path.contains('/') && !layout::is_part(text)
     }
 
-    /// A row of units would be read as data, and turn the columns of numbers into strings.
-    pub fn check_units(&self, text: &Text, first_row: u64) -> runtime::Result<()> {
+    /// A row of units or of more names would be read as data, and turn the columns of numbers into strings.
+    pub fn check_second_header(&self, text: &Text, first_row: u64) -> runtime::Result<()> {
         let records =
             layout::records(text, &self.dialect, first_row, if self.may_be_a_sheet(text) { TOP_ROWS } else { 0 })?;
-        let Some(at) = layout::units(&records) else { return Ok(()) };
+        let Some(at) = layout::second_header(&self.header, &records) else { return Ok(()) };
         let fault = format!(
-            ", column {:?}: the row under the header holds units, such as {:?}. To leave it out, give a schema and set \
-             option(\"mode\", \"DROPMALFORMED\"); to read it as data, set {PERMISSIVE}.",
+            ", column {:?}: the row under the header holds units or more names, such as {:?}. To leave it out, give a \
+             schema and set option(\"mode\", \"DROPMALFORMED\"); to read it as data, set {PERMISSIVE}.",
             self.header.get(at).map_or("", String::as_str),
             excerpt(&records[0].cells[at])
         );

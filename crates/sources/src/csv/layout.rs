@@ -42,14 +42,24 @@ impl Record {
         self.cells.iter().any(|cell| is_number(cell))
     }
 
-    /// The separator that it names, if it is Excel's first line `sep=;`.
-    pub fn named_separator(&self) -> Option<&str> {
-        let line = self.line.strip_prefix('"').and_then(|line| line.strip_suffix('"'));
-        line.filter(|line| line.starts_with("sep=") && line.len() == 5)
-            .unwrap_or(&self.line)
-            .strip_prefix("sep=")
-            .filter(|rest| rest.len() == 1)
+    /// Names are not numbers, but for a run of years.
+    fn may_be_names(&self) -> bool {
+        let numbers = self.cells.iter().filter(|cell| is_number(cell));
+        let year = |cell: &String| cell.trim().parse::<i32>().ok().filter(|year| (1900..2100).contains(year));
+        let years: Option<Vec<_>> = numbers.map(year).collect();
+        years.is_some_and(|years| years.len() != 1 && years.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1))
     }
+}
+
+/// Whether Spark or Firesteel wrote the file, so that every row under its first is data.
+pub fn is_part(text: &Text) -> bool {
+    text.path.rsplit_once('/').is_some_and(|(_, name)| name.starts_with("part-"))
+}
+
+/// The separator in Excel's first line `sep=;`. The writer quotes a value that looks like one.
+pub fn named_separator<'a>(first: &'a Record, text: &Text) -> Option<&'a str> {
+    let quoted = first.line.strip_prefix('"').and_then(|line| line.strip_suffix('"')).filter(|_| !is_part(text));
+    quoted.unwrap_or(&first.line).strip_prefix("sep=").filter(|rest| rest.len() == 1)
 }
 
 pub fn records(text: &Text, dialect: &Dialect, start: u64, count: usize) -> Result<Vec<Record>> {
@@ -89,7 +99,7 @@ pub fn find_separator(
         let mut dialect = dialect.clone();
         dialect.separator = separator.into();
         let records = records(text, &dialect, text.start, TOP_ROWS)?;
-        let Some(header) = records.get(header_position(&records)) else { break };
+        let Some(header) = records.get(if is_part(text) { 0 } else { header_position(&records) }) else { break };
         let own = if has_header { header.cells.len() } else { width.unwrap_or(0) };
         let score = (Some(own) == width, records.iter().filter(|record| record.cells.len() == own).count(), own);
         if own > 1 && width != Some(1) && score.1 > 0 && score > best.0 {
@@ -124,32 +134,43 @@ pub fn header_position(records: &[Record]) -> usize {
     let is_padded =
         |record: &Record| record.cells.len() == header.cells.len() && record.filled() * 2 <= header.filled();
     let under_padding = width > 2 && above.iter().all(is_padded);
-    let is_table = !header.has_number() && below.iter().all(|record| record.cells.len() > 1);
+    let is_table = header.may_be_names() && below.iter().all(|record| record.cells.len() > 1);
     if is_table && (after_blank || under_title || under_padding) { position } else { 0 }
 }
 
-/// The position of a unit, if the first row has gaps, and otherwise only text above columns of numbers.
-pub fn units(records: &[Record]) -> Option<usize> {
+/// The position of a unit or a name, if the first row under the header has words above all the columns of numbers.
+pub fn second_header(header: &[String], records: &[Record]) -> Option<usize> {
+    const MISSING: [&str; 10] = ["na", "n/a", "n.a.", "nan", "null", "none", "nil", "unknown", "missing", "tbd"];
     let [first, below @ ..] = records else { return None };
-    let is_numeric = |at: usize| below.iter().all(|record| record.cells.get(at).is_some_and(|cell| is_number(cell)));
-    let mut filled = (0..first.cells.len()).filter(|&at| !first.cells[at].trim().is_empty());
-    let is_missing = |cell: &String| ["na", "n/a", "nan", "null", "none"].contains(&cell.to_lowercase().as_str());
-    let has_units = below.len() > 1
-        && first.filled() < first.cells.len()
-        && !first.has_number()
-        && !first.cells.iter().any(is_missing);
-    (has_units && filled.clone().all(is_numeric)).then(|| filled.next())?
+    let is_missing = |cell: &String| MISSING.contains(&cell.trim().to_lowercase().as_str());
+    if below.len() < 2 || first.has_number() || first.cells.iter().any(is_missing) {
+        return None;
+    }
+    let is_numeric = |&at: &usize| below.iter().all(|record| record.cells.get(at).is_some_and(|cell| is_number(cell)));
+    let filled = (0..first.cells.len()).filter(|&at| !first.cells[at].trim().is_empty());
+    let above_numbers: Vec<_> = filled.filter(is_numeric).collect();
+    let are_units = first.filled() < first.cells.len() && above_numbers.len() == first.filled();
+    // One word among many columns is likelier a stray value, unless the header's gaps show that it names groups.
+    let is_word = |&at: &usize| first.cells[at].trim().starts_with(char::is_alphabetic);
+    let names_groups = header.iter().any(|name| name.trim().is_empty()) && first.filled() == first.cells.len();
+    let is_pair = first.cells.len() == 2 && below.len() > 2 && first.cells.iter().all(|cell| is_name(cell));
+    let are_names = above_numbers.iter().all(is_word) && (above_numbers.len() > 1 || names_groups || is_pair);
+    above_numbers.first().copied().filter(|_| are_units || are_names)
+}
+
+fn is_name(cell: &str) -> bool {
+    cell.trim().len() > 1 && !cell.contains(|c: char| c.is_ascii_digit())
 }
 
 /// Whether a space follows every separator of the top row, and hides a quote somewhere.
 pub fn has_spaced_quotes(top: &Record, text: &Text, dialect: &Dialect) -> Result<bool> {
     let hides_quote = |cell: &String| cell.strip_prefix(' ').is_some_and(|rest| rest.starts_with(&dialect.quote));
+    let opening = format!("{} {}", dialect.separator, dialect.quote);
     Ok(top.cells.len() > 1
         && top.cells[1..].iter().all(|cell| cell.starts_with(' '))
         && records(text, dialect, top.span.start, SAMPLE_ROWS)?
             .iter()
-            .flat_map(|record| &record.cells)
-            .any(hides_quote))
+            .any(|record| record.line.contains(&opening) && record.cells.iter().any(hides_quote)))
 }
 
 /// Whether fields are quoted that need not be, and none is bare. A null can then only be written as `""`.

@@ -20,18 +20,7 @@ pub use write::write;
 
 use firesteel_plan::{DataType, Result, StructType};
 
-use crate::options::Options;
 use crate::unsupported_type;
-
-/// Options of one direction mean nothing in the other, but a table or a script may pass one set to both.
-const READER_OPTIONS: &str = "mode multiLine enforceSchema samplingRatio preferDate nanValue positiveInf negativeInf \
-    maxColumns maxCharsPerColumn columnNameOfCorruptRecord unescapedQuoteHandling columnPruning inputBufferSize \
-    singleVariantColumn";
-const WRITER_OPTIONS: &str = "quoteAll escapeQuotes extension compression codec";
-
-fn ignore(names: &'static str, options: &mut Options) {
-    names.split(' ').for_each(|name| drop(options.text(name)));
-}
 
 fn check_types(schema: &StructType, is_read: bool) -> Result<()> {
     use DataType::*;

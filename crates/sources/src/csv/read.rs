@@ -14,7 +14,7 @@ use super::convert::State;
 use super::header::Unsettled;
 use super::layout::{self, Record, TOP_ROWS};
 use super::syntax::{Dialect, LineEnd};
-use super::{WRITER_OPTIONS, check_types, ignore, infer};
+use super::{check_types, infer};
 use crate::Context;
 use crate::index::FileIndex;
 use crate::input::{HEAD_SIZE, Text, encoding};
@@ -62,10 +62,7 @@ pub fn open(
     let enforce_schema = options.flag("enforceSchema")?;
     let mut csv = CsvDecoder::new(separator, index, given.as_ref(), &mut options, context)?;
     csv.dialect.trim_start = trim_start.unwrap_or(false);
-    // Spark ignores an option that it does not know.
-    if !csv.notation.spark_defaults {
-        options.finish()?;
-    }
+    options.finish()?;
 
     if let Some(name) = variant {
         csv.use_single_variant(name, given.is_some())?;
@@ -96,7 +93,10 @@ pub fn open(
         let names = layout::column_names(&names, csv.dialect.null_value.as_deref(), csv.case_sensitive);
         csv.schema = names.into_iter().map(|name| StructField::new(name, DataType::String, true)).collect();
         if let Some(text) = text {
-            index.leniency.attempt(&text.path, || csv.check_units(&text, top.span.end)).map_err(from_runtime)?;
+            index
+                .leniency
+                .attempt(&text.path, || csv.check_second_header(&text, top.span.end))
+                .map_err(from_runtime)?;
         }
         if infers_types {
             csv.schema = infer::schema(&csv, index, context)?;
@@ -124,7 +124,6 @@ impl CsvDecoder {
             return Err(invalid("samplingRatio", &ratio.to_string(), "greater than 0"));
         }
         options.parsed::<i32>("inputBufferSize", "a whole number")?;
-        ignore(WRITER_OPTIONS, options);
 
         let (line_end, multi_line) = (line_end(options)?, options.flag("multiLine")?);
         let (line_end, multi_line) = match index.strings {
@@ -218,7 +217,7 @@ impl CsvDecoder {
         let Some(top) = self.top(&text)? else { return Ok(None) };
         self.check_header(&top, &text)?;
         if dialect.is_multi_line() && !dialect.line_end.is_given() {
-            dialect.folded = first_line_end(&text)?;
+            dialect.folded = first_line_end(&text, if self.notation.spark_defaults { 0 } else { top.span.end })?;
         }
         if top.is_all_quoted && dialect.null_value.is_none() {
             let records = layout::records(&text, &dialect, top.span.start, TOP_ROWS)?;
@@ -234,9 +233,13 @@ impl CsvDecoder {
 }
 
 /// With `multiLine`, Spark takes the first line end for the file's kind, and changes those inside quotes to `\n`.
-fn first_line_end(text: &Text) -> runtime::Result<Option<String>> {
+/// It garbles a file whose first is itself inside quotes, so the search may begin `from` the end of a row.
+fn first_line_end(text: &Text, from: u64) -> runtime::Result<Option<String>> {
     let mut head = Vec::new();
-    text.read_from(0)?.take(HEAD_SIZE).read_to_end(&mut head).map_err(reading(&text.path))?;
+    text.read_from(from)?
+        .take(if from > 0 { 2 } else { HEAD_SIZE })
+        .read_to_end(&mut head)
+        .map_err(reading(&text.path))?;
     Ok(match LineEnd::default().find(&head, 0).map(|at| &head[at..]) {
         Some([b'\r', b'\n', ..]) => Some("\r\n".into()),
         Some([b'\r', ..]) => Some("\r".into()),

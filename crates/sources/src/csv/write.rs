@@ -10,8 +10,8 @@ use firesteel_runtime as runtime;
 use firesteel_runtime::storage::OutputFile;
 use serde::{Deserialize, Serialize};
 
+use super::check_types;
 use super::syntax::LineEnd;
-use super::{READER_OPTIONS, check_types, ignore};
 use crate::input::{Encoded, encoding};
 use crate::notation::Notation;
 use crate::options::invalid;
@@ -30,7 +30,8 @@ struct CsvEncoder {
 pub fn write(mut job: WriteJob) -> Result<()> {
     check_types(&job.schema, false)?;
     let (options, spark_defaults) = (&mut job.options, job.context.spark_defaults());
-    ignore(READER_OPTIONS, options);
+    // A table has one set of options, and this one is for reading.
+    options.text("singleVariantColumn");
     let extension = options.text("extension").unwrap_or_else(|| "csv".into());
     if extension.is_empty() || !extension.chars().all(char::is_alphanumeric) {
         let error = invalid("extension", &extension, "letters alone, as in \"tsv\"");

@@ -10,7 +10,7 @@ use firesteel_runtime::Result;
 use super::read::JsonDecoder;
 use super::records::{Block, Row};
 use crate::input::excerpt;
-use crate::mode::PERMISSIVE;
+use crate::mode::{PERMISSIVE, pattern_cure};
 use crate::scan::Columns;
 
 const BATCH_ROWS: usize = 8192;
@@ -72,12 +72,13 @@ fn corrupt_records(block: &Block, sound: &[bool]) -> Result<ArrayRef> {
 
 fn misfit(block: &Block, Fault { node, name, data_type }: &Fault) -> firesteel_runtime::Error {
     let span = block.tape.span(*node);
+    let text = block.tape.text[span.clone()].trim_matches('"');
     let cure = match data_type {
-        DataType::Date => r#"Say how it is written, as in option("dateFormat", "dd/MM/yyyy")"#,
-        DataType::Timestamp => r#"Say how it is written, as in option("timestampFormat", "dd/MM/yyyy HH:mm")"#,
-        DataType::TimestampNtz => r#"Say how it is written, as in option("timestampNTZFormat", "dd/MM/yyyy HH:mm")"#,
-        DataType::Variant => "A variant holds up to 128 MiB, and no key twice. Read it as a STRING",
-        _ => "Change the schema",
+        DataType::Date => pattern_cure("dateFormat", text),
+        DataType::Timestamp => pattern_cure("timestampFormat", text),
+        DataType::TimestampNtz => pattern_cure("timestampNTZFormat", text),
+        DataType::Variant => "A variant holds up to 128 MiB, and no key twice. Read it as a STRING".into(),
+        _ => "Change the schema".into(),
     };
     let (value, data_type) = (excerpt(&block.tape.text[span.clone()]), data_type.sql());
     let fault =

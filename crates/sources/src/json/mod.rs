@@ -15,19 +15,6 @@ use firesteel_plan::{DataType, Result, SparkError, StructType};
 pub use read::open;
 pub use write::write;
 
-use crate::options::Options;
-
-/// Takes the options of the opposite direction, since a table or a script passes one set to both, and one that is only
-/// about Spark's speed.
-fn skip_other_options(options: &mut Options) {
-    const OTHERS: &str = "compression ignoreNullFields pretty sortKeys writeNonAsciiCharacterAsCodePoint mode \
-        columnNameOfCorruptRecord multiLine samplingRatio primitivesAsString prefersDecimal dropFieldIfAllNull \
-        inferTimestamp allowComments allowUnquotedFieldNames allowSingleQuotes allowNumericLeadingZeros \
-        allowNonNumericNumbers allowBackslashEscapingAnyCharacter allowUnquotedControlChars maxNestingDepth maxNumLen \
-        maxStringLen singleVariantColumn useUnsafeRow";
-    OTHERS.split(' ').for_each(|name| drop(options.text(name)));
-}
-
 /// A map's keys are strings in the file, so only a writer can take `any_keys`.
 fn check_types(schema: &StructType, any_keys: bool) -> Result<()> {
     let is_unfit = |inner: &DataType| match inner {

@@ -7,7 +7,7 @@ use firesteel_runtime::{self as runtime, Batches};
 use serde::{Deserialize, Serialize};
 
 use super::records::Records;
-use super::{check_types, infer, skip_other_options};
+use super::{check_types, infer};
 use crate::Context;
 use crate::index::FileIndex;
 use crate::input::encoding;
@@ -86,7 +86,6 @@ pub fn open(
     if let Some(ratio) = options.parsed::<f64>("samplingRatio", "a number")?.filter(|&ratio| ratio <= 0.0) {
         return Err(invalid("samplingRatio", &ratio.to_string(), "above 0"));
     }
-    skip_other_options(&mut options);
     options.finish()?;
     if given.is_none() {
         index.require_files("JSON")?;

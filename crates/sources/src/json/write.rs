@@ -10,7 +10,7 @@ use firesteel_runtime as runtime;
 use firesteel_runtime::storage::OutputFile;
 use serde::{Deserialize, Serialize};
 
-use super::{check_types, skip_other_options};
+use super::check_types;
 use crate::text::LineWriter;
 use crate::writer::{Encoder, WriteJob};
 
@@ -26,7 +26,8 @@ pub fn write(mut job: WriteJob) -> Result<()> {
     let (row_type, notation) = (DataType::Struct(job.schema.clone()), job.context.notation(&mut job.options)?);
     let writer = Writer::new(&row_type, notation, &mut job.options, job.context.conf)?;
     let (lines, compression) = (LineWriter::new(&mut job)?, job.compression()?);
-    skip_other_options(&mut job.options);
+    // A table has one set of options, and this one is for reading.
+    job.options.text("singleVariantColumn");
     job.run(".json", compression, JsonEncoder { row_type, writer, lines })
 }
 

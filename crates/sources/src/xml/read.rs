@@ -54,6 +54,7 @@ pub fn open(
     options.only("multiLine", &["true"])?;
     // Scripts give a reader the options that they gave the writer.
     options.text("rootTag");
+    options.refuse("rowValidationXSDPath").and(options.refuse("singleVariantColumn"))?;
     options.finish()?;
     if given.is_none() {
         index.require_files("XML")?;

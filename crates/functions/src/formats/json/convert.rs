@@ -112,7 +112,11 @@ impl<'a> Builder<'a> {
             (DataType::Short, _) => self.primitive::<types::Int16Type>(data_type, nodes, |node| integer(tape, node)),
             (DataType::Integer, _) => self.primitive::<types::Int32Type>(data_type, nodes, |node| integer(tape, node)),
             (DataType::Long, _) => self.primitive::<types::Int64Type>(data_type, nodes, |node| integer(tape, node)),
-            (DataType::Float, _) => self.primitive::<types::Float32Type>(data_type, nodes, |node| float(tape, node)),
+            (DataType::Float, _) => self.primitive::<types::Float32Type>(data_type, nodes, |node| {
+                // JSON spells infinity as a number such as 1e999, which no double holds either.
+                let is_meant = || float(tape, node).is_some_and(f64::is_infinite);
+                float(tape, node).filter(|number: &f32| !number.is_infinite() || notation.loose || is_meant())
+            }),
             (DataType::Double, _) => self.primitive::<types::Float64Type>(data_type, nodes, |node| float(tape, node)),
             (&DataType::Decimal { precision, scale }, _) => {
                 let parse = |node| match string(node) {

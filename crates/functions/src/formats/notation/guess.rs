@@ -80,7 +80,8 @@ impl Notation {
     #[inline]
     fn guess_number(&self, text: &str) -> Option<Guess> {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text).as_bytes();
-        if !self.spark_defaults && has_leading_zero(text) {
+        let is_telephone = || text.starts_with('+') && unsigned.len() > 9 && unsigned.iter().all(u8::is_ascii_digit);
+        if !self.spark_defaults && (has_leading_zero(text) || is_telephone()) {
             return None;
         }
         let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
