@@ -57,11 +57,18 @@ def make(spark: SparkSession, data: Path, rows: int) -> None:
             shutil.copy(small, data / "many" / kind / f"{number}{small.suffix}")
 
 
+def warm(folder: Path) -> Path:
+    """Brings files into the page cache, so that the first engine does not pay for the others."""
+    for file in folder.iterdir():
+        file.read_bytes()
+    return folder
+
+
 def time_read(spark: SparkSession, data: Path, size: str, kind: str, infer: bool) -> tuple[float, object]:
     # A path that the session has not seen, so that no run gains from the last.
     with tempfile.TemporaryDirectory(dir=data) as folder:
         path = shutil.copytree(
-            data / size / kind, Path(folder, kind), copy_function=lambda a, b: Path(b).hardlink_to(a)
+            warm(data / size / kind), Path(folder, kind), copy_function=lambda a, b: Path(b).hardlink_to(a)
         )
         start = time.perf_counter()
         answer = summary(read(spark, kind, path, infer))
@@ -69,7 +76,7 @@ def time_read(spark: SparkSession, data: Path, size: str, kind: str, infer: bool
 
 
 def time_write(spark: SparkSession, data: Path, size: str, kind: str) -> tuple[float, object]:
-    frame = read(spark, "parquet", data / ("small" if size == "small" else "large") / "parquet")
+    frame = read(spark, "parquet", warm(data / ("small" if size == "small" else "large") / "parquet"))
     if size == "many":
         frame = frame.where(F.col("id") < 10 * FILES).withColumn("part", (F.col("id") / 10).cast("int"))
     with tempfile.TemporaryDirectory() as folder:
