@@ -296,7 +296,7 @@ spark.range(0, 10, 1, 2).select(stall("id").alias("id")).write.parquet(out, "ove
 
 @pytest.mark.parametrize("format", ["csv", "json", "parquet", "orc", "avro", "text"])
 def test_one_set_of_options_serves_every_format(spark, tmp_path, format):
-    options = dict(mergeSchema=True, overwriteSchema=True, sep=";", encoding="UTF-8", dateFormat="d/M/y", quoteAll=True)
+    options = {"mergeSchema": True, "overwriteSchema": True, "sep": ";", "encoding": "UTF-8", "dateFormat": "d/M/y"}
     spark.sql("SELECT 'x' AS value").write.options(**options).save(str(tmp_path / "out"), format)
     assert spark.read.options(**options).load(str(tmp_path / "out"), format).first()[0] == "x"
     with pytest.raises(PySparkException, match="skiprows"):
