@@ -309,6 +309,7 @@ def test_approximate_distinct_counts(sc, count):
 def test_the_jvm_is_refused_with_an_alternative(sc):
     sc._jsc.hadoopConfiguration().set("fs.s3a.access.key", "key")
     assert sc._jsc.hadoopConfiguration().get("fs.s3a.access.key") == "key"
+    sc._jsc.hadoopConfiguration().unset("fs.s3a.access.key")
     for reach in (
         lambda: sc._jvm.org.apache.log4j,
         lambda: sc._jsc.sc(),
