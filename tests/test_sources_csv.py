@@ -404,6 +404,13 @@ def test_nulls_under_quote_all_and_distant_dates_read_back(spark, tmp_path):
     assert spark.read.csv(str(tmp_path / "out"), frame.schema).exceptAll(frame).isEmpty()
 
 
+def test_quote_all_tells_an_empty_string_from_null_only_with_a_null_value(spark, tmp_path):
+    frame = spark.sql("SELECT 'x' AS a, '' AS empty, string(NULL) AS missing")
+    for name, options, empty in [("plain", {}, None), ("marked", {"nullValue": "NULL"}, "")]:
+        frame.write.csv(str(tmp_path / name), quoteAll=True, **options)
+        assert rows(spark.read.csv(str(tmp_path / name), frame.schema, **options)) == [("x", empty, None)]
+
+
 def test_a_character_that_the_encoding_lacks_is_not_dropped(spark, tmp_path):
     with pytest.raises(PySparkException, match="`encoding`.*€"):
         spark.sql("SELECT '€'").write.csv(str(tmp_path / "out"), encoding="ISO-8859-1")
