@@ -10,7 +10,7 @@ from conftest import FIRESTEEL
 from firesteel import _native
 
 CASES = Path(__file__).with_name("cases")
-FILES = sorted([*CASES.glob("sql*.jsonl"), *CASES.glob("dataframe*.jsonl")])
+FILES = sorted([*CASES.glob("sql*.jsonl"), *CASES.glob("dataframe*.jsonl"), CASES / "safe_defaults.jsonl"])
 UNSUPPORTED = {line for line in (CASES / "unsupported.txt").read_text().splitlines() if not line.startswith("#")}
 MISMATCH = re.compile(r"^FAIL (\S+)\n  expected: .*\n  actual: +(.*)\n(?:  message: +(.*))?", re.MULTILINE)
 
