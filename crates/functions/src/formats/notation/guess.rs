@@ -12,6 +12,8 @@ pub enum Guess {
     Null,
     Integer,
     Long,
+    /// Also a `BIGINT`, but one that a `DOUBLE` would round.
+    Huge,
     /// Whole numbers of up to this many digits.
     Decimal(u8),
     Double,
@@ -27,7 +29,7 @@ impl Guess {
     pub fn merge(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {
             (Self::Integer, Self::Decimal(digits)) => Self::Decimal(digits.max(10)),
-            (Self::Long, Self::Decimal(digits)) => Self::Decimal(digits.max(20)),
+            (Self::Long | Self::Huge, Self::Decimal(digits)) => Self::Decimal(digits.max(20)),
             (Self::Date | Self::TimestampNtz, high @ (Self::TimestampNtz | Self::Timestamp)) => high,
             (low, high) if low == Self::Null || low == high || high <= Self::Double => high,
             _ => Self::String,
@@ -37,7 +39,7 @@ impl Guess {
     pub fn data_type(self) -> DataType {
         match self {
             Self::Integer => DataType::Integer,
-            Self::Long => DataType::Long,
+            Self::Long | Self::Huge => DataType::Long,
             Self::Decimal(precision) => DataType::Decimal { precision, scale: 0 },
             Self::Double => DataType::Double,
             Self::Date => DataType::Date,
@@ -51,10 +53,13 @@ impl Guess {
 }
 
 impl Notation {
-    /// As [`Guess::merge`], but dates are not timestamps too if a pattern tells them apart.
+    /// As [`Guess::merge`], but no whole number is rounded, and dates that a pattern tells from timestamps stay apart.
     pub fn merge(&self, a: Guess, b: Guess) -> Guess {
         let (merged, has_date) = (a.merge(b), a == Guess::Date || b == Guess::Date);
         match merged {
+            Guess::Double if !self.spark_defaults && matches!(a.min(b), Guess::Huge | Guess::Decimal(16..)) => {
+                Guess::String
+            }
             Guess::Timestamp if has_date && (self.date.is_some() || self.timestamp.is_some()) => Guess::String,
             Guess::TimestampNtz if has_date && (self.date.is_some() || self.timestamp_ntz.is_some()) => Guess::String,
             _ => merged,
@@ -89,6 +94,7 @@ impl Notation {
             (1..=9, []) => Some(Guess::Integer),
             (10..=38, []) => Some(match text.parse::<i64>() {
                 Ok(number) if i32::try_from(number).is_ok() => Guess::Integer,
+                Ok(number) if number.unsigned_abs() > 1 << f64::MANTISSA_DIGITS => Guess::Huge,
                 Ok(_) => Guess::Long,
                 Err(_) => Guess::Decimal(digits as u8),
             }),
