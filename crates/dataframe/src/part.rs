@@ -66,8 +66,9 @@ impl Inputs {
 
     /// Refuses any text that the session would have read otherwise.
     pub fn check_texts(&mut self, session: &Session) -> Result<()> {
-        for (text, parse) in std::mem::take(&mut self.texts) {
-            if parse(&Parameters::under(&session.conf()), &text).ok() != parse(&Parameters::default(), &text).ok() {
+        let own = Parameters::under(&session.conf());
+        for (text, parse) in std::mem::take(&mut self.texts).into_iter().filter(|_| own.changes_meaning()) {
+            if parse(&own, &text).ok() != parse(&Parameters::default(), &text).ok() {
                 return Err(SparkError::unsupported(format!(
                     "`{text}` in `expr` or `cast` under settings that change how it is read (`select_expr` follows them)"
                 )));

@@ -146,8 +146,13 @@ fn same_name(a: &str, b: &str, case_sensitive: bool) -> bool {
 }
 
 fn check_unique_names(schema: &StructType, conf: &SqlConf) -> Result<()> {
+    check_distinct(schema.fields.iter().map(|field| &field.name), conf)
+}
+
+/// Fails if two columns have one name.
+pub fn check_distinct<'a>(names: impl IntoIterator<Item = &'a String>, conf: &SqlConf) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
-    for StructField { name, .. } in &schema.fields {
+    for name in names {
         if !seen.insert(if conf.case_sensitive() { name.clone() } else { name.to_lowercase() }) {
             let message = format!("Two columns are named `{name}`. Rename or drop one of them.");
             return Err(SparkError::analysis("COLUMN_ALREADY_EXISTS", message));

@@ -87,7 +87,12 @@ impl Policy {
 }
 
 /// How to read a date or time that does not fit, and whether its day and month can be told apart.
-pub fn pattern_cure(option: &str, text: &str) -> String {
+pub fn pattern_cure(data_type: &DataType, text: &str) -> String {
+    let option = match data_type {
+        DataType::Date => "dateFormat",
+        DataType::TimestampNtz => "timestampNTZFormat",
+        _ => "timestampFormat",
+    };
     let (date, time) = text.trim().split_once(' ').map_or((text.trim(), ""), |(date, _)| (date, " H:mm[:ss]"));
     let mark = date.chars().find(|c| "/.-".contains(*c)).unwrap_or('/');
     let numbers: Vec<_> = date.split(mark).map(|part| Some((part.parse::<u32>().ok()?, part.len()))).collect();

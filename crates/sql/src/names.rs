@@ -60,11 +60,7 @@ impl Query<'_> {
     }
 
     pub fn check_distinct<'n>(&self, names: impl IntoIterator<Item = &'n String>) -> Result<()> {
-        let mut seen = std::collections::HashSet::new();
-        names.into_iter().find(|name| !seen.insert(self.fold(name))).map_or(Ok(()), |name| {
-            let message = format!("Two columns are named `{name}`. Rename or drop one of them.");
-            Err(SparkError::analysis("COLUMN_ALREADY_EXISTS", message))
-        })
+        firesteel_sources::check_distinct(names, &self.conf)
     }
 
     pub fn current_database(&self) -> String {

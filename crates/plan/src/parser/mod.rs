@@ -50,6 +50,11 @@ impl Parameters<'_> {
         }
     }
 
+    /// Whether any of its settings is not the default.
+    pub fn changes_meaning(&self) -> bool {
+        self.prefers_ntz || self.raw_strings || self.quoted_patterns
+    }
+
     /// An expression with an optional alias, as `selectExpr` takes.
     pub fn expression(&self, sql: &str) -> Result<Expr> {
         parse(sql, self, Parser::named_expression)

@@ -95,12 +95,10 @@ impl CsvDecoder {
                 "Name such values in the options `nanValue`, `positiveInf` and `negativeInf`".into()
             }
             _ if !text.contains(|c: char| c.is_ascii_digit()) => as_null,
-            DataType::Date => pattern_cure("dateFormat", text),
             DataType::TimestampNtz if self.notation.timestamp(text).is_some() => {
                 "It names a zone, so make the column a TIMESTAMP".into()
             }
-            DataType::Timestamp => pattern_cure("timestampFormat", text),
-            DataType::TimestampNtz => pattern_cure("timestampNTZFormat", text),
+            DataType::Date | DataType::Timestamp | DataType::TimestampNtz => pattern_cure(data_type, text),
             DataType::Time(_) => r#"Give its pattern, as in option("timeFormat", "HH.mm")"#.into(),
             DataType::Float | DataType::Double | DataType::Decimal { .. }
                 if is_grouped && (text.contains(',') || self.notation.decimal_comma) =>

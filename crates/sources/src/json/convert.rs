@@ -74,9 +74,7 @@ fn misfit(block: &Block, Fault { node, name, data_type }: &Fault) -> firesteel_r
     let span = block.tape.span(*node);
     let text = block.tape.text[span.clone()].trim_matches('"');
     let cure = match data_type {
-        DataType::Date => pattern_cure("dateFormat", text),
-        DataType::Timestamp => pattern_cure("timestampFormat", text),
-        DataType::TimestampNtz => pattern_cure("timestampNTZFormat", text),
+        DataType::Date | DataType::Timestamp | DataType::TimestampNtz => pattern_cure(data_type, text),
         DataType::Variant => "A variant holds up to 128 MiB, and no key twice. Read it as a STRING".into(),
         _ => "Change the schema".into(),
     };
