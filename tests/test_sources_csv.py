@@ -98,6 +98,8 @@ def test_a_title_above_a_table_without_numbers(read, title):
         ('Stock report\n""\nitem\n3\n40\n', None),
         ("# Exported: 2024-01-02\n# Source: till 4\nitem\n3\n40\n", None),
         ("Stock\n\nitem\n3\n40\n", None),
+        ("# Exported: 2024-01-02\n# Source: till 4\nitem\nbolt\nnut\n", None),
+        ("Stock report\nitem\n2024-01-02\n2024-01-03\n", None),
     ],
 )
 def test_a_title_above_one_column(read, content, schema):
@@ -140,6 +142,84 @@ def test_repeated_headers_and_footers_at_every_split_offset(read, settings, size
         with pytest.raises(PySparkException, match=word):
             read(table + footer + "\n" * 300 * (size > 1), header=True).count()
         assert read(table + footer + "z,4\n", header=True).count() == 4
+
+
+STRAY_ROWS = [
+    ("n\n1\n2\n(2 rows)\n", 4, "note"),
+    ("city\nRome\nOslo\n(2 rows)\n", 4, "note"),
+    ("n\n1\n2\nSource: till 4\n", 4, "note"),
+    ("day\n2024-01-02\n2024-01-03\n\nExported on Monday\n", 5, "note"),
+    ('city\r\nRome\r\nOslo\r\n""\r\nSource: census\r\nAll rights reserved\r\n', 5, "note"),
+    ("city\n" + "Rome\n" * 40 + "\n# end of list\n", 43, "note"),
+    ("Stock report\nqty\n1\n2\n\nExported on Monday\n", 6, "note"),
+    ("```csv\ncity\nRome\nOslo\n```\n", 5, "note"),
+    ("```\nn\n1\n2\n```\n", 5, "note"),
+    ("weight\nkg\n1\n2\n", 2, "units"),
+    ("Net weight\n(g)\n1\n2\n", 2, "units"),
+    ("city\nRome\nOslo\ncity\nLima\n", 4, "repeats the header"),
+    ("email\nann@a.org\nemail\nbo@b.org\n", 3, "repeats the header"),
+    ("May list\n\ncity\nRome\nOslo\nJune list\n\ncity\nLima\n", 6, "title"),
+    ("May report\nqty\n1\n2\nJune report\nqty\n3\n4\n", 5, "title"),
+    ("May stock\na,b\nx,2\nJune stock\na,b\ny,3\n", 4, "title"),
+    ("Stock;\n;\na;b\nx;2\n" * 2, 5, "title"),
+    ("sep=;\na;b\nx;2\n" * 2, 4, "title"),
+    ("a,b\nx,2\n(1 row)\na,b\ny,3\n", 3, "note"),
+    ("a,b\nx,2\ny,3\n\nExported on Monday\nby Ann\nConfidential\n", 5, "note"),
+    ("a,b\nx,2\ny,3\nSource: till 4, Rome\nAll rights reserved\n", 4, "note"),
+    ("a,b\nx,2\ny,3\nTotal,5\nPrices are net\n", 4, "totals"),
+    ("Stock report\n\na;b\nx;2\ny;3\n\nExported on Monday\n", 7, "note"),
+]
+
+
+@pytest.mark.parametrize("size", [7, 10_000])
+@pytest.mark.parametrize("content, line, cause", STRAY_ROWS)
+def test_a_row_that_is_no_part_of_the_table_is_named(read, settings, size, content, line, cause):
+    settings("spark.sql.files.maxPartitionBytes", size)
+    settings("spark.sql.files.openCostInBytes", 0)
+    with pytest.raises(PySparkException, match=f"data.csv, line {line},.*{cause}.*PERMISSIVE"):
+        read(content, header=True).collect()
+    assert read(content, header=True, mode="PERMISSIVE").count() > 1
+
+
+@pytest.mark.parametrize("content", ["```csv\nRome\nOslo\n```\n", "x,2\ny,3\nTotal,5\n", "n\n1\n2\nNote: net\n"])
+def test_a_footer_without_a_header(read, content):
+    with pytest.raises(PySparkException, match="data.csv, line [34]"):
+        read(content).collect()
+
+
+def test_joined_files_of_one_column(read):
+    assert rows(read("\ufeffword\napple\n" * 2, header=True)) == [("apple",)] * 2
+    assert rows(read("day\n2024-01-02\n" * 2, header=True, inferSchema=True)) == [(date(2024, 1, 2),)] * 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name\nAnn Lee\nBo Li\n\nCy de Vries\n",
+        "film\nAlien\nHeat\n\nMission: Impossible\n",
+        "comment\nfine\nbad\nNote: call back\n",
+        "comment\nfine\n\nbad\n\nNote: call back\n",
+        "line\n# Usage\nrun it\n\n# Licence\n",
+        "line\n```sh\nls\n```\n",
+        "# of items\nfew\nmany\n",
+        "n\n1\n2\nnot yet known\n",
+        "n\n1\n2\n\nnot known\n",
+        "n\n1\n2\n(12)\n#N/A\n(not set)\n",
+        "n\n1\n2\n3\n",
+        "n\n-\n1\n2\n",
+        "unit\nkg\nkm\nml\n",
+        "word\n1\nApple\npear\nword\nzoo\n",
+        "Unit price\nfree\n1\n2\n",
+        "Price\n\nfree\n1\nfree\n2\n",
+        "Full name\nAnn\n12\n13\nBo\n",
+        "Full name\nAnn\n12\n\nBo\n",
+    ],
+)
+def test_one_odd_column_keeps_every_row(read, content):
+    name, *values = filter(None, content.splitlines())
+    frame = read(content, header=True)
+    assert (frame.columns, rows(frame)) == ([name], [(value,) for value in values])
+    assert read(content).count() == len(values) + 1
 
 
 @pytest.mark.parametrize("name", ["data.csv", "data.csv.gz"])
@@ -224,6 +304,7 @@ def test_gzip(read):
         (",a\nx,y\n1,2\n", [("x", "y"), ("1", "2")]),
         ("a,b,c\n1\n2,3\n", [("1", None, None), ("2", "3", None)]),
         ("name,town\nAnn Lee,Rome\nBo Li\n", [("Ann Lee", "Rome"), ("Bo Li", None)]),
+        ("text,n\nfine,1\nNote: call back,\n", [("fine", "1"), ("Note: call back", None)]),
         ("tag,n\n#a,1\n#b\n", [("#a", "1"), ("#b", None)]),
         ("name,age\nAnn,unknown\nBo,1\nCy,2\nDi,3\n", [("Ann", "unknown"), ("Bo", "1"), ("Cy", "2"), ("Di", "3")]),
         ("a,b,zip\nx,y,SW\nx,y,1\nx,y,2\n", [("x", "y", "SW"), ("x", "y", "1"), ("x", "y", "2")]),

@@ -258,3 +258,12 @@ def test_a_recursive_avro_schema_is_refused(spark, tmp_path):
     schema = {"type": "record", "name": "Node", "fields": [{"name": "next", "type": ["null", "Node"]}]}
     with pytest.raises(PySparkException, match="recursive Avro schemas.*Node"):
         spark.read.format("avro").options(avroSchema=json.dumps(schema), recursiveFieldMaxDepth=2).load(str(tmp_path))
+
+
+@pytest.mark.parametrize("form", ["parquet", "orc", "avro"])
+@pytest.mark.parametrize("schema, column", [("n tinyint", "`n`"), ("s struct<l:array<tinyint>>", "`s`.`l`")])
+def test_a_value_that_does_not_fit_names_its_file_and_column(spark, tmp_path, form, schema, column):
+    frame = spark.sql("SELECT n, named_struct('l', array(n)) AS s FROM VALUES (1), (NULL), (300) AS t(n)")
+    frame.coalesce(1).write.save(str(tmp_path / "out"), form)
+    with pytest.raises(PySparkException, match=f"out/part-.*{column} holds 300, .* TINYINT. Read it as INT"):
+        spark.read.load(str(tmp_path / "out"), form, schema, ignoreCorruptFiles=True).collect()

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType as Arrow, TimeUnit, TimestampMicrosecondType};
+use arrow::util::display::array_value_to_string;
 use firesteel_functions::error::OrSpark;
 use firesteel_functions::types::conform;
 use firesteel_functions::unshred;
@@ -13,6 +15,7 @@ use firesteel_runtime::storage::{File, FileStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::index::{FileIndex, no_schema};
+use crate::input::excerpt;
 use crate::leniency::failed;
 use crate::{ahead, same_name};
 
@@ -38,7 +41,12 @@ pub enum Stored {
 /// How values of a stored type become those of a wanted one.
 #[derive(Clone, Debug)]
 pub enum Fit {
-    Leaf,
+    /// The column's name and its two types, for the error about a value that does not fit.
+    Leaf {
+        name: String,
+        stored: DataType,
+        wanted: DataType,
+    },
     Variant,
     Elements(Box<Fit>),
     /// Where each wanted field is stored, if it is.
@@ -68,12 +76,18 @@ impl Fit {
                 Self::Elements(Self::Fields(entry).into())
             }
             (Struct(stored), Struct(wanted)) => {
-                let fields = wanted.fields.iter().map(|field| Self::field(&stored.fields, field, matching));
+                let fields = wanted.fields.iter().map(|field| {
+                    let Some(at) = matching.position(&stored.fields, field)? else { return Ok(None) };
+                    let name = format!("{name}`.`{}", field.name);
+                    Ok(Some((at, Self::new(&stored.fields[at].data_type, &field.data_type, &name, matching)?)))
+                });
                 Self::Fields(fields.collect::<Result<_>>()?)
             }
             (Variant, Variant) => Self::Variant,
             (Struct(stored), Variant) if holds_variant(stored) => Self::Variant,
-            _ if is_readable(&stored.stored(), &wanted.stored(), matching.format) => Self::Leaf,
+            _ if is_readable(&stored.stored(), &wanted.stored(), matching.format) => {
+                Self::Leaf { name: name.into(), stored: stored.clone(), wanted: wanted.clone() }
+            }
             _ => {
                 let (stored, wanted) = (stored.sql(), wanted.sql());
                 let message = format!(
@@ -113,6 +127,15 @@ impl Fit {
             (_, Arrow::Timestamp(TimeUnit::Microsecond, _), Arrow::Timestamp(TimeUnit::Microsecond, zone)) => {
                 Arc::new(array.as_primitive::<TimestampMicrosecondType>().clone().with_timezone_opt(zone.clone()))
             }
+            (Self::Leaf { name, stored, wanted }, ..) => conform(array, to).map_err(|error| {
+                let (value, stored, wanted) = (first_misfit(array, to), stored.sql(), wanted.sql());
+                let message = format!(
+                    "The column `{name}` holds {}, which does not fit the type {wanted}. Read it as {stored}, and then \
+                     cast it.",
+                    value.as_deref().unwrap_or("a value")
+                );
+                SparkError { message, ..error }
+            })?,
             _ => conform(array, to)?,
         })
     }
@@ -139,6 +162,12 @@ impl Matching {
         }
         Ok(first.map(|(at, _)| at))
     }
+}
+
+fn first_misfit(array: &ArrayRef, to: &Arrow) -> Option<String> {
+    let lenient = cast(array, to).ok()?;
+    let at = (0..array.len()).find(|&at| array.is_valid(at) && lenient.is_null(at))?;
+    array_value_to_string(array, at).ok().map(|value| excerpt(&value))
 }
 
 fn holds_variant(StructType { fields }: &StructType) -> bool {

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use firesteel_functions::formats::csv::Cells;
 use firesteel_runtime::Result;
+use firesteel_runtime::storage::Extent;
 
 use super::syntax::{Closing, Dialect, Field, Quoting, Row, Tokens};
 use crate::input::{CHUNK_SIZE, Text, Window};
@@ -24,14 +25,21 @@ pub struct Skipped {
     pub separators: bool,
     /// Files that were joined end to end repeat it, each after its own byte-order mark.
     pub header: Option<String>,
+    /// A line that equals the header is a row, unless it has such a mark.
+    pub keeps_header: bool,
+    /// Where the header first came again.
+    pub repeat: Option<u64>,
 }
 
 impl Skipped {
     #[inline]
-    fn has(&self, line: &[u8], fields: &[Field]) -> bool {
+    fn has(&mut self, line: &[u8], fields: &[Field], offset: u64) -> bool {
+        if self.header.as_ref().is_some_and(|header| header.as_bytes() == line.strip_prefix(MARK).unwrap_or(line)) {
+            self.repeat.get_or_insert(offset);
+            return !self.keeps_header || line.starts_with(MARK);
+        }
         (self.whitespace.unwrap_or(fields.len() == 1) && line.trim_ascii().is_empty())
             || (self.separators && fields.iter().all(|field| field.is_empty() && field.quoting == Quoting::Bare))
-            || self.header.as_ref().is_some_and(|header| header.as_bytes() == line.strip_prefix(MARK).unwrap_or(line))
     }
 }
 
@@ -46,13 +54,13 @@ pub struct Chunks {
     /// How much of the window is done with.
     consumed: usize,
     /// Where the rows that are wanted begin.
-    range: Range<u64>,
+    range: Extent,
     tokens: Tokens,
 }
 
 impl Chunks {
     /// The rows that begin in `range`, of a file whose rows begin at `first_row`.
-    pub fn new(text: Text, dialect: Dialect, first_row: u64, range: Range<u64>) -> Result<Self> {
+    pub fn new(text: Text, dialect: Dialect, first_row: u64, range: impl Into<Extent>) -> Result<Self> {
         let mut chunks = Self {
             window: Window::new(&text, first_row, CHUNK_SIZE)?,
             skipped: Skipped::default(),
@@ -62,7 +70,7 @@ impl Chunks {
             text,
             dialect,
             first_row,
-            range,
+            range: range.into(),
         };
         chunks.seek(first_row)?;
         Ok(chunks)
@@ -85,9 +93,17 @@ impl Chunks {
     fn seek(&mut self, first_row: u64) -> Result<()> {
         let Self { text, dialect, .. } = self;
         let mut back = dialect.line_end.width() as u64;
-        while let Some(from) = self.range.start.checked_sub(back).filter(|&from| from > first_row) {
+        loop {
+            let from = self.range.start.saturating_sub(back);
+            let first_row = text.comparable(first_row, from)?;
+            if from <= first_row {
+                if first_row != self.window.offset {
+                    self.window = Window::new(text, first_row, CHUNK_SIZE)?;
+                }
+                return Ok(());
+            }
             let mut window =
-                Window::new(text, from, CHUNK_SIZE.min((self.range.end - from) as usize).max(SAMPLE_SIZE))?;
+                Window::new(text, from, CHUNK_SIZE.min((self.range.end() - from) as usize).max(SAMPLE_SIZE))?;
             loop {
                 let is_last = window.fill(text)?;
                 let lines = window.lines();
@@ -104,21 +120,21 @@ impl Chunks {
             }
             back *= 8;
         }
-        Ok(())
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_>>> {
         let Self { text, dialect, skipped, window, is_last, consumed, range, tokens, .. } = self;
         let (offset, start) = loop {
-            let (offset, start) = (window.offset + *consumed as u64, *consumed);
-            if offset >= range.end {
+            let (offset, start, end) = (window.offset + *consumed as u64, *consumed, range.end());
+            if offset >= end {
                 return Ok(None);
             }
-            let (lines, stop) = (&window.lines()[start..], (range.end - offset).min(window.step as u64));
+            let (lines, stop) = (&window.lines()[start..], (end - offset).min(window.step as u64));
             tokens.clear();
             *consumed += dialect.tokenize(lines, stop as usize, *is_last, tokens);
             tokens.retain(|row, fields| {
-                offset + row.bytes.start as u64 >= range.start && !skipped.has(&lines[row.bytes.clone()], fields)
+                let offset = offset + row.bytes.start as u64;
+                offset >= range.start && !skipped.has(&lines[row.bytes.clone()], fields, offset)
             });
             if !tokens.rows.is_empty() {
                 break (offset, start);

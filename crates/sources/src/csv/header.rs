@@ -146,9 +146,14 @@ impl CsvDecoder {
         records.iter().position(names).filter(is_top).unwrap_or_else(|| title::header_position(records))
     }
 
-    /// Whether blank rows, a second header and a footer are looked for. Strings from an RDD have no path.
+    /// Whether a footer is looked for. Strings from an RDD have no path.
+    pub fn may_have_footer(&self, text: &Text) -> bool {
+        self.policy.mode == Mode::Careful && text.path.contains('/') && !layout::is_part(text)
+    }
+
+    /// Whether blank rows and further headers are looked for too.
     pub fn may_be_a_sheet(&self, text: &Text) -> bool {
-        self.has_header && self.policy.mode == Mode::Careful && text.path.contains('/') && !layout::is_part(text)
+        self.has_header && self.may_have_footer(text)
     }
 
     /// How many columns a header has. A separator at the end of every line begins none.
@@ -161,10 +166,10 @@ impl CsvDecoder {
         Ok(used.map_or(usize::MAX, |last| last + 1).min(header.cells.len()))
     }
 
-    /// Whether a row that equals the header is one. In a single column it may be a value, unless the others are numbers.
-    pub fn may_repeat(&self, header: &Record, text: &Text) -> runtime::Result<bool> {
-        let next = || layout::records(text, &self.dialect, header.span.end, 1);
-        Ok(header.may_be_names() && (header.filled() > 1 || next()?.iter().all(Record::has_number)))
+    /// Whether a row that equals the header may be a value, as in a single column of anything but numbers or dates.
+    pub fn may_be_value(&self, header: &Record, text: &Text) -> runtime::Result<bool> {
+        let below = || layout::records(text, &self.dialect, header.span.end, TOP_ROWS);
+        Ok(header.filled() < 2 && !title::are_figures(header, &below()?))
     }
 
     /// A row of units or of more names would be read as data, and turn the columns of numbers into strings.

@@ -27,6 +27,7 @@ impl Surveyor for CsvDecoder {
         let Some((mut chunks, _)) = self.chunks(part)? else { return Ok(()) };
         // Files that were joined end to end repeat the header, which must not turn every column into strings.
         chunks.skipped.header = chunks.skipped.header.take().or(self.header_line.clone());
+        chunks.skipped.keeps_header = false;
         while let Some(chunk) = chunks.next_chunk()? {
             task.check_cancelled()?;
             for (position, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::String) {

@@ -58,6 +58,37 @@ impl Record {
         self.cells.iter().any(|cell| is_number(cell))
     }
 
+    /// Whether it is one number, date or time.
+    pub fn is_figure(&self) -> bool {
+        let cell = self.cells[0].trim();
+        let is_moment = cell.starts_with(|c: char| c.is_ascii_digit())
+            && cell.chars().all(|c| c.is_ascii_digit() || "-/.:+ TZ".contains(c));
+        self.used_width() == 1 && (is_moment || is_number(cell))
+    }
+
+    /// Whether it opens or closes a block of code in Markdown.
+    pub fn is_fence(&self) -> bool {
+        self.line.trim_end().strip_prefix("```").is_some_and(|language| language.chars().all(char::is_alphabetic))
+    }
+
+    /// Whether it is how a database's client ends a result, such as `(2 rows)`.
+    pub fn is_row_count(&self) -> bool {
+        let words = self.line.strip_prefix('(').and_then(|rest| rest.split_once(' '));
+        words.is_some_and(|(count, rest)| is_number(count) && rest.starts_with("row"))
+    }
+
+    /// Whether it is written as a remark on a table, and seldom as a value.
+    pub fn is_remark(&self) -> bool {
+        const OPENINGS: [&str; 8] = ["# ", "-- ", "* ", "note:", "notes:", "source:", "sources:", "total:"];
+        let opens =
+            |opening: &&str| self.cells[0].get(..opening.len()).is_some_and(|own| own.eq_ignore_ascii_case(opening));
+        self.is_fence() || self.is_row_count() || OPENINGS.iter().any(opens)
+    }
+
+    pub fn words(&self) -> usize {
+        self.line.split_whitespace().count()
+    }
+
     /// Names are not numbers, but for a run of years.
     pub fn may_be_names(&self) -> bool {
         let numbers = self.cells.iter().filter(|cell| is_number(cell));

@@ -214,8 +214,9 @@ impl CsvDecoder {
             }
         };
         let text = self.text(split)?;
-        let Some(range) = text.range(split, false) else { return Ok(None) };
         let Some(top) = self.top(&text)? else { return Ok(None) };
+        // Only now, since a split of a bzip2 file has to know whether it begins above the first row.
+        let Some(range) = text.range(split, false)? else { return Ok(None) };
         self.check_header(&top, &text)?;
         if dialect.is_multi_line() && !dialect.line_end.is_given() {
             dialect.folded = first_line_end(&text, if self.notation.spark_defaults { 0 } else { top.span.end })?;
@@ -225,7 +226,10 @@ impl CsvDecoder {
             dialect.null_value = layout::quotes_everything(&records, &dialect).then(String::new);
         }
         skipped.separators = self.may_be_a_sheet(&text);
-        skipped.header = (skipped.separators && self.may_repeat(&top, &text)?).then_some(top.line);
+        if skipped.separators && top.may_be_names() {
+            skipped.keeps_header = self.may_be_value(&top, &text)?;
+            skipped.header = Some(top.line);
+        }
         let state = State::new(self.has_header.then_some(top.cells));
         let mut chunks =
             Chunks::new(text, dialect, if self.has_header { top.span.end } else { top.span.start }, range)?;
@@ -260,19 +264,22 @@ impl Decoder for CsvDecoder {
 
     fn decode(&self, part: &Part, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
         let (csv, columns, mut rows) = (self.clone(), columns.to_vec(), self.chunks(part)?);
-        let mut last_row = None;
+        let (mut last_rows, mut is_joined) = (None, false);
         let mut next = move || {
             let Some((chunks, state)) = &mut rows else { return Ok(None) };
             let (batch, may_be_last) = match chunks.next_chunk()? {
                 Some(chunk) => {
-                    let last = chunk.cells.rows.last().filter(|_| csv.may_be_a_sheet(chunk.file));
-                    last_row = last.map(|row| Record::of(&chunk, row));
+                    last_rows = csv.suspects(&chunk);
                     (csv.convert(&chunk, &columns, state).map(Some), chunk.is_near_end())
                 }
                 None => (Ok(None), true),
             };
-            if let Some(row) = last_row.take_if(|_| may_be_last || batch.is_err()) {
-                csv.check_footer(chunks, &row)?;
+            if let Some(repeat) = chunks.skipped.repeat.filter(|_| !is_joined && csv.may_be_a_sheet(&chunks.text)) {
+                is_joined = true;
+                csv.check_joint(chunks, repeat)?;
+            }
+            if let Some(rows) = last_rows.take_if(|_| may_be_last || batch.is_err()) {
+                csv.check_footer(chunks, &rows)?;
             }
             batch
         };
