@@ -157,11 +157,14 @@ def main() -> int:
     return status
 
 
-def _prepare(arguments: argparse.Namespace, name: str, folder: str) -> ModuleType:
-    """Apply the application's flags, and return a new `__main__` that can import from `folder`."""
+def _configure(arguments: argparse.Namespace, name: str) -> None:
     flags = {key: value for key, _, _ in _FLAGS.values() if (value := getattr(arguments, key)) is not None}
     launch.settings.update({"spark.app.name": name, **dict(arguments.conf), **flags})
     firesteel.activate()
+
+
+def _new_main(folder: str) -> ModuleType:
+    """An empty `__main__`, which can import from `folder` and from the modules that the flags name."""
     sys.path[: 0 if sys.flags.safe_path else 1] = [folder]
     for module in filter(None, launch.settings.get("spark.submit.pyFiles", "").split(",")):
         sys.path.insert(1, os.path.abspath(os.path.dirname(module) if module.endswith(".py") else module))
@@ -185,7 +188,8 @@ def _submit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
     if name.endswith((".jar", ".R")):
         parser.error(f"{name} is not a Python script, and Firesteel has no JVM to run it")
     source, path = _read(parser, name), os.path.abspath(name)
-    script = _prepare(arguments, os.path.basename(name), os.path.dirname(os.path.realpath(path)))
+    _configure(arguments, os.path.basename(name))
+    script = _new_main(os.path.dirname(os.path.realpath(path)))
     script.__file__, sys.argv = path, arguments.program
     try:
         exec(compile(source, path, "exec"), vars(script))
@@ -200,11 +204,13 @@ def _submit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
 def _shell(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     from firesteel.shells import python
 
+    _configure(arguments, "PySparkShell")
     sys.argv = [""]
-    return python.main(vars(_prepare(arguments, "PySparkShell", "")))
+    return python.main(vars(_new_main("")))
 
 
 def _sql(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    _configure(arguments, "SparkSQL")
     from firesteel.shells import sql
 
     return sql.main(arguments)

@@ -33,6 +33,18 @@ def user_traceback(error: BaseException) -> str:
         link = earlier
 
 
+def _with_typed_lines(trace: str) -> str:
+    """A worker cannot show the lines that were typed at a prompt, since they are in no file."""
+    import linecache
+    import re
+
+    def with_line(frame: re.Match[str]) -> str:
+        line = linecache.getline(frame[1], int(frame[2])).strip()
+        return f"{frame[0]}    {line}\n" if line else frame[0]
+
+    return re.sub(r'  File "(<[^"]*>)", line (\d+), in .*\n(?!    )', with_line, trace)
+
+
 def report(error: BaseException) -> None:
     """Print the exception that ended a script. If a task raised it, the task's traceback comes first."""
     import traceback
@@ -46,6 +58,6 @@ def report(error: BaseException) -> None:
         own = takewhile(lambda frame: not frame.filename.startswith(library), traceback.extract_tb(error.__traceback__))
         frames = [frame for frame in own if not frame.filename.startswith(_OURS)]
         started = "".join(traceback.format_list(frames))
-        print(f"{str(error).strip()}\nThe job was started here:\n{started}", end="", file=sys.stderr)
+        print(f"{_with_typed_lines(str(error).strip())}\nThe job was started here:\n{started}", end="", file=sys.stderr)
     else:
         print(user_traceback(error), file=sys.stderr)

@@ -32,7 +32,9 @@ const REBASE_MODE: Kind = Choice(&["CORRECTED", "LEGACY", "EXCEPTION"]);
 const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.connect.session.planCompression.defaultAlgorithm", "NONE", Fixed),
     ("spark.connect.session.planCompression.threshold", "-1", Size),
+    ("spark.firesteel.cli.maxRows", "100", Count),
     ("spark.firesteel.optimize", "true", Flag),
+    ("spark.firesteel.pathsAsTables", "false", Flag),
     ("spark.firesteel.sparkDefaults", "false", Flag),
     ("spark.sql.adaptive.advisoryPartitionSizeInBytes", "67108864b", Size),
     ("spark.sql.adaptive.coalescePartitions.enabled", "true", Flag),
@@ -58,6 +60,7 @@ const SETTINGS: &[(&str, &str, Kind)] = &[
     ("spark.sql.binaryOutputStyle", "HEX_DISCRETE", Fixed),
     ("spark.sql.broadcastTimeout", "300000ms", Text),
     ("spark.sql.caseSensitive", "false", Flag),
+    ("spark.sql.cli.print.header", "false", Flag),
     ("spark.sql.catalogImplementation", "in-memory", Text),
     ("spark.sql.cbo.enabled", "false", Flag),
     ("spark.sql.cbo.joinReorder.enabled", "false", Flag),

@@ -14,6 +14,7 @@ use firesteel_scheduler::{BlockId, ExecutorId, RddId, ShuffleId, TaskDescription
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Parcel;
+use crate::driver::Delivery;
 use crate::files::AddedFile;
 use crate::operator::AnyOperator;
 use crate::ship::Package;
@@ -94,6 +95,7 @@ pub(crate) enum Question {
         round: usize,
         message: String,
     },
+    Deliver(Delivery),
     File(usize),
     /// Some of a broadcast's batches.
     Broadcast(u64, Range<usize>),
@@ -106,6 +108,7 @@ pub(crate) enum Answer {
     Peers(Vec<Peer>),
     /// None until every task has come.
     Barrier(Option<Vec<String>>),
+    HasRoom(bool),
     File(AddedFile),
     Broadcast(Vec<Parcel>),
     /// Never crosses a socket. It is last so that skipping it renumbers nothing.

@@ -12,6 +12,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use firesteel_analyzer::{Candidate, Catalog, Checked, Names, Table, analyze, check};
 use firesteel_functions::Typed;
+use firesteel_plan::parser::QUOTED_PATH;
 use firesteel_plan::{
     DataSource, DataType, Expr, PythonUdf, Relation, RelationKind, Result, Routine, SparkError, SqlConf, session_name,
 };
@@ -171,6 +172,11 @@ impl Catalog for Scope<'_> {
             && let Some((table, names)) = self.temporary(&name)?
         {
             return Ok(Some((table, names, parts.to_vec())));
+        } else if let [marker, path] = parts
+            && marker == QUOTED_PATH
+        {
+            let (source, name) = crate::paths::source(path, &query.conf)?;
+            return Ok(Some((query.read(None, &source)?, Names::default(), vec![name])));
         } else if let [format, path] = parts
             && firesteel_sources::is_format(format, &query.conf)
             && !query.store().and_then(|store| store.database(&query.fold(format))).is_ok_and(|found| found.is_some())

@@ -172,11 +172,16 @@ impl Session {
         truncate: usize,
         interrupt: &Interrupt,
     ) -> Result<Vec<Vec<String>>> {
+        let (schema, batches) = self.first(relation, rows + 1, interrupt)?;
+        show::cells(&schema.fields, &batches, truncate, &self.conf())
+    }
+
+    pub(crate) fn first(&self, relation: &Arc<Relation>, rows: usize, interrupt: &Interrupt) -> Result<Rows> {
         let query = Query::new(self, interrupt);
         let Table { schema, plan } = query.analyze(relation)?.0;
-        let first = LogicalPlanBuilder::from(plan).limit(0, Some(rows + 1)).and_then(LogicalPlanBuilder::build);
+        let first = LogicalPlanBuilder::from(plan).limit(0, Some(rows)).and_then(LogicalPlanBuilder::build);
         let batches = self.shared.engine.collect(first.map_err(spark_error)?, &query.conf, interrupt)?;
-        show::cells(&schema, &batches, truncate, &query.conf)
+        Ok((StructType::new(schema), batches))
     }
 
     pub fn explain(&self, relation: &Arc<Relation>, mode: ExplainMode, interrupt: &Interrupt) -> Result<String> {

@@ -140,6 +140,18 @@ class SparkContext(Sources):
     def __repr__(self) -> str:
         return f"<SparkContext master={self.master} appName={self.appName}>"
 
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        facts = {
+            "Version": f"Firesteel {_native.__version__}, for Spark {self.version}",
+            "Master": self.master,
+            "AppName": self.appName,
+        }
+        items = "".join(f"<dt>{name}</dt><dd><code>{escape(value)}</code></dd>" for name, value in facts.items())
+        link = f'<p><a href="{escape(self.uiWebUrl)}" target="_blank">Spark UI</a></p>' if self.uiWebUrl else ""
+        return f"<div><p><b>SparkContext</b></p>{link}<dl>{items}</dl></div>"
+
     def __reduce__(self) -> NoReturn:
         from pyspark.errors import PySparkRuntimeError
 

@@ -35,10 +35,10 @@ def install() -> None:
     def get_or_create(builder: SparkSession.Builder) -> Any:
         if "spark.remote" in builder._options or "SPARK_REMOTE" in os.environ:
             return connect_to_remote(builder)
-        return _session_class().get_or_create(None, builder._options)
+        return session_class().get_or_create(None, builder._options)
 
     def new(cls: type, sparkContext: Any, jsparkSession: None = None, options: dict[str, Any] | None = None) -> Any:
-        return _session_class().get_or_create(sparkContext, options or {})
+        return session_class().get_or_create(sparkContext, options or {})
 
     def create(builder: SparkSession.Builder) -> Any:
         if SparkSession._instantiatedSession is None:
@@ -71,7 +71,7 @@ def _parse_type(text: str) -> Any:
 
 
 @cache
-def _session_class() -> Any:
+def session_class() -> Any:
     """The client imports pandas, PyArrow and gRPC. None of that is garbage, and looking through it is slow."""
     collecting = gc.isenabled()
     gc.disable()

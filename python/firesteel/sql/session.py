@@ -116,7 +116,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
         raise pickle.PicklingError("A SparkSession or DataFrame cannot be used inside a task. Use a join instead.")
 
     def _repr_html_(self) -> str:
-        return f"<p>Firesteel, for Spark {self.version}</p>"
+        return f"<div><p><b>SparkSession</b></p>{self._sc._repr_html_()}</div>"
 
 
 Session.__name__ = Session.__qualname__ = "SparkSession"

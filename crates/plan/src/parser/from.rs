@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::query::rename;
-use super::{Kind, Parser};
+use super::{Kind, Parser, QUOTED_PATH};
 use crate::{
     Expr, Function, Join, JoinCriteria, JoinKind, Literal, Pivot, Relation, RelationKind, Result, SparkError, Unpivot,
 };
@@ -158,6 +158,8 @@ impl Parser<'_> {
             return Err(self.unsupported("JSON_TABLE"));
         } else if self.is("STREAM") && (self.is_at(self.at + 1, "(")) {
             return Err(self.unsupported("streaming tables"));
+        } else if self.peek().kind == Kind::String {
+            RelationKind::Table { name: vec![QUOTED_PATH.into(), self.string()?], origin: self.since(origin) }.build()
         } else {
             let name = self.name()?;
             self.refuse(&["VERSION AS OF", "TIMESTAMP AS OF", "FOR", "SYSTEM_TIME AS", "SYSTEM_VERSION AS", "WITH ("])?;

@@ -72,6 +72,8 @@ impl Parser<'_> {
         } else if (is_keyword && self.eat("QUERY")) || self.any_at(self.at, &["SELECT", "WITH", "VALUES", "FROM", "("])
         {
             return self.query().map(Inspection::Query);
+        } else if self.peek().kind == Kind::String {
+            return self.from().map(Inspection::Query);
         }
         if is_keyword {
             self.eat("TABLE");

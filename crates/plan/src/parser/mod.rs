@@ -15,6 +15,7 @@ mod pipe;
 mod primary;
 mod query;
 mod routine;
+mod script;
 mod statement;
 mod types;
 
@@ -22,8 +23,12 @@ use std::collections::HashMap;
 
 pub use interval::{parse_interval, parse_interval_fields};
 use lexer::{Kind, Token};
+pub use script::{split_statements, token_texts};
 
 use crate::{DataType, Expr, Literal, MAX_DEPTH, Origin, Result, SparkError, SqlConf, Statement, StructType};
+
+/// A table that is written as a path in quotes has this name, and then the path.
+pub const QUOTED_PATH: &str = "$path";
 
 /// What text is read with: values for its `:name` and `?` markers, and the settings that change its meaning.
 #[derive(Clone, Default)]

@@ -1,5 +1,6 @@
 //! DataFrames: the Connect server for the driver, and conversions between Arrow blocks and objects for workers.
 
+mod console;
 mod from_python;
 mod server;
 mod to_python;
@@ -27,6 +28,10 @@ const EPOCH_ORDINAL: i64 = 719_163;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<server::ConnectServer>()?;
+    module.add_class::<console::Console>()?;
+    module.add("SqlError", module.py().get_type::<console::SqlError>())?;
+    module.add_function(wrap_pyfunction!(console::split_statements, module)?)?;
+    module.add_function(wrap_pyfunction!(console::sql_tokens, module)?)?;
     module.add_function(wrap_pyfunction!(arrow_to_columns, module)?)?;
     module.add_function(wrap_pyfunction!(arrow_to_rows, module)?)?;
     module.add_function(wrap_pyfunction!(column_to_arrow, module)?)?;

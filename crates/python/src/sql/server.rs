@@ -24,8 +24,7 @@ pub struct ConnectServer(Server);
 impl ConnectServer {
     #[new]
     fn new(context: &Context, settings: HashMap<String, String>) -> PyResult<Self> {
-        let conf = SqlConf::of(settings.iter().map(|(key, value)| (key.as_str(), value.as_str()))).map_err(to_py)?;
-        Ok(Self(Server::start(context.driver.clone(), conf)?))
+        start(context, &settings, to_py).map(Self)
     }
 
     #[getter]
@@ -99,21 +98,38 @@ impl Drop for Frame {
     }
 }
 
-/// Runs `work` on one of the server's threads, and stays open to Ctrl-C.
+pub(super) fn start(
+    context: &Context,
+    settings: &HashMap<String, String>,
+    exception: fn(SparkError) -> PyErr,
+) -> PyResult<Server> {
+    let conf = SqlConf::of(settings.iter().map(|(key, value)| (key.as_str(), value.as_str()))).map_err(exception)?;
+    Ok(Server::start(context.driver.clone(), conf)?)
+}
+
 fn wait<T: Send + 'static>(
     py: Python,
     client: Arc<Client>,
     work: impl FnOnce(&Client, &Interrupt) -> Result<T> + Send + 'static,
 ) -> PyResult<T> {
+    outcome(py, client, work)?.map_err(to_py)
+}
+
+/// Runs `work` on one of the server's threads, and stays open to Ctrl-C.
+pub(super) fn outcome<T: Send + 'static>(
+    py: Python,
+    client: Arc<Client>,
+    work: impl FnOnce(&Client, &Interrupt) -> Result<T> + Send + 'static,
+) -> PyResult<Result<T>> {
     let (interrupt, (sender, mut receiver)) = (Interrupt::default(), mpsc::channel());
     let signal = interrupt.clone();
     client.spawn(move |client| drop(sender.send(work(client, &signal))));
     loop {
         let waiting = &mut receiver;
         match py.detach(move || waiting.recv_timeout(Duration::from_millis(50))) {
-            Ok(result) => return result.map_err(to_py),
+            Ok(result) => return Ok(result),
             Err(RecvTimeoutError::Timeout) => py.check_signals().inspect_err(|_| interrupt.cancel())?,
-            Err(stopped) => return Err(to_py(SparkError::internal(stopped))),
+            Err(stopped) => return Ok(Err(SparkError::internal(stopped))),
         }
     }
 }

@@ -12,6 +12,7 @@ mod pools;
 mod resources;
 mod state;
 mod status;
+mod stream;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -30,6 +31,7 @@ pub use self::job::{Canceller, Job, ShuffleStatistics};
 use self::pools::Pools;
 use self::state::State;
 pub use self::status::{ExecutorInfo, JOB_GROUP, JobInfo, JobStatus, StageInfo};
+pub(crate) use self::stream::Delivery;
 use crate::conf::Master;
 use crate::executor::Settings;
 use crate::files::{AddedFile, Files};

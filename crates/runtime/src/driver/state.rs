@@ -14,6 +14,7 @@ use super::barrier::Barriers;
 use super::pools::Pools;
 use super::resources::Resources;
 use super::status::{ExecutorInfo, JobInfo, JobStatus, StageInfo, Status};
+use super::stream::Lanes;
 use crate::batch::Parcel;
 use crate::protocol::*;
 use crate::storage::settings::Settings;
@@ -51,6 +52,7 @@ pub(super) struct State {
     next_job: u64,
     pools: Pools,
     barriers: Barriers,
+    pub lanes: Lanes,
     max_result_size: usize,
     stopped: Option<Error>,
 }
@@ -69,6 +71,7 @@ impl State {
             next_job: 0,
             pools,
             barriers: Barriers::default(),
+            lanes: Lanes::default(),
             max_result_size,
             stopped: None,
         }
@@ -278,6 +281,7 @@ impl State {
                 return Err(Error::Cancelled);
             }
             Question::Barrier { task, round, message } => Answer::Barrier(self.barriers.arrive(&task, round, message)?),
+            Question::Deliver(delivery) => Answer::HasRoom(self.lanes.accept(delivery)?),
             Question::File(_) => return Err(Error::internal("files are not read under the lock")),
         })
     }

@@ -38,7 +38,7 @@ pub(crate) struct Settings {
 pub(crate) struct Executor {
     id: ExecutorId,
     settings: Settings,
-    driver: Arc<dyn DriverLink>,
+    pub(crate) driver: Arc<dyn DriverLink>,
     store: Arc<BlockStore>,
     dialer: Dialer,
     workers: Arc<WorkerPool>,

@@ -10,7 +10,7 @@ from pyspark.errors import PySparkTypeError
 from pyspark.sql import Column, SQLContext
 from pyspark.sql.connect import functions
 from pyspark.sql.connect.dataframe import DataFrame
-from pyspark.sql.connect.plan import NAFill
+from pyspark.sql.connect.plan import HtmlString, NAFill
 
 from firesteel.sql import bridge
 from firesteel.sql.classic import overrides
@@ -101,6 +101,20 @@ def withWatermark(_: Any, frame: DataFrame, eventTime: str, delayThreshold: str)
 def printSchema(_: Any, frame: DataFrame, level: int | None = None) -> None:
     client = frame.sparkSession.client
     print(client._analyze("tree_string", plan=frame._plan.to_proto(client), level=level).tree_string)
+
+
+@overrides(DataFrame)
+def _repr_html_(old: Any, frame: DataFrame) -> Any:
+    """Only a notebook asks for this, so it shows rows unless the setting forbids that."""
+    conf, prefix = frame.sparkSession.conf, "spark.sql.repl.eagerEval."
+    if conf.get(prefix + "enabled", None) is not None:
+        return old(frame)
+    if not frame.columns:
+        return None
+    rows, width = (int(conf.get(prefix + name) or 0) for name in ("maxNumRows", "truncate"))
+    table = DataFrame(HtmlString(frame._plan, rows, width), frame._session)._to_table()[0][0][0].as_py()
+    # Jupyter would otherwise typeset what lies between two dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
 
 
 @overrides(DataFrame)

@@ -1,0 +1,1 @@
+"""`firesteel shell` and `firesteel sql`."""
