@@ -1,6 +1,7 @@
 """Reading from a real S3 server, a real HDFS, an emulator of Azure and a mock of GCS."""
 
 import base64
+import bz2
 import getpass
 import gzip
 import json
@@ -97,6 +98,9 @@ def test_a_large_file_is_split(sc, place):
     put(place, "large.txt", content)
     for partitions in [1, 7]:
         assert sc.textFile(place.url("large.txt"), partitions).collect() == content.decode().splitlines()
+    put(place, "large.txt.bz2", bz2.compress(content, 1))
+    parts = sc.textFile(place.url("large.txt.bz2"), 3).glom().collect()
+    assert len(parts) == 3 and all(parts) and sum(parts, []) == content.decode().splitlines()
 
 
 def test_pickles_checkpoints_and_added_files(sc, place):

@@ -1,7 +1,6 @@
 //! The text that CSV and JSON are decoded from: a file in any encoding, or a batch of strings.
 
 use std::io::{self, Read};
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -9,7 +8,7 @@ use firesteel_functions::formats::csv::syntax::LineEnd;
 use firesteel_physical::to_runtime;
 use firesteel_plan::{ErrorClass, SparkError};
 pub use firesteel_runtime::storage::Encoded;
-use firesteel_runtime::storage::{self, Charset, Compression, File, Split, reading};
+use firesteel_runtime::storage::{self, Bzip2Split, Charset, Compression, Extent, File, Split, reading};
 use firesteel_runtime::{Error, Result};
 
 use crate::options::{Options, invalid};
@@ -32,7 +31,8 @@ pub fn encoding(options: &mut Options) -> firesteel_plan::Result<String> {
     }
 }
 
-/// Offsets in a text count its bytes once it is decompressed and in UTF-8.
+/// Offsets in a text count its bytes once it is decompressed and in UTF-8. In a split of a bzip2 file, those
+/// near the split and those near the top are not comparable: see [`Bzip2Split`].
 #[derive(Clone)]
 pub struct Text {
     pub path: String,
@@ -40,6 +40,7 @@ pub struct Text {
     head: Bytes,
     /// None if the head is all.
     tail: Option<Arc<Tail>>,
+    blocks: Option<Bzip2Split>,
     charset: Charset,
     /// The length of the byte-order mark.
     mark: u64,
@@ -72,6 +73,7 @@ impl Text {
         let (charset, mark) = Charset::marked(&head).unwrap_or((Charset::named(encoding).unwrap_or(Charset::UTF_8), 0));
         Ok(Self {
             path: path.clone(),
+            blocks: file.blocks().cloned(),
             tail: (head.len() as u64 == HEAD_SIZE).then(|| Arc::new(Tail { file, stream: stream.into() })),
             start: if charset == Charset::UTF_8 { mark as u64 } else { 0 },
             mark: mark as u64,
@@ -87,7 +89,16 @@ impl Text {
 
     pub fn of_strings(strings: impl Iterator<Item = impl AsRef<str>>, line_end: LineEnd) -> Self {
         let head = strings.fold(String::new(), |joined, string| joined + string.as_ref() + line_end.text()).into();
-        Self { path: STRINGS.into(), head, tail: None, charset: Charset::UTF_8, mark: 0, start: 0, line_end }
+        Self {
+            path: STRINGS.into(),
+            head,
+            tail: None,
+            blocks: None,
+            charset: Charset::UTF_8,
+            mark: 0,
+            start: 0,
+            line_end,
+        }
     }
 
     pub fn with_line_end(self, line_end: LineEnd) -> Self {
@@ -96,9 +107,20 @@ impl Text {
 
     /// The offsets at which a split's records begin. The driver cannot know that a file has to be read `whole`, or that
     /// it begins with the mark of another encoding, so the first split then takes it all and the others nothing.
-    pub fn range(&self, split: &Split, whole: bool) -> Option<Range<u64>> {
-        let is_plain = self.charset == Charset::UTF_8 && matches!(Compression::of(&self.path), Ok(Compression::None));
-        if is_plain && !whole { Some(split.start..split.end) } else { (split.start == 0).then_some(0..u64::MAX) }
+    pub fn range(&self, split: &Split, whole: bool) -> Result<Option<Extent>> {
+        let is_split = self.charset == Charset::UTF_8 && !whole;
+        match &self.blocks {
+            Some(blocks) if is_split => blocks.extent().map_err(reading(&self.path)),
+            _ if is_split && Compression::of(&self.path)? == Compression::None => {
+                Ok(Some((split.start..split.end).into()))
+            }
+            _ => Ok((split.start == 0).then(|| (0..u64::MAX).into())),
+        }
+    }
+
+    /// `top`, an offset that was found by reading from the top, in a form that can be compared with `other`.
+    pub fn comparable(&self, top: u64, other: u64) -> Result<u64> {
+        self.blocks.as_ref().map_or(Ok(top), |blocks| blocks.comparable(top, other)).map_err(reading(&self.path))
     }
 
     pub fn read_from(&self, offset: u64) -> Result<Box<dyn Read + Send>> {
@@ -131,6 +153,8 @@ impl Text {
     }
 
     fn line_number(&self, offset: u64) -> Result<u64> {
+        let offset = self.blocks.as_ref().map_or(Ok(offset), |blocks| blocks.absolute(offset));
+        let offset = offset.map_err(reading(&self.path))?;
         if !self.line_end.is_given() {
             return storage::line_number(self.read_from(0)?, offset).map_err(reading(&self.path));
         }

@@ -34,14 +34,14 @@ impl Sizing {
         }
     }
 
-    /// Cuts the chosen files at any byte, unless they are compressed or not `splittable`.
+    /// Cuts the chosen files at any byte, unless their codec forbids it or they are not `splittable`.
     pub fn cut(self, files: &[FileStatus], chosen: &[usize], splittable: bool) -> Vec<Vec<(usize, Split)>> {
         let total: u64 = chosen.iter().map(|&file| files[file].size + self.open_cost).sum();
         let size = total.div_ceil(self.task_count(total)).max(1);
         let mut pieces = Vec::new();
         for &file in chosen.iter().filter(|&&file| files[file].size > 0) {
             let FileStatus { path, size: length, .. } = &files[file];
-            let whole = !splittable || !matches!(Compression::of(path), Ok(Compression::None));
+            let whole = !splittable || !Compression::is_splittable(path);
             let step = if whole { *length } else { length.div_ceil(length.div_ceil(size)) };
             let starts = (0..*length).step_by(step as usize);
             pieces.extend(starts.map(|start| Piece { file, start, end: (start + step).min(*length) }));

@@ -88,7 +88,7 @@ impl Decoder for TextDecoder {
     fn decode(&self, part: &Part, columns: &[usize]) -> runtime::Result<Batches<Columns>> {
         let split = part.split()?;
         let (file, separator) = (Text::of(split, &self.encoding)?, self.separator.clone());
-        let Some(range) = file.range(split, !separator.is_splittable()) else {
+        let Some(range) = file.range(split, !separator.is_splittable())? else {
             return Ok(Box::new(std::iter::empty()));
         };
         let mut reader = LineReader::new(range, separator.clone(), |offset| file.read_from(offset))?;

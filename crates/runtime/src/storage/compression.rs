@@ -72,6 +72,11 @@ impl Compression {
         Ok(CODECS.iter().find(|(.., extensions)| is_among(extensions)).map_or(Self::None, |(codec, ..)| *codec))
     }
 
+    /// Whether the codec of a file lets several tasks read it.
+    pub fn is_splittable(path: &str) -> bool {
+        matches!(Self::of(path), Ok(Self::None | Self::Bzip2))
+    }
+
     pub fn extension(self) -> &'static str {
         let own = CODECS.iter().find(|(codec, ..)| *codec == self);
         own.and_then(|(.., extensions)| extensions.first().copied()).unwrap_or_default()

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::download::Version;
-use super::{Compression, FileStatus, Place, Split, reading};
+use super::{Bzip2Split, Compression, FileStatus, Place, Split, reading};
 use crate::Result;
 
 /// Its bytes are raw, unless a method says otherwise. A remote file that is replaced gives an error, never new bytes.
@@ -22,6 +22,7 @@ struct Shared {
     /// Where reading will probably stop.
     likely_end: u64,
     opened: OnceLock<Opened>,
+    blocks: Option<Bzip2Split>,
 }
 
 enum Opened {
@@ -46,19 +47,31 @@ impl File {
                 (status, Opened::Remote(version))
             }
         };
-        Ok(Self(Arc::new(Shared { likely_end: status.size, status, opened: opened.into() })))
+        Ok(Self(Arc::new(Shared { likely_end: status.size, status, opened: opened.into(), blocks: None })))
     }
 
     /// Costs nothing until the first read.
     pub fn listed(status: &FileStatus) -> Self {
-        Self(Arc::new(Shared { status: status.clone(), likely_end: status.size, opened: OnceLock::new() }))
+        Self::unopened(status.clone(), status.size, None)
+    }
+
+    fn unopened(status: FileStatus, likely_end: u64, blocks: Option<Bzip2Split>) -> Self {
+        Self(Arc::new(Shared { status, likely_end, opened: OnceLock::new(), blocks }))
     }
 
     /// The whole of a split's file, as it was listed.
     pub fn of(split: &Split) -> Self {
         let (path, tag) = (split.path.clone(), split.tag.clone());
         let status = FileStatus { path, size: split.size, modified: SystemTime::UNIX_EPOCH, tag };
-        Self(Arc::new(Shared { status, likely_end: split.end, opened: OnceLock::new() }))
+        let is_part = split.start > 0 || split.end < split.size;
+        let blocks = (is_part && matches!(Compression::of(&split.path), Ok(Compression::Bzip2)))
+            .then(|| Bzip2Split::new(Self::unopened(status.clone(), split.end, None), split.start..split.end));
+        Self::unopened(status, split.end, blocks)
+    }
+
+    /// If this is a bzip2 file, and was opened for a part of it.
+    pub fn blocks(&self) -> Option<&Bzip2Split> {
+        self.0.blocks.as_ref()
     }
 
     pub fn path(&self) -> &str {
@@ -125,6 +138,9 @@ impl File {
 
     /// The decompressed bytes, from an offset in them.
     pub fn open_at(&self, offset: u64) -> Result<Box<dyn Read + Send>> {
+        if let Some(blocks) = self.blocks() {
+            return Ok(Box::new(blocks.reader(offset)));
+        }
         let codec = Compression::of(self.path())?;
         let open = || {
             if codec == Compression::None && offset > 0 {

@@ -6,6 +6,8 @@ use std::ops::Range;
 use memchr::{memchr2, memchr2_iter, memmem, memrchr2};
 use serde::{Deserialize, Serialize};
 
+use super::Extent;
+
 const CHUNK_SIZE: usize = 256 << 10;
 /// How far past the end of its split a reader first looks for the end of a line.
 const OVERRUN: usize = 4 << 10;
@@ -90,31 +92,33 @@ pub struct LineReader {
     rest: Chunk,
     /// That line is the previous range's.
     skips: bool,
-    /// The first separator from here on is the last.
-    end: u64,
+    range: Extent,
 }
 
 impl LineReader {
     /// `open` gives the text from an offset on. A byte-order mark is dropped.
     pub fn new<E>(
-        range: Range<u64>,
+        range: Extent,
         separator: Separator,
         open: impl FnOnce(u64) -> Result<Box<dyn Read + Send>, E>,
     ) -> Result<Self, E> {
-        let (rest, end) = (Chunk { offset: separator.before(range.start), bytes: vec![] }, separator.before(range.end));
-        Ok(Self { input: Some(open(rest.offset)?), separator, rest, skips: range.start > 0, end })
+        let rest = Chunk { offset: separator.before(range.start), bytes: vec![] };
+        Ok(Self { input: Some(open(rest.offset)?), separator, rest, skips: range.start > 0, range })
     }
 
     pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
         while let Some(input) = &mut self.input {
             let Chunk { offset, bytes } = &mut self.rest;
             if bytes.len() > MAX_LINE_SIZE {
+                let offset = self.range.absolute(*offset)?;
                 let message =
                     format!("the record at byte {offset} is longer than 1 GiB. Put records on separate lines.");
                 return Err(io::Error::new(io::ErrorKind::InvalidData, message));
             }
-            let room = usize::try_from(self.end.saturating_sub(*offset)).unwrap_or(usize::MAX);
-            let is_last = read_more(input, bytes, room.saturating_add(OVERRUN))?;
+            // The first separator after this many bytes is the last.
+            let room = || self.separator.before(self.range.end()).saturating_sub(*offset) as usize;
+            let is_last = read_more(input, bytes, room().saturating_add(OVERRUN))?;
+            let room = room();
             let Some(mut length) = (if is_last { Some(bytes.len()) } else { self.separator.last_end(bytes) }) else {
                 // The whole range lies inside another's line.
                 self.input.take_if(|_| self.skips && bytes.len() > room.saturating_add(OVERRUN));

@@ -3,6 +3,7 @@
 //! Paths are strings in every signature. [`qualify`] gives what a user typed its normal form, and [`Place`] tells a
 //! local path from one on an object store or HDFS.
 
+mod bzip2;
 mod charset;
 mod commit;
 mod compression;
@@ -26,6 +27,7 @@ mod tree;
 mod upload;
 mod watch;
 
+pub use self::bzip2::Bzip2Split;
 pub use charset::{Charset, Encoded};
 pub use commit::{Commit, MARKS_SUCCESS, Output, OutputFile, SaveMode, StagedFile};
 pub use compression::{Compression, check_is_text};
@@ -35,7 +37,7 @@ pub use list::{FileStatus, find, glob, list, list_recursive};
 pub use place::{Place, is_local, is_within, local_path, qualify, shown, uri};
 pub use remote::Remote;
 pub use single::{create_once, localize};
-pub use split::{Split, splits};
+pub use split::{Extent, Split, splits};
 pub use text::{InvalidText, lines, whole_text};
 
 use crate::Error;

@@ -1,8 +1,11 @@
 //! Byte ranges of files, one for each task.
 
+use std::io;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Compression, FileStatus};
+use super::{Bzip2Split, Compression, FileStatus};
 
 /// The block size that Hadoop reports for local files and objects, and the default one of HDFS.
 const BLOCK_SIZE: u64 = 32 << 20;
@@ -19,14 +22,15 @@ pub struct Split {
     pub tag: Option<String>,
 }
 
-/// Cuts files where `sc.textFile` cuts them. An empty file has no split, and a compressed one has one.
+/// Cuts files where `sc.textFile` cuts them. An empty file has no split, and a compressed one has one, unless
+/// it is bzip2.
 pub fn splits(files: &[FileStatus], min_partitions: usize) -> Vec<Split> {
     let total: u64 = files.iter().map(|file| file.size).sum();
     let mut splits = Vec::new();
     for file in files {
         let block = if file.path.starts_with("hdfs:") { HDFS_BLOCK_SIZE } else { BLOCK_SIZE };
         let size = (total / min_partitions.max(1) as u64).clamp(1, block);
-        let splittable = matches!(Compression::of(&file.path), Ok(Compression::None));
+        let splittable = Compression::is_splittable(&file.path);
         let mut start = 0;
         while start < file.size {
             // The last split may be a tenth larger than the others.
@@ -42,5 +46,34 @@ pub fn splits(files: &[FileStatus], min_partitions: usize) -> Vec<Split> {
 impl Split {
     pub fn of(file: &FileStatus, start: u64, end: u64) -> Self {
         Self { path: file.path.clone(), start, end, size: file.size, tag: file.tag.clone() }
+    }
+}
+
+/// The offsets of a split in its file's decompressed text.
+pub struct Extent {
+    pub start: u64,
+    end: u64,
+    blocks: Option<Bzip2Split>,
+}
+
+impl Extent {
+    pub(super) fn of_blocks(start: u64, blocks: Bzip2Split) -> Self {
+        Self { start, end: u64::MAX, blocks: Some(blocks) }
+    }
+
+    /// In a bzip2 file it is `u64::MAX` until a byte past the end has been read, so ask again after each read.
+    pub fn end(&self) -> u64 {
+        self.blocks.as_ref().and_then(|blocks| blocks.end(self.start)).unwrap_or(self.end)
+    }
+
+    /// See [`Bzip2Split::absolute`].
+    pub(super) fn absolute(&self, offset: u64) -> io::Result<u64> {
+        self.blocks.as_ref().map_or(Ok(offset), |blocks| blocks.absolute(offset))
+    }
+}
+
+impl From<Range<u64>> for Extent {
+    fn from(Range { start, end }: Range<u64>) -> Self {
+        Self { start, end, blocks: None }
     }
 }

@@ -5,7 +5,7 @@ use std::io::{Cursor, Read};
 use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
-use super::{Charset, Chunk, File, LineReader, Separator, Split, line_number, reading};
+use super::{Charset, Chunk, File, LineReader, Separator, Split, check_is_text, line_number, reading};
 use crate::{Error, Result};
 
 /// What becomes of bytes that are no text.
@@ -20,16 +20,19 @@ pub enum InvalidText {
 /// A split's lines in chunks, with each line ended by exactly `\n`.
 pub fn lines(split: &Split, invalid: InvalidText) -> Result<impl Iterator<Item = Result<Vec<u8>>> + Send + use<>> {
     let file = File::of(split);
-    let mut reader = if split.start == 0 {
-        let (input, is_decoded) = open(&file)?;
-        let end = if is_decoded || split.end >= split.size { u64::MAX } else { split.end };
-        Some(LineReader::new(0..end, Separator::Usual, |_| Ok::<_, Error>(input))?)
-    } else if other_charset(&file.read_range(0..file.len().min(4)).map_err(reading(&split.path))?).is_none() {
-        Some(LineReader::new(split.start..split.end, Separator::Usual, |offset| file.open_at(offset))?)
+    let (top, is_decoded) = if split.start == 0 || file.blocks().is_some() {
+        open(&file).map(|(input, is_decoded)| (Some(input).filter(|_| split.start == 0), is_decoded))?
     } else {
-        // The first split reads it all.
-        None
+        (None, other_charset(&file.read_range(0..file.len().min(4)).map_err(reading(&split.path))?).is_some())
     };
+    let extent = match file.blocks() {
+        // The first split reads it all.
+        _ if is_decoded || (split.start == 0 && split.end >= split.size) => top.is_some().then(|| (0..u64::MAX).into()),
+        Some(blocks) => blocks.extent().map_err(reading(&split.path))?,
+        None => Some((split.start..split.end).into()),
+    };
+    let open = |offset| top.map_or_else(|| file.open_at(offset), Ok);
+    let mut reader = extent.map(|extent| LineReader::new(extent, Separator::Usual, open)).transpose()?;
     let chunks = std::iter::from_fn(move || reader.as_mut()?.next_chunk().transpose());
     Ok(chunks.map(move |chunk| {
         let mut bytes = checked(chunk.map_err(reading(file.path()))?, &file, invalid)?;
@@ -56,7 +59,12 @@ fn other_charset(head: &[u8]) -> Option<(Charset, usize)> {
 /// The text in UTF-8, and whether the file is in another encoding.
 fn open(file: &File) -> Result<(Box<dyn Read + Send>, bool)> {
     let (mut input, mut head) = (file.open_at(0)?, Vec::with_capacity(4 << 10));
-    input.by_ref().take(4 << 10).read_to_end(&mut head).map_err(reading(file.path()))?;
+    input
+        .by_ref()
+        .take(4 << 10)
+        .read_to_end(&mut head)
+        .and_then(|_| check_is_text(&head))
+        .map_err(reading(file.path()))?;
     Ok(match other_charset(&head) {
         Some((charset, mark)) => (charset.decoded(Cursor::new(head.split_off(mark)).chain(input)), true),
         None => (Box::new(Cursor::new(head).chain(input)), false),
@@ -68,7 +76,9 @@ fn checked(Chunk { offset, bytes }: Chunk, file: &File, invalid: InvalidText) ->
         (Ok(_), _) | (_, InvalidText::Keep) => Ok(bytes),
         (_, InvalidText::Replace) => Ok(String::from_utf8_lossy(&bytes).into_owned().into_bytes()),
         (Err(error), InvalidText::Refuse) => {
-            let line = line_number(open(file)?.0, offset + error.valid_up_to() as u64).map_err(reading(file.path()))?;
+            let at = offset + error.valid_up_to() as u64;
+            let at = file.blocks().map_or(Ok(at), |blocks| blocks.absolute(at)).map_err(reading(file.path()))?;
+            let line = line_number(open(file)?.0, at).map_err(reading(file.path()))?;
             Err(Error::Invalid(format!(
                 "{}, line {line}: the text is not UTF-8. To decode it yourself, pass use_unicode=False or read it with \
                  binaryFiles. To replace the bad bytes, set spark.firesteel.sparkDefaults=true.",

@@ -153,7 +153,8 @@ fn shape(row: &Record) -> (bool, bool) {
 fn is_apart(chunks: &Chunks, above: &[&Record], row: &Record, count: usize) -> Result<bool> {
     let Some(previous) = above.last() else { return Ok(false) };
     let gaps = above.windows(2).rev().take(count).map(|pair| pair[1].span.start - pair[0].span.end);
-    let usual_gap = gaps.max().unwrap_or((previous.span.start - chunks.first_row).max(1));
+    let first_row = chunks.text.comparable(chunks.first_row, previous.span.start)?;
+    let usual_gap = gaps.max().unwrap_or((previous.span.start - first_row).max(1));
     let (text, gap, mut between) = (&chunks.text, row.span.start - previous.span.end, [0; 2]);
     // Two bytes are a blank line, or one CRLF among other line ends.
     if (usual_gap, gap) == (1, 2) {

@@ -118,7 +118,7 @@ impl Records {
             None if is_pretty_printed(&text, json.syntax)? => Separator::Never,
             None => Separator::Usual,
         };
-        let Some(range) = text.range(split, !separator.is_splittable()) else { return Ok(Self::None) };
+        let Some(range) = text.range(split, !separator.is_splittable())? else { return Ok(Self::None) };
         // In the modes that go on, a fault anywhere in a document changes all of its rows, so it is held whole.
         if separator == Separator::Never && (json.policy.stops() || json.embedded.is_some()) {
             return Document::new(text).map(Self::Document);
