@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from chart import chart
-from engines import CACHE, LOCAL, PEERS, Arguments, output, peer, run
+from engines import CACHE, LOCAL, PEERS, Arguments, first_answer, output, peer, run
 from memory import peak_of_children, resident
 
 HERE = Path(__file__).resolve().parent
@@ -31,6 +31,7 @@ ONE_LINERS = {
     "rdd": "from pyspark import SparkContext; print(SparkContext().parallelize(range(10)).sum())",
     "dataframe": "from pyspark.sql import SparkSession; print(SparkSession.builder.getOrCreate().range(45).count())",
 }
+SHELL_LINES = {"shell": "spark.range(100).groupBy().sum().show()", "sql": "SELECT sum(id) FROM range(100);"}
 
 Results = dict[str, dict[str, Any]]  # The seconds and the answer of each job.
 
@@ -143,6 +144,15 @@ def startup(engines: list[str]) -> bool:
     return report("start to exit", results, {name: {"answer": "45"} for name in ONE_LINERS})
 
 
+def shells(engines: list[str]) -> bool:
+    """The median of five runs on a terminal, from process start to the prompt, and to the answer to a first line."""
+    results: Results = {}
+    for command, line in SHELL_LINES.items() if "firesteel" in engines else []:
+        for moment, seconds in zip(["prompt", "answer"], zip(*(first_answer(command, line, "4950") for _ in range(5)))):
+            results[f"{command}_{moment}"] = {"seconds": statistics.median(seconds), "answer": None}
+    return report("shells", {"firesteel": results}, results)
+
+
 def generated(name: str, make: Callable[[Path], object]) -> Path:
     folder = CACHE / "data" / name
     if not folder.exists():
@@ -226,7 +236,7 @@ def main() -> int:
         "spill": spill,
         "tpch": lambda: tpc("tpch", options.engines, options.tpch_scale, [LOCAL]),
         "tpcds": lambda: tpc("tpcds", options.engines, options.scale, [LOCAL, CLUSTER]),
-        "startup": lambda: startup(options.engines),
+        "startup": lambda: startup(options.engines) & shells(options.engines),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=suites, default=list(suites))

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import pexpect
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "firesteel")
 LOCAL = "local[2]"
 
@@ -46,6 +48,20 @@ def run(engine: str, script: Arguments, master: str = LOCAL) -> str:
         with sail_server() as url:
             return output([python, *script], SPARK_REMOTE=url)
     return output([python, *script])
+
+
+def first_answer(command: str, line: str, answer: str) -> tuple[float, float]:
+    """Types a line into one of Firesteel's shells. Returns the seconds until its prompt, and until the answer."""
+    program = str(Path(sys.executable).with_name("firesteel"))
+    with tempfile.TemporaryDirectory() as folder:
+        start, variables = time.perf_counter(), os.environ | {"XDG_STATE_HOME": folder}
+        with pexpect.spawn(program, [command, "--master", LOCAL], cwd=folder, env=variables) as shell:
+            shell.delaybeforesend = None
+            shell.expect("> ")
+            prompted = time.perf_counter() - start
+            shell.sendline(line)
+            shell.expect(answer)
+            return prompted, time.perf_counter() - start
 
 
 def output(command: Arguments, **variables: str) -> str:

@@ -202,9 +202,9 @@ def _submit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
 
 
 def _shell(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    _configure(arguments, "PySparkShell")
     from firesteel.shells import python
 
-    _configure(arguments, "PySparkShell")
     sys.argv = [""]
     return python.main(vars(_new_main("")))
 

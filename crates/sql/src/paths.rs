@@ -30,6 +30,8 @@ pub(crate) fn source(path: &str, conf: &SqlConf) -> Result<(DataSource, String)>
         let message = format!("Syntax error at or near '{path}': write a path as in parquet.`path`, or set {SETTING}.");
         return Err(SparkError::parse("PARSE_SYNTAX_ERROR", message));
     }
+    let home = path.strip_prefix("~/").zip(std::env::home_dir());
+    let path = &home.map_or_else(|| path.to_owned(), |(rest, home)| format!("{}/{rest}", home.display()));
     let shown = storage::shown(&storage::qualify(path).map_err(from_runtime)?);
     let matches = storage::find(path).map_err(from_runtime)?;
     if matches.is_empty() {

@@ -6,39 +6,41 @@ import itertools
 import linecache
 import os
 import re
+import rlcompleter
 import sys
-import threading
 import warnings
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
 from firesteel import _native
+from firesteel.core.context import SparkContext
 from firesteel.errors import report
 from firesteel.shells.terminal import Prompt, end_quietly, paths, say
 
 _STARTS_STATEMENT = re.compile(r"(?!(else|elif|except|finally)\b)[^\s#]")
-_OPEN_STRING = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*+['"](.*)""")
+_OPEN_STRING = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*+(['"])(.*)""")
 
 
 class Shell:
-    def __init__(self, names: dict[str, Any]) -> None:
-        """The SQL client takes half a second to import, so that goes on while the context starts and the user types."""
-        from pyspark import SparkContext
-
+    def __init__(self, names: dict[str, Any], client: Future[None]) -> None:
         self._names, self._compile, self._inputs = names, codeop.Compile(), itertools.count(1)
-        self._importing: threading.Thread | None = threading.Thread(target=_import_client)
-        self._importing.start()
+        self._client, self._has_session = client, False
         self.context = names["sc"] = SparkContext()
 
     def _start_session(self) -> None:
-        if self._importing:
-            self._importing.join()
+        if self._has_session:
+            return
+        try:
+            self._client.result()
             from pyspark.sql import SparkSession, SQLContext
 
             spark = SparkSession.builder.getOrCreate()
-            self._names.update(spark=spark, sql=spark.sql, sqlContext=SQLContext(self.context, spark))
-            self._importing = None
+        except Exception as error:
+            sys.exit(f"firesteel shell: {error}")
+        self._names.update(spark=spark, sql=spark.sql, sqlContext=SQLContext(self.context, spark))
+        self._has_session = True
 
     def run(self, source: str, name: str = "") -> int:
         """Run statements, and print the value of each that is an expression. Returns an exit status."""
@@ -65,8 +67,7 @@ class Shell:
 
     def is_complete(self, source: str) -> bool:
         # `_parse` changes the filters of warnings, as the imports do.
-        if self._importing:
-            self._importing.join()
+        self._start_session()
         statements = _parse(source)
         if statements is None:
             return False
@@ -88,14 +89,13 @@ class Shell:
 
     def complete(self, before: str, after: str) -> tuple[str, list[str]]:
         """In a string, it offers the columns of the DataFrames that the statement names, and paths."""
-        import rlcompleter
-
         self._start_session()
         if string := _OPEN_STRING.fullmatch(before.rpartition("\n")[2]):
             named = (self._names.get(name) for name in re.findall(r"\w+", before + " " + after))
             frames = [value for value in named if isinstance(value, import_module("pyspark.sql").DataFrame)]
-            columns = [name for frame in frames for name in frame.columns if name.startswith(string[1])]
-            return string[1], columns or paths(string[1])
+            quote, typed = string.groups()
+            columns = [name + quote for frame in frames for name in frame.columns if name.startswith(typed)]
+            return typed, columns or paths(typed, quote)
         word, completer = re.split(r"[^\w.]", before)[-1], rlcompleter.Completer(self._names)
         with warnings.catch_warnings(action="ignore"):
             matches = completer.attr_matches(word) if "." in word else completer.global_matches(word)
@@ -128,12 +128,12 @@ def _is_output_closed() -> bool:
 def main(names: dict[str, Any]) -> int:
     """`names` are those of `__main__`, so that what is defined at the prompt is sent to tasks by value."""
     try:
-        shell = Shell(names)
-        return (
-            _converse(shell)
-            if sys.stdin.isatty()
-            else next(filter(None, map(shell.run, shell.statements(sys.stdin))), 0)
-        )
+        # The SQL client takes half a second to import, so that goes on while the context starts and the user types.
+        with ThreadPoolExecutor(1) as background:
+            shell = Shell(names, background.submit(_import_client))
+            if sys.stdin.isatty():
+                return _converse(shell)
+            return next(filter(None, map(shell.run, shell.statements(sys.stdin))), 0)
     except KeyboardInterrupt:
         return 130
     except Exception as error:

@@ -137,8 +137,8 @@ def _rows(count: int) -> str:
 
 
 def _report(error: Exception) -> None:
-    message = "The statement is not valid UTF-8." if isinstance(error, UnicodeError) else str(error)
-    say("\n".join([message.rstrip(), *getattr(error, "__notes__", [])]))
+    message = "\n".join([str(error).rstrip(), *getattr(error, "__notes__", [])])
+    say("The statement is not valid UTF-8." if isinstance(error, UnicodeError) else message)
 
 
 def main(arguments: Namespace) -> int:

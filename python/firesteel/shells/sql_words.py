@@ -1,7 +1,6 @@
 """What Tab offers in `firesteel sql`. Every word comes from the engine."""
 
 import re
-import sys
 from collections.abc import Iterator
 
 from firesteel._native import Console, SqlError, sql_tokens
@@ -9,9 +8,26 @@ from firesteel.shells.terminal import paths
 
 _BEFORE_TABLE = {"FROM", "JOIN", "TABLE", "VIEW", "INTO", "DESC", "DESCRIBE"}
 _BEFORE_DATABASE = {"USE", "DATABASE", "SCHEMA"}
+_BEFORE_VALUE = {
+    "SELECT",
+    "DISTINCT",
+    "WHERE",
+    "HAVING",
+    "ON",
+    "BY",
+    "AND",
+    "OR",
+    "NOT",
+    "CASE",
+    "WHEN",
+    "THEN",
+    "ELSE",
+}
+_BEFORE_VALUE |= {*"(,+-/%=<>", "<=", ">=", "<>", "!=", "||"}
 _AFTER_TABLES = {"(", ";", "ON", "USING", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "SORT", "SELECT", "LATERAL"}
 # When a statement names no table yet, the columns of this many are offered.
 _TABLES_TO_GUESS = 20
+_MOST_WORDS = 100_000
 
 
 class Words:
@@ -32,29 +48,32 @@ class Words:
                 return last, [
                     _quoted(name) for name in self._columns(before + "`" + after) if name.startswith(last[1:])
                 ]
-            return last[1:], [path if path.endswith("/") else path + last[0] for path in paths(last[1:])]
+            return last[1:], paths(last[1:], last[0])
         dotted = re.split(r"[^\w.]", before)[-1]
         qualifier, _, typed = dotted.rpartition(".")
         previous = ["", *sql_tokens(before.removesuffix(dotted))][-1].upper()
-        keywords: list[str] = []
-        if previous in _BEFORE_DATABASE:
-            names = self._ask("SHOW DATABASES")
-        elif previous in _BEFORE_TABLE and qualifier:
-            names = self._ask(f"SHOW TABLES IN {qualifier}", 1)
-        elif previous in _BEFORE_TABLE:
-            names = self._ask("SHOW TABLES", 1) + (self._ask("SHOW DATABASES") if typed else [])
-        else:
-            names = self._columns(before + after, qualifier) if previous not in ("", ";") else []
-            if typed and not qualifier:
-                keywords = self._ask("SELECT keyword FROM sql_keywords()")
-                keywords = keywords + self._ask("SHOW FUNCTIONS") if previous not in ("", ";") else keywords
-        # The user's own names come first, so that they are not lost among some 900 words.
-        if matches := {name for name in names if name.lower().startswith(typed.lower())}:
-            if len(matches) == 1:
-                return typed, [name if name.isascii() and name.isidentifier() else _quoted(name) for name in matches]
-            return typed, [typed + name[len(typed) :] for name in matches]
-        case = str.upper if typed.isupper() else str.lower
-        return typed, [typed + case(word[len(typed) :]) for word in keywords if word.lower().startswith(typed.lower())]
+        for words, are_names in self._choices(previous, qualifier, typed, before + after):
+            if matches := {word for word in words if word.lower().startswith(typed.lower())}:
+                if are_names and len(matches) == 1:
+                    return typed, [name if re.fullmatch(r"(?a)\w+", name) else _quoted(name) for name in matches]
+                # What is typed stays, or the line editor would find no common start.
+                case = str if are_names else str.upper if typed.isupper() else str.lower
+                return typed, [typed + case(word[len(typed) :]) for word in matches]
+        return typed, []
+
+    def _choices(self, previous: str, qualifier: str, typed: str, text: str) -> Iterator[tuple[list[str], bool]]:
+        """Lists of words, the likeliest first, and whether each holds the user's own names."""
+        if previous in _BEFORE_TABLE:
+            yield self._ask(f"SHOW TABLES IN {qualifier}" if qualifier else "SHOW TABLES", 1), True
+        if previous in _BEFORE_TABLE | _BEFORE_DATABASE:
+            yield self._ask("SHOW DATABASES"), True
+        elif qualifier or previous in _BEFORE_VALUE:
+            yield self._columns(text, qualifier), True
+        if typed and not qualifier:
+            keywords = self._ask("SELECT keyword FROM sql_keywords()")
+            yield keywords + self._ask("SHOW FUNCTIONS") if previous in _BEFORE_VALUE else keywords, False
+            yield self._columns(text) + self._ask("SHOW TABLES", 1), True
+            yield self._ask("SHOW FUNCTIONS"), False
 
     def _columns(self, text: str, qualifier: str = "") -> list[str]:
         if relations := dict(_relations(text)):
@@ -66,7 +85,7 @@ class Words:
     def _ask(self, statement: str, column: int = 0) -> list[str]:
         if statement not in self._answers:
             try:
-                rows = self._console.preview(statement, sys.maxsize)[1]
+                rows = self._console.preview(statement, _MOST_WORDS)[1]
             except SqlError:
                 rows = []
             self._answers[statement] = [row[column] or "" for row in rows]

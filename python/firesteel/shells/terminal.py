@@ -27,8 +27,11 @@ def say(text: str) -> None:
     print(printable(text, keep="\n\t"), file=sys.stderr)
 
 
-def paths(start: str) -> list[str]:
-    return [path + "/" * os.path.isdir(path) for path in sorted(glob.glob(glob.escape(start) + "*"))]
+def paths(start: str, quote: str) -> list[str]:
+    """The ways to go on with a path in quotes."""
+    whole = os.path.expanduser(start)
+    found = glob.glob(glob.escape(whole) + "*")
+    return [start + path[len(whole) :] + ("/" if os.path.isdir(path) else quote) for path in found]
 
 
 def end_quietly() -> int:
@@ -58,8 +61,8 @@ class Prompt:
         # With bracketed paste, a blank line or a tab in pasted text is only text.
         for setting in ["bind ^I rl_complete"] if is_libedit else ["tab: complete", "set enable-bracketed-paste on"]:
             readline.parse_and_bind(setting)
-        readline.set_completer(self._match)
-        readline.set_completer_delims(readline.get_completer_delims() + ".")
+        # With quotes among these, it would close a string after a folder's name.
+        readline.set_completer_delims(" \t\n.,;:/\\()[]{}<>=+-*%&|^~!@")
         readline.set_auto_history(False)
         with suppress(OSError), self._open_history() as file:
             file.seek(0)
@@ -92,16 +95,23 @@ class Prompt:
         self._text = ""
         try:
             while not self._text or not is_complete(self._text):
-                prompt = later if self._text else first
-                if not self._edits:
-                    print(prompt, end="", file=sys.stderr, flush=True)
-                self._text += input(prompt if self._edits else "") + "\n"
+                self._text += self._read_line(later if self._text else first) + "\n"
             return self._text
         except (KeyboardInterrupt, EOFError) as key:
             say("")
             return None if isinstance(key, EOFError) else ""
         finally:
             self._remember(self._text.rstrip())
+
+    def _read_line(self, prompt: str) -> str:
+        if not self._edits:
+            print(prompt, end="", file=sys.stderr, flush=True)
+            return input()
+        import readline
+
+        # A debugger, for one, installs its own.
+        readline.set_completer(self._match)
+        return input(prompt)
 
     def _remember(self, entry: str) -> None:
         if entry and entry != self._latest and self._edits:
