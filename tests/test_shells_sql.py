@@ -1,6 +1,8 @@
 """`firesteel sql`"""
 
 import gzip
+import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -143,6 +145,7 @@ def test_flags_and_standard_input():
         ("SOURCE missing.sql", "Cannot read missing.sql: No such file"),
         ("SOURCE loop.sql", "Does loop.sql run itself?"),
         ("SELECT * FROM 'missing.csv'", "[PATH_NOT_FOUND]"),
+        ("SELECT * FROM data.csv", "put its path in quotes: 'data.csv'"),
         ("SELECT * FROM 'script.sql'", "Name its format, as in csv.`path`"),
         ("SELECT * FROM 'data.*'", "has both csv and json files"),
     ],
@@ -184,3 +187,16 @@ def test_rows_stream_in_order_and_a_closed_pipe_ends_quietly(master):
         assert process.stdout.readline() == b"0\n"
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (141, b"")
+
+
+def test_rows_are_never_printed_twice():
+    query = "SELECT * FROM range(0, 1000000000000, 1, 1)"
+    command = [FIRESTEEL, "sql", "--master", "local-cluster[1,1,1024]", "-e", query]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "0\n"
+        [executor] = (
+            pid for pid in descendants(process.pid) if "\0executor" in Path(f"/proc/{pid}/cmdline").read_text()
+        )
+        os.kill(executor, signal.SIGKILL)
+        assert all(line == f"{number}\n" for number, line in enumerate(process.stdout, 1))
+        assert process.wait() == 1 and "after some of its rows were printed" in process.stderr.read()

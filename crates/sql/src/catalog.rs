@@ -186,6 +186,7 @@ impl Catalog for Scope<'_> {
         }
         let name = query.qualify(parts)?;
         let Some(stored) = query.store()?.get::<StoredTable>(&name)? else {
+            crate::paths::suggest_quotes(parts, &query.conf)?;
             return query.refuse_direct_query(parts).map(|()| None);
         };
         query.reads.borrow_mut().tables.insert(name.clone());

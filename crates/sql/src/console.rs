@@ -21,11 +21,14 @@ type Preview = (Vec<(String, bool)>, Vec<Vec<Option<String>>>, bool);
 type Lines = (String, usize);
 
 impl Session {
-    /// Runs a statement. A query is computed only as far as `limit` rows need.
+    /// Runs a statement. A query is computed only as far as `limit` rows need, and a listing is whole.
     pub fn preview(&self, text: &str, limit: usize, interrupt: &Interrupt) -> Result<Preview> {
-        let (schema, batches) = match self.parse(text, Vec::new(), Vec::new())? {
-            Statement::Query(query) => self.first(&query, limit + 1, interrupt)?,
-            Statement::Command(command) => self.command(&command, interrupt)?.unwrap_or_default(),
+        let ((schema, batches), limit) = match self.parse(text, Vec::new(), Vec::new())? {
+            Statement::Query(query) => (self.first(&query, limit + 1, interrupt)?, limit),
+            Statement::Command(command) => {
+                let is_listing = matches!(command, Command::Inspect(_) | Command::Set { .. });
+                (self.command(&command, interrupt)?.unwrap_or_default(), if is_listing { usize::MAX } else { limit })
+            }
         };
         let (zone, mut rows) = (Zone::parse(self.conf().time_zone())?, Vec::new());
         for batch in batches {

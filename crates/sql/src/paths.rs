@@ -54,6 +54,16 @@ pub(crate) fn source(path: &str, conf: &SqlConf) -> Result<(DataSource, String)>
     Ok((source, name(path).split('.').next().unwrap_or_default().into()))
 }
 
+/// For a table that does not exist, and whose name looks like a file's.
+pub(crate) fn suggest_quotes(parts: &[String], conf: &SqlConf) -> Result<()> {
+    let name = parts.join(".");
+    if conf.flag(SETTING) && kind(&name).is_ok() {
+        let message = format!("There is no table or view {name}. To read a file, put its path in quotes: '{name}'.");
+        return Err(SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", message));
+    }
+    Ok(())
+}
+
 fn name(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
 }

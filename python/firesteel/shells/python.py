@@ -1,5 +1,6 @@
 """`firesteel shell`"""
 
+import __future__
 import ast
 import codeop
 import itertools
@@ -25,7 +26,7 @@ _OPEN_STRING = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*+(['"])(.*)""")
 
 class Shell:
     def __init__(self, names: dict[str, Any], client: Future[None]) -> None:
-        self._names, self._compile, self._inputs = names, codeop.Compile(), itertools.count(1)
+        self._names, self._futures, self._inputs = names, 0, itertools.count(1)
         self._client, self._has_session = client, False
         self.context = names["sc"] = SparkContext()
 
@@ -48,10 +49,14 @@ class Shell:
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         try:
             self._start_session()
-            for statement in compile(source, name, "exec", ast.PyCF_ONLY_AST).body:
+            # `ast.parse` would put a frame of its own in the traceback of a syntax error.
+            module: Any = compile(source, name, "exec", ast.PyCF_ONLY_AST)
+            for statement in module.body:
                 is_shown = isinstance(statement, ast.Expr)
                 tree: Any = ast.Interactive([statement]) if is_shown else ast.Module([statement], [])
-                exec(self._compile(tree, name, "single" if is_shown else "exec"), self._names)
+                code = compile(tree, name, "single" if is_shown else "exec", self._futures)
+                self._futures = code.co_flags & __future__.annotations.compiler_flag
+                exec(code, self._names)
             sys.stdout.flush()
             return 0
         except KeyboardInterrupt:

@@ -42,9 +42,9 @@ class Words:
         self._recent = dict(_relations(text)) or self._recent
 
     def complete(self, before: str, after: str) -> tuple[str, list[str]]:
-        *earlier, last = ["", "", *sql_tokens(before)]
+        previous, last = ["", "", *sql_tokens(before)][-2:]
         if last[:1] in ("'", '"', "`") and last.count(last[0]) == 1:
-            if last[0] == "`" and earlier[-1] != ".":
+            if last[0] == "`" and previous != ".":
                 return last, [
                     _quoted(name) for name in self._columns(before + "`" + after) if name.startswith(last[1:])
                 ]

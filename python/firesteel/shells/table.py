@@ -17,7 +17,7 @@ def draw(columns: list[tuple[str, bool]], rows: list[list[str | None]], room: in
         # Such as a plan.
         yield printable(_cut(text, _LONGEST_TEXT), keep="\n").rstrip("\n")
         return
-    names, *cells = [[_cell(value) for value in row] for row in [[name for name, _ in columns], *rows]]
+    names, cells = [_cell(name) for name, _ in columns], [list(map(_cell, row)) for row in rows]
     widths = [max(map(_width, column)) for column in zip(names, *cells)]
     # Numbers are never cut, and nor is a lone row, which is how to see whole values.
     for limit in [_LONGEST_VALUE] if len(rows) == 1 else range(max(room, _NARROWEST), _NARROWEST - 1, -1):
