@@ -1,6 +1,7 @@
 """`firesteel shell`"""
 
 import __future__
+
 import ast
 import codeop
 import itertools

@@ -14,7 +14,8 @@ use crate::context::Context;
 
 pyo3::create_exception!(firesteel._native, SqlError, PyException);
 
-type Cells = Vec<Vec<Option<String>>>;
+/// The name of each column with whether it holds numbers, the first rows, and whether there are more.
+type Preview = (Vec<(String, bool)>, Vec<Vec<Option<String>>>, bool);
 
 #[pyclass(frozen)]
 pub struct Console(Server);
@@ -34,8 +35,7 @@ impl Console {
         self.client().session.conf().database().to_owned()
     }
 
-    /// The name of each column with whether it holds numbers, the first rows, and whether there are more.
-    fn preview(&self, py: Python, text: String, limit: usize) -> PyResult<(Vec<(String, bool)>, Cells, bool)> {
+    fn preview(&self, py: Python, text: String, limit: usize) -> PyResult<Preview> {
         outcome(py, self.client(), move |client, stop| client.session.preview(&text, limit, stop))?.map_err(plain)
     }
 
