@@ -8,7 +8,8 @@ use bytes::Bytes;
 use firesteel_rdd::batches;
 use firesteel_runtime::storage;
 use firesteel_runtime::storage::InvalidText;
-use firesteel_runtime::{AccumulatorHandle, BroadcastHandle, Driver, Encoded, ExecutorInfo, JobInfo, Programs, decode};
+use firesteel_runtime::{AccumulatorHandle, BroadcastHandle, Driver, Encoded, Programs, decode};
+use firesteel_ui::{Application, ExecutorInfo, JobInfo};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -42,11 +43,12 @@ pub fn set_hadoop_setting(key: &str, value: Option<&str>) {
     storage::settings::set(key, value);
 }
 
-type JobRow = (u64, String, Vec<u64>, BTreeMap<String, String>);
+type JobRow = (u64, String, Vec<u64>, Option<String>);
 
 #[pyclass(frozen)]
 pub struct Context {
     pub driver: Driver,
+    application: Application,
 }
 
 #[pymethods]
@@ -57,13 +59,24 @@ impl Context {
         settings: BTreeMap<String, String>,
         executor: Vec<String>,
         worker: Vec<String>,
+        system: Vec<(String, String)>,
     ) -> PyResult<Self> {
-        let driver = py.detach(|| Driver::start(settings.into_iter().collect(), Programs { executor, worker }));
-        Ok(Self { driver: driver.map_err(to_py)? })
+        let start = || Application::start(settings.into_iter().collect(), Programs { executor, worker }, system);
+        let application = py.detach(start).map_err(to_py)?;
+        Ok(Self { driver: application.driver.clone(), application })
+    }
+
+    fn setting(&self, key: &str) -> &str {
+        self.driver.conf().get(key).unwrap_or_default()
+    }
+
+    #[getter]
+    fn ui_web_url(&self) -> Option<&str> {
+        self.application.ui_web_url()
     }
 
     fn stop(&self, py: Python) {
-        py.detach(|| self.driver.stop());
+        py.detach(|| self.application.stop());
     }
 
     #[getter]
@@ -87,23 +100,22 @@ impl Context {
         self.driver.set_job_tag(tag, is_set).map_err(to_py)
     }
 
-    /// Each job's id, status, stages and properties.
+    /// Each job's id, status, stages and group.
     fn jobs(&self) -> Vec<JobRow> {
-        let row =
-            |job: JobInfo| (job.id, format!("{:?}", job.status).to_uppercase(), job.stages, (*job.properties).clone());
-        self.driver.jobs().into_iter().map(row).collect()
+        let row = |job: JobInfo| (job.id, format!("{:?}", job.status).to_uppercase(), job.stages, job.group);
+        self.application.jobs().into_iter().map(row).collect()
     }
 
     /// Its name, and its counts of all, active, completed and failed tasks.
     fn stage(&self, id: u64) -> Option<(String, usize, usize, usize, usize)> {
-        let stage = self.driver.stage(id)?;
+        let stage = self.application.stage(id)?;
         Some((stage.name, stage.tasks, stage.active_tasks, stage.completed_tasks, stage.failed_tasks))
     }
 
     /// Each executor's port, running tasks, cached bytes and budget.
     fn executors(&self) -> Vec<(u16, usize, usize, usize)> {
         let row = |e: ExecutorInfo| (e.address.map_or(0, |at| at.port()), e.running_tasks, e.cached_bytes, e.budget);
-        self.driver.executors().into_iter().map(row).collect()
+        self.application.executors().into_iter().map(row).collect()
     }
 
     /// Cancels the jobs that match all that is given.
@@ -111,8 +123,8 @@ impl Context {
     fn cancel_jobs(&self, id: Option<u64>, group: Option<&str>, tag: Option<&str>) {
         self.driver.cancel_jobs(|job| {
             id.is_none_or(|id| job.id == id)
-                && (group.is_none() || job.group() == group)
-                && tag.is_none_or(|tag| job.has_tag(tag))
+                && (group.is_none() || job.group.as_deref() == group)
+                && tag.is_none_or(|tag| job.tags.iter().any(|own| own == tag))
         });
     }
 

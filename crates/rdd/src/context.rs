@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use firesteel_runtime::{Driver, Programs, run_executor};
+use firesteel_ui::Application;
 
 use crate::{Data, Error, Rdd, Result, SparkConf, batches};
 
@@ -22,11 +23,11 @@ pub fn run<T>(program: impl FnOnce(&SparkContext) -> Result<T>) -> Result<T> {
 
 /// A running application. It stops when the last clone is dropped.
 #[derive(Clone)]
-pub struct SparkContext(Arc<Application>);
+pub struct SparkContext(Arc<StopOnDrop>);
 
-struct Application(Driver);
+struct StopOnDrop(Application);
 
-impl Drop for Application {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.stop();
     }
@@ -45,12 +46,22 @@ impl SparkContext {
         }
         let program = std::env::current_exe().map_err(|error| Error::io("cannot find this program's file", error))?;
         let executor = vec![program.to_string_lossy().into_owned(), "executor".into()];
-        Ok(Self(Arc::new(Application(Driver::start(conf, Programs { executor, worker: Vec::new() })?))))
+        let programs = Programs { executor, worker: Vec::new() };
+        Ok(Self(Arc::new(StopOnDrop(Application::start(conf, programs, Vec::new())?))))
+    }
+
+    pub(crate) fn application(&self) -> &Application {
+        &self.0.0
+    }
+
+    /// The address of the web UI, unless `spark.ui.enabled` is false.
+    pub fn ui_web_url(&self) -> Option<&str> {
+        self.application().ui_web_url()
     }
 
     #[doc(hidden)]
     pub fn driver(&self) -> &Driver {
-        &self.0.0
+        &self.application().driver
     }
 
     pub fn conf(&self) -> &SparkConf {
@@ -64,7 +75,7 @@ impl SparkContext {
 
     /// Ends the application now. Running jobs fail, and so do later ones.
     pub fn stop(&self) {
-        self.driver().stop();
+        self.application().stop();
     }
 
     /// Spreads a collection evenly over `partitions` partitions, in order.

@@ -1,6 +1,7 @@
 //! Labelling, watching and cancelling jobs. Labels belong to the thread that submits a job.
 
-use firesteel_runtime::{JOB_GROUP, JobInfo, StageInfo};
+use firesteel_runtime::JOB_GROUP;
+use firesteel_ui::{JobInfo, StageInfo};
 
 use crate::{Result, SparkContext};
 
@@ -29,11 +30,11 @@ impl SparkContext {
 
     /// The running jobs and the last thousand that ended, oldest first.
     pub fn jobs(&self) -> Vec<JobInfo> {
-        self.driver().jobs()
+        self.application().jobs()
     }
 
     pub fn stage(&self, id: u64) -> Option<StageInfo> {
-        self.driver().stage(id)
+        self.application().stage(id)
     }
 
     /// The job fails at once. A task frees its slot at its next batch of records, or when it sees that
@@ -48,11 +49,11 @@ impl SparkContext {
     }
 
     pub fn cancel_job_group(&self, group: &str) {
-        self.driver().cancel_jobs(|job| job.group() == Some(group));
+        self.driver().cancel_jobs(|job| job.group.as_deref() == Some(group));
     }
 
     pub fn cancel_jobs_with_tag(&self, tag: &str) {
-        self.driver().cancel_jobs(|job| job.has_tag(tag));
+        self.driver().cancel_jobs(|job| job.tags.iter().any(|own| own == tag));
     }
 
     pub fn cancel_all_jobs(&self) {

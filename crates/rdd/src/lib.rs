@@ -20,10 +20,8 @@ mod statistics;
 mod transformations;
 
 pub use context::{SparkContext, run};
-pub use firesteel_runtime::{
-    Error, Job, JobInfo, JobStatus, Result, SparkConf, StageInfo, StorageLevel, Task as TaskContext, capture,
-    set_log_level,
-};
+pub use firesteel_runtime::{Error, Job, Result, SparkConf, StorageLevel, Task as TaskContext, capture, set_log_level};
+pub use firesteel_ui::{JobInfo, JobStatus, StageInfo};
 pub use rdd::{Data, Function, Key, Rdd, Records};
 pub use shared::{Accumulator, Broadcast};
 pub use statistics::{Estimate, StatCounter};

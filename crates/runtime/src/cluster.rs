@@ -97,7 +97,7 @@ struct RemoteDriver {
 
 impl DriverLink for RemoteDriver {
     fn tell(&self, mut message: FromExecutor) {
-        if let FromExecutor::TaskEnded(_, outcome) = &mut message
+        if let FromExecutor::TaskEnded(_, outcome, _) = &mut message
             && let Ok(TaskResult { batches, .. }) = outcome
             && let Err(error) = batches.iter_mut().try_for_each(|batch| batch.encoded().map(|bytes| *batch = bytes))
         {

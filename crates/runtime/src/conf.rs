@@ -70,12 +70,16 @@ impl SparkConf {
         self.get("spark.master").unwrap_or("local[*]")
     }
 
-    fn parse<T>(&self, key: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+    pub fn parse<T>(&self, key: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
         let invalid = |value| Error::Invalid(format!("{key} is \"{value}\", but it must be {expected}."));
         self.get(key).map(|value| parse(value.trim()).ok_or_else(|| invalid(value))).transpose()
     }
 
-    pub(crate) fn count<T: FromStr + Default + PartialOrd>(&self, key: &str) -> Result<Option<T>> {
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.parse(key, "true or false", |text| text.to_ascii_lowercase().parse().ok())
+    }
+
+    pub fn count<T: FromStr + Default + PartialOrd>(&self, key: &str) -> Result<Option<T>> {
         self.parse(key, "a whole number above 0", positive)
     }
 

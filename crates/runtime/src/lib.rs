@@ -12,11 +12,13 @@ mod cluster;
 mod conf;
 mod driver;
 mod error;
+pub mod events;
 mod executor;
 mod files;
 mod janitor;
-mod log;
+pub mod log;
 mod memory;
+mod metrics;
 mod operator;
 mod protocol;
 mod ship;
@@ -28,8 +30,8 @@ pub use batch::{Batch, Batches, Bucket, Encoded, decode, encode, heap_size};
 pub use cluster::{Programs, run_executor};
 pub use conf::SparkConf;
 pub use driver::{
-    AccumulatorHandle, BroadcastHandle, Canceller, Dependency, Driver, ExecutorInfo, JOB_GROUP, Job, JobInfo,
-    JobStatus, RddHandle, ShuffleHandle, ShuffleStatistics, StageInfo,
+    AccumulatorHandle, BroadcastHandle, CALL_SITE, Canceller, Dependency, Driver, EXECUTION_ID, JOB_GROUP, Job,
+    RddHandle, ShuffleHandle, ShuffleStatistics,
 };
 pub use error::{Error, Result, panic_message};
 pub use executor::{Extent, Task, disk_error};
@@ -37,5 +39,6 @@ pub use firesteel_scheduler::Narrow;
 pub use janitor::Janitor;
 pub use log::set_log_level;
 pub use memory::{Memory, Reservation, note_freed};
+pub use metrics::{Metric, Metrics, OperatorMetrics};
 pub use operator::{BroadcastRef, Operator, RddRef, ShuffleRef, StorageLevel};
 pub use ship::{Captures, Closure};

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::{Error, Result};
 
 const LEVELS: [&str; 8] = ["ALL", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF"];
-pub(crate) const INFO: usize = 3;
-pub(crate) const WARN: usize = 4;
+pub const INFO: usize = 3;
+pub const WARN: usize = 4;
 
 static THRESHOLD: AtomicUsize = AtomicUsize::new(WARN);
 
@@ -18,7 +18,7 @@ pub fn set_log_level(name: &str) -> Result<()> {
     level.map(|level| THRESHOLD.store(level, Relaxed)).ok_or_else(unknown)
 }
 
-pub(crate) fn log(level: usize, message: impl Display) {
+pub fn log(level: usize, message: impl Display) {
     if level >= THRESHOLD.load(Relaxed) {
         eprintln!("firesteel: {message}");
     }

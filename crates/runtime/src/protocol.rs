@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::Parcel;
 use crate::driver::Delivery;
+use crate::events::BlockSize;
 use crate::files::AddedFile;
+use crate::metrics::Counts;
 use crate::operator::AnyOperator;
 use crate::ship::Package;
 use crate::storage::settings::Settings;
@@ -57,14 +59,15 @@ pub(crate) struct Launch {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FromExecutor {
-    TaskEnded(TaskId, Result<TaskResult>),
+    TaskEnded(TaskId, Result<TaskResult>, Counts),
     /// A partition of a persisted RDD was computed. Its updates count now, because a retry of the task will skip it.
     BlockComputed {
         block: BlockId,
         holders: Vec<ExecutorId>,
-        memory: usize,
+        size: BlockSize,
         updates: Updates,
     },
+    BlockSpilled(BlockId, BlockSize),
     BlockEvicted(BlockId),
 }
 

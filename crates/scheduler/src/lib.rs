@@ -10,7 +10,8 @@
 //! - `protocol` holds the events and commands.
 //! - `lineage` holds the RDD graph, and knows where shuffle output and cached blocks are.
 //! - `stage` holds a stage's tasks, and picks the one that suits an executor.
-//! - `scheduler` moves stages and jobs along. Its `placement` gives out slots, and its `recovery` handles ended tasks.
+//! - `scheduler` moves stages and jobs along. Its `planning` numbers them, its `placement` gives out slots, and its
+//!   `recovery` handles ended tasks.
 
 mod lineage;
 mod protocol;

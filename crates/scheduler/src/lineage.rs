@@ -182,6 +182,20 @@ impl Lineage {
         self.pipeline(rdd).flat_map(|info| &info.dependencies).filter_map(missing).collect()
     }
 
+    /// The shuffles that the nearest `limit` RDDs of a stage read, whether or not it needs them.
+    pub(crate) fn shuffles_read(&self, rdd: RddId, limit: usize) -> BTreeSet<ShuffleId> {
+        let (mut seen, mut stack, mut shuffles) = (HashSet::default(), vec![rdd], BTreeSet::new());
+        while let Some(rdd) = stack.pop().filter(|_| seen.len() < limit) {
+            for dependency in &self.rdds[&rdd].dependencies {
+                match *dependency {
+                    Dependency::Narrow(parent, _) => stack.extend(seen.insert(parent).then_some(parent)),
+                    Dependency::Shuffle(shuffle) => _ = shuffles.insert(shuffle),
+                }
+            }
+        }
+        shuffles
+    }
+
     /// The holders of the first cached block that a task for this partition would read.
     pub(crate) fn preferred_executors(&self, rdd: RddId, partition: usize) -> &[ExecutorId] {
         if self.cached.is_empty() {

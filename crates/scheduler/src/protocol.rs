@@ -97,16 +97,25 @@ pub enum TaskFailure<E> {
 
 #[derive(Debug)]
 pub enum Command<R, E> {
-    /// News only. `tasks` leaves out those whose output exists already.
+    /// News only. A stage that never starts was skipped, because its output exists or is not needed.
+    StagePlanned(JobId, PlannedStage),
+    /// News only. From now on the stage needs its RDD or shuffle.
     StageStarted {
         job: JobId,
         stage: StageId,
         rdd: RddId,
         shuffle: Option<ShuffleId>,
+    },
+    /// News only. Its input is ready. `tasks` leaves out those whose output exists already.
+    StageSubmitted {
+        stage: StageId,
         tasks: usize,
     },
     /// News only. The stage has finished, or no job needs it any more.
-    StageEnded(StageId),
+    StageEnded {
+        stage: StageId,
+        is_complete: bool,
+    },
     Launch(ExecutorId, TaskDescription),
     /// The task keeps its slot until it has ended.
     Kill(ExecutorId, TaskId),
@@ -124,6 +133,25 @@ pub enum Command<R, E> {
     EndJob(JobId, Result<(), JobFailure<E>>),
 }
 
+#[derive(Debug)]
+pub struct PlannedStage {
+    pub id: StageId,
+    pub rdd: RddId,
+    /// Set for a map stage.
+    pub shuffle: Option<ShuffleId>,
+    pub tasks: usize,
+    pub parents: Vec<StageId>,
+}
+
+/// Where a task runs, beside the cached data that it reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Locality {
+    /// It reads none.
+    NoPreference,
+    Preferred,
+    Elsewhere,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskDescription {
     pub id: TaskId,
@@ -131,7 +159,10 @@ pub struct TaskDescription {
     pub job: JobId,
     pub stage: StageId,
     pub rdd: RddId,
+    /// Its place among the stage's tasks.
+    pub index: usize,
     pub partition: usize,
+    pub locality: Locality,
     /// Counts from 0.
     pub attempt: u32,
     /// For a task of a barrier stage, how many tasks started together.

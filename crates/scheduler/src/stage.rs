@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use crate::{ExecutorId, JobId, Lineage, RddId, ShuffleId, StageId, TaskId};
+use crate::{ExecutorId, JobId, Lineage, Locality, RddId, ShuffleId, StageId, TaskId};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Output {
@@ -35,6 +35,7 @@ pub(crate) struct Stage {
     pub pool: usize,
     /// Its tasks start together, and if one fails they all start again.
     pub is_barrier: bool,
+    pub is_submitted: bool,
     pub running: usize,
     pub tasks: Vec<Task>,
     pub unfinished: usize,
@@ -73,6 +74,7 @@ impl Stage {
             priority,
             pool,
             is_barrier: false,
+            is_submitted: false,
             running: 0,
             unfinished: tasks.iter().filter(|task| task.state == TaskState::Pending).count(),
             tasks,
@@ -118,14 +120,14 @@ impl Stage {
     }
 
     /// Delay scheduling: a task that prefers another executor comes here only after `wait` without a local launch.
-    pub fn next_task(&mut self, executor: ExecutorId, now: Duration, wait: Duration) -> Option<usize> {
+    pub fn next_task(&mut self, executor: ExecutorId, now: Duration, wait: Duration) -> Option<(usize, Locality)> {
         if let Some(index) = self.pop(Some(executor)) {
             self.last_local_launch = now;
-            return Some(index);
+            return Some((index, Locality::Preferred));
         }
-        let mut index = self.pop(None);
+        let mut index = self.pop(None).map(|index| (index, Locality::NoPreference));
         while index.is_none() && now >= self.last_local_launch + wait {
-            index = self.pop(*self.queues.keys().next()?);
+            index = self.pop(*self.queues.keys().next()?).map(|index| (index, Locality::Elsewhere));
         }
         index
     }

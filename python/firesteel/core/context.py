@@ -5,7 +5,6 @@ import itertools
 import os
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
@@ -32,7 +31,6 @@ class SparkContext(Sources):
     _active_spark_context: "ClassVar[SparkContext | None]" = None
     _lock = threading.RLock()
     _jvm, _gateway = jvm.Absent("sc._jvm"), jvm.Absent("sc._gateway")
-    uiWebUrl: str | None = None
 
     def __init__(
         self,
@@ -61,9 +59,6 @@ class SparkContext(Sources):
             **{f"spark.executorEnv.{name}": str(value) for name, value in (environment or {}).items()},
         }
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
-        self.startTime = time.time_ns() // 1_000_000
-        self.applicationId = self._settings["spark.app.id"] = f"local-{self.startTime}"
-        self._settings["spark.app.startTime"] = str(self.startTime)
         self.sparkHome, self.environment = sparkHome, environment or {}
         self.pythonExec, self.pythonVer = sys.executable, "{}.{}".format(*sys.version_info)
         self._next_rdd_id: Callable[[], int] = itertools.count().__next__
@@ -88,8 +83,12 @@ class SparkContext(Sources):
                     f"Cannot run multiple SparkContexts at once; {running!r} is running. "
                     "Stop it first, or use SparkContext.getOrCreate()."
                 )
-            self._native = _native.Context(for_workers | self._settings, launch.EXECUTOR, launch.WORKER)
+            system = [("python.executable", sys.executable), ("python.version", sys.version)]
+            self._native = _native.Context(for_workers | self._settings, launch.EXECUTOR, launch.WORKER, system)
             SparkContext._active_spark_context = self
+        self._settings |= {key: self._native.setting(key) for key in ("spark.app.id", "spark.app.startTime")}
+        self.applicationId, self.startTime = self._settings["spark.app.id"], int(self._settings["spark.app.startTime"])
+        self.uiWebUrl = self._native.ui_web_url
         atexit.register(self._stop_at_exit, os.getpid())
         self._native.set_local_properties({})
         SparkFiles._root = self._native.files_directory()

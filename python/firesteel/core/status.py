@@ -40,7 +40,7 @@ class StatusTracker:
 
     def getJobIdsForGroup(self, jobGroup: str | None = None) -> list[int]:
         """Newest first."""
-        return [job[0] for job in reversed(self._native.jobs()) if job[3].get("spark.jobGroup.id") == jobGroup]
+        return [job[0] for job in reversed(self._native.jobs()) if job[3] == jobGroup]
 
     def getActiveJobsIds(self) -> list[int]:
         return [job for job, status, _, _ in self._native.jobs() if status == "RUNNING"]

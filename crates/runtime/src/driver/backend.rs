@@ -45,7 +45,7 @@ impl Backend {
             let (id, slots) = (ExecutorId(0), settings.slots);
             let executor = Executor::new(id, settings, Arc::new(driver.clone()), programs.worker)?;
             *driver.0.backend.lock() = Some(Self::Local(executor.clone()));
-            let (driver, messages) = (driver.clone(), driver.state().add_executor(id, slots, None));
+            let (driver, messages) = (driver.clone(), driver.state().add_executor(id, (slots, driver.0.budget), None));
             return spawn("executor", move || {
                 executor.run(messages.into_iter()).unwrap_or_else(|e| driver.shut_down(e))
             });
@@ -142,7 +142,7 @@ impl Driver {
             }
         };
         let Connection { mut reader, mut writer } = connection;
-        let messages = self.state().add_executor(executor, slots, Some(address));
+        let messages = self.state().add_executor(executor, (slots, self.0.budget), Some(address));
         let _ = registered.send(executor);
         let sending = spawn("sender", move || {
             let _ = messages

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::resources::Shuffle;
 use super::{Driver, Job, ShuffleStatistics};
 use crate::batch::Parcel;
+use crate::events::RddDescription;
 use crate::operator::AnyOperator;
 use crate::protocol::{MapStatus, ResourceId};
 use crate::{Batch, Batches, BroadcastRef, Bucket, Error, Operator, RddRef, Result, ShuffleRef, StorageLevel, Task};
@@ -150,6 +151,17 @@ impl<B: Batch> RddHandle<B> {
 
     pub fn debug_string(&self) -> String {
         self.driver().state().debug_string(self.id.id)
+    }
+
+    /// Has the UI show, in this RDD's place, the user's RDDs that it computes, parents first.
+    ///
+    /// Their ids come from [`Driver::next_id`]. One with no parents reads this RDD's own. Sizes and levels are filled in.
+    pub fn describe(&self, steps: Vec<RddDescription>) {
+        let mut state = self.driver().state();
+        state.resources.rdds.entry(self.id.id).and_modify(|rdd| rdd.steps = steps);
+        if state.persisted.contains_key(&self.id.id) {
+            state.report_persisted(self.id.id);
+        }
     }
 
     /// Another RDD with the same operator and lineage.

@@ -8,10 +8,11 @@ mod barrier;
 mod checkpoint;
 mod handles;
 mod job;
+mod labels;
 mod pools;
+mod report;
 mod resources;
 mod state;
-mod status;
 mod stream;
 
 use std::cell::RefCell;
@@ -28,11 +29,12 @@ use parking_lot::{Mutex, MutexGuard};
 use self::backend::Backend;
 pub use self::handles::{AccumulatorHandle, BroadcastHandle, Dependency, RddHandle, ShuffleHandle};
 pub use self::job::{Canceller, Job, ShuffleStatistics};
+pub use self::labels::{CALL_SITE, EXECUTION_ID, JOB_GROUP};
 use self::pools::Pools;
 use self::state::State;
-pub use self::status::{ExecutorInfo, JOB_GROUP, JobInfo, JobStatus, StageInfo};
 pub(crate) use self::stream::Delivery;
 use crate::conf::Master;
+use crate::events::{Event, Listener};
 use crate::executor::Settings;
 use crate::files::{AddedFile, Files};
 use crate::memory::machine_memory;
@@ -52,6 +54,7 @@ struct Shared {
     budget: usize,
     slots: usize,
     default_parallelism: usize,
+    listener: Arc<dyn Listener>,
     state: Mutex<State>,
     backend: Mutex<Option<Backend>>,
     files: Mutex<Files>,
@@ -89,9 +92,14 @@ thread_local! {
     static PROPERTIES: RefCell<Properties> = RefCell::default();
 }
 
+/// Of the RDD that this thread is making.
+fn call_site() -> Option<String> {
+    PROPERTIES.with_borrow(|properties| properties.get(CALL_SITE).cloned())
+}
+
 impl Driver {
     /// Returns once the executors are ready.
-    pub fn start(conf: SparkConf, programs: Programs) -> Result<Self> {
+    pub fn start(conf: SparkConf, programs: Programs, listener: Arc<dyn Listener>) -> Result<Self> {
         conf.check()?;
         settings::Settings::reset(&conf)?;
         let master: Master = conf.master().parse()?;
@@ -116,7 +124,8 @@ impl Driver {
         let settings = Settings { slots, budget, max_result_size, secret, conf: conf.clone() };
         let driver = Self(Arc::new(Shared {
             default_parallelism: conf.count("spark.default.parallelism")?.unwrap_or(master.slots()),
-            state: Mutex::new(State::new(config, Pools::new(&conf)?, max_result_size)),
+            state: Mutex::new(State::new(config, Pools::new(&conf)?, max_result_size, listener.clone())),
+            listener,
             files: Mutex::new(Files::new(&conf.local_directory())?),
             checkpoint_directory: Mutex::new(conf.get("spark.checkpoint.dir").map(qualify).transpose()?),
             conf,
@@ -145,6 +154,10 @@ impl Driver {
 
     fn state(&self) -> Locked<'_> {
         Locked { state: self.0.state.lock(), garbage: Vec::new() }
+    }
+
+    pub fn post(&self, event: Event) {
+        self.0.listener.post(event);
     }
 
     pub fn conf(&self) -> &SparkConf {
@@ -195,7 +208,7 @@ impl Driver {
     }
 
     /// Unique in the process, so that a handle from a stopped driver never names another's data.
-    fn next_id(&self) -> u64 {
+    pub fn next_id(&self) -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         NEXT.fetch_add(1, Relaxed)
     }

@@ -11,6 +11,7 @@ use super::ShuffleStatistics;
 use super::state::State;
 use crate::StorageLevel;
 use crate::batch::Parcel;
+use crate::events::{BlockSize, RddDescription};
 use crate::operator::AnyOperator;
 use crate::protocol::{Definition, MapStatus, ResourceId, ToExecutor};
 
@@ -28,9 +29,12 @@ pub(super) struct Resources {
 pub(super) struct Rdd {
     /// Empty for plumbing that a user never asked for.
     pub name: String,
+    pub call_site: Option<String>,
+    /// The user's RDDs that were fused into this one, parents first.
+    pub steps: Vec<RddDescription>,
     pub definition: Definition,
-    /// The partitions computed since it was persisted, whose accumulator updates have been counted, and their memory.
-    pub computed: HashMap<usize, usize>,
+    /// The partitions computed since it was persisted, whose accumulator updates have been counted, and their sizes.
+    pub computed: HashMap<usize, BlockSize>,
     pub checkpoint: Option<Checkpoint>,
 }
 
@@ -105,9 +109,8 @@ impl State {
         needs: Vec<ResourceId>,
     ) {
         let definition = Definition { operator, level: None };
-        self.resources
-            .rdds
-            .insert(id, Rdd { name: name.into(), definition, computed: HashMap::default(), checkpoint: None });
+        let (name, call_site, (steps, computed, checkpoint)) = (name.into(), super::call_site(), Default::default());
+        self.resources.rdds.insert(id, Rdd { name, call_site, steps, definition, computed, checkpoint });
         self.register(ResourceId::Rdd(id), needs);
         self.handle(Event::RddCreated(id, info));
     }
@@ -256,17 +259,6 @@ impl State {
                 self.handle(Event::ShuffleCleaned(shuffle));
             }
         }
-    }
-
-    /// The nearest name in a stage that ends with this RDD.
-    pub fn stage_name(&self, mut id: RddId) -> String {
-        while let (Some(rdd), Some(info)) = (self.resources.rdds.get(&id), self.scheduler.lineage().rdd(id)) {
-            match info.dependencies.first() {
-                Some(Dependency::Narrow(parent, _)) if rdd.name.is_empty() => id = *parent,
-                _ => return rdd.name.clone(),
-            }
-        }
-        String::new()
     }
 
     /// Laid out as Spark's `toDebugString` is: each stage is indented under the one that reads it.

@@ -11,11 +11,13 @@ use firesteel_scheduler::{
 use foldhash::HashMap;
 
 use super::barrier::Barriers;
+use super::labels::describe_job;
 use super::pools::Pools;
 use super::resources::Resources;
-use super::status::{ExecutorInfo, JobInfo, JobStatus, StageInfo, Status};
 use super::stream::Lanes;
 use crate::batch::Parcel;
+use crate::events::{self, ExecutorDescription, JobDescription, Listener};
+use crate::metrics::Counts;
 use crate::protocol::*;
 use crate::storage::settings::Settings;
 use crate::{Error, Result};
@@ -24,6 +26,8 @@ use crate::{Error, Result};
 pub(super) type JobResults = Vec<Vec<Parcel>>;
 
 struct RunningJob {
+    description: Arc<JobDescription>,
+    properties: Properties,
     results: JobResults,
     size: usize,
     done: mpsc::Sender<Result<JobResults>>,
@@ -43,12 +47,16 @@ pub(super) struct State {
     /// What each unfinished stage keeps alive.
     pub stage_needs: HashMap<StageId, Vec<ResourceId>>,
     pub executors: BTreeMap<ExecutorId, ExecutorLink>,
-    pub status: Status,
+    pub listener: Arc<dyn Listener>,
+    /// The ids under which RDDs with cached blocks have been reported.
+    pub persisted: HashMap<RddId, u64>,
     /// Dropped once the lock is let go, because an operator can hold handles, which take the lock.
     pub garbage: Vec<Box<dyn Send>>,
     /// How many files have been added.
     pub files: usize,
     jobs: BTreeMap<JobId, RunningJob>,
+    /// The job that first needed each unfinished stage, and its properties, which the stage may need after it ends.
+    owners: HashMap<StageId, (JobId, Properties)>,
     next_job: u64,
     pools: Pools,
     barriers: Barriers,
@@ -58,16 +66,18 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(config: Config, pools: Pools, max_result_size: usize) -> Self {
+    pub fn new(config: Config, pools: Pools, max_result_size: usize, listener: Arc<dyn Listener>) -> Self {
         Self {
             scheduler: Scheduler::new(config),
             resources: Resources::default(),
             stage_needs: HashMap::default(),
             executors: BTreeMap::new(),
-            status: Status::default(),
+            listener,
+            persisted: HashMap::default(),
             garbage: Vec::new(),
             files: 0,
             jobs: BTreeMap::new(),
+            owners: HashMap::default(),
             next_job: 0,
             pools,
             barriers: Barriers::default(),
@@ -81,19 +91,33 @@ impl State {
         if self.stopped.is_some() {
             return;
         }
+        self.report_storage(&event);
         self.scheduler.handle(event);
         // Whatever leads to further events waits until these commands are done.
         let (mut unneeded, mut map_outputs, mut too_large) = (Vec::new(), Vec::new(), None);
         while let Some(command) = self.scheduler.poll() {
             match command {
-                Command::StageStarted { job, stage, rdd, shuffle, tasks } => {
+                Command::StagePlanned(job, stage) => {
+                    self.report_stage(
+                        job,
+                        stage,
+                        self.jobs.get(&job).and_then(|job| job.description.call_site.clone()),
+                    );
+                }
+                Command::StageStarted { job, stage, rdd, shuffle } => {
                     let needs = vec![shuffle.map_or(ResourceId::Rdd(rdd), ResourceId::Shuffle)];
                     self.retain(&needs);
                     self.stage_needs.insert(stage, needs);
-                    let info = StageInfo { id: stage.0, name: self.stage_name(rdd), tasks, ..StageInfo::default() };
-                    self.status.stage_started(job, info);
+                    let inherited = || self.owners.values().find(|owner| owner.0 == job).map(|owner| &owner.1);
+                    let properties = self.jobs.get(&job).map(|job| &job.properties).or_else(inherited);
+                    self.owners.insert(stage, (job, properties.cloned().unwrap_or_default()));
                 }
-                Command::StageEnded(stage) => {
+                Command::StageSubmitted { stage, tasks } => {
+                    self.listener.post(events::Event::StageSubmitted { id: stage.0, tasks });
+                }
+                Command::StageEnded { stage, is_complete } => {
+                    self.listener.post(events::Event::StageEnded { id: stage.0, is_complete });
+                    self.owners.remove(&stage);
                     unneeded.extend(self.stage_needs.remove(&stage).into_iter().flatten());
                     self.barriers.stage_ended(stage);
                 }
@@ -119,8 +143,8 @@ impl State {
     }
 
     fn launch(&mut self, executor: ExecutorId, task: TaskDescription) {
-        let properties = self.status.jobs.get(&task.job).map(|job| job.properties.clone()).unwrap_or_default();
-        self.status.update(task.stage, |stage| stage.active_tasks += 1);
+        let properties = self.owners.get(&task.stage).map(|owner| owner.1.clone()).unwrap_or_default();
+        self.report_launch(executor, &task);
         if let Some(link) = self.executors.get_mut(&executor) {
             link.tasks.insert(task.id, task.clone());
             let settings = Settings::current();
@@ -137,13 +161,18 @@ impl State {
         let partitions = if let Goal::Partitions(_, partitions) = &goal { partitions.len() } else { 0 };
         let (pool, created) = self.pools.find(&properties);
         created.into_iter().for_each(|pool| self.handle(Event::PoolCreated(pool)));
-        self.jobs.insert(id, RunningJob { results: vec![Vec::new(); partitions], size: 0, done });
-        self.status.jobs.insert(id, JobInfo { id: id.0, status: JobStatus::Running, stages: Vec::new(), properties });
+        let (description, results) = (Arc::new(describe_job(id, &properties)), vec![Vec::new(); partitions]);
+        self.listener.post(events::Event::JobStarted(description.clone()));
+        self.jobs.insert(id, RunningJob { description, properties, results, size: 0, done });
         match self.stopped.clone() {
             Some(reason) => self.end_job(id, Err(reason)),
             None => self.handle(Event::JobSubmitted(id, goal, pool)),
         }
         (id, outcome)
+    }
+
+    pub fn running_jobs(&self) -> Vec<Arc<JobDescription>> {
+        self.jobs.values().map(|job| job.description.clone()).collect()
     }
 
     /// Returns the job if its results have grown too large.
@@ -159,7 +188,8 @@ impl State {
 
     pub fn end_job(&mut self, id: JobId, outcome: Result<()>) {
         if let Some(RunningJob { results, done, .. }) = self.jobs.remove(&id) {
-            self.status.job_ended(id, if outcome.is_ok() { JobStatus::Succeeded } else { JobStatus::Failed });
+            let error = outcome.as_ref().err().map(Error::to_string);
+            self.listener.post(events::Event::JobEnded { id: id.0, error });
             let _ = done.send(outcome.map(|()| results));
         }
     }
@@ -173,65 +203,43 @@ impl State {
     pub fn add_executor(
         &mut self,
         id: ExecutorId,
-        slots: usize,
+        (slots, budget): (usize, usize),
         address: Option<SocketAddr>,
     ) -> mpsc::Receiver<ToExecutor> {
         let (messages, receiver) = mpsc::channel();
         if self.stopped.is_none() {
             self.executors
                 .insert(id, ExecutorLink { messages, address, tasks: HashMap::default(), settings_version: 0 });
+            let description = ExecutorDescription { id: id.0, address, cores: slots, budget };
+            self.listener.post(events::Event::ExecutorAdded(description));
             self.handle(Event::ExecutorAdded { executor: id, slots });
         }
         receiver
     }
 
     pub fn remove_executor(&mut self, executor: ExecutorId) {
-        for task in self.executors.remove(&executor).into_iter().flat_map(|link| link.tasks.into_values()) {
-            self.count_ended(&task, false);
+        if let Some(link) = self.executors.remove(&executor) {
+            let lost = Error::ExecutorLost(executor);
+            link.tasks.values().for_each(|task| self.report_end(task, Some(&lost), Counts::default()));
+            self.listener.post(events::Event::ExecutorRemoved { id: executor.0, reason: lost.to_string() });
         }
         self.handle(Event::ExecutorLost(executor));
-    }
-
-    pub fn executor_infos(&self, budget: usize) -> Vec<ExecutorInfo> {
-        let mut cached: HashMap<ExecutorId, usize> = HashMap::default();
-        for (&id, rdd) in &self.resources.rdds {
-            for (&partition, bytes) in &rdd.computed {
-                self.holders(id, partition).iter().for_each(|&holder| *cached.entry(holder).or_default() += bytes);
-            }
-        }
-        let info = |(id, link): (&ExecutorId, &ExecutorLink)| ExecutorInfo {
-            id: id.0,
-            address: link.address,
-            running_tasks: link.tasks.len(),
-            cached_bytes: cached.get(id).copied().unwrap_or(0),
-            budget,
-        };
-        self.executors.iter().map(info).collect()
-    }
-
-    fn count_ended(&mut self, task: &TaskDescription, succeeded: bool) {
-        let is_wanted = self.stage_needs.contains_key(&task.stage);
-        self.status.update(task.stage, |stage| {
-            stage.active_tasks -= 1;
-            stage.completed_tasks += usize::from(succeeded);
-            stage.failed_tasks += usize::from(!succeeded && is_wanted);
-        });
-        if succeeded && is_wanted && task.gang.is_some() {
-            self.barriers.task_succeeded(task);
-        }
     }
 
     pub fn receive(&mut self, executor: ExecutorId, message: FromExecutor) {
         // A killed task can finish, and store its output, after what it computed was dropped.
         match message {
-            FromExecutor::TaskEnded(id, outcome) => {
+            FromExecutor::TaskEnded(id, outcome, counts) => {
                 let Some(task) = self.executors.get_mut(&executor).and_then(|link| link.tasks.remove(&id)) else {
                     return;
                 };
                 if let Some(shuffle) = task.shuffle.filter(|shuffle| !self.resources.shuffles.contains_key(shuffle)) {
                     self.send(executor, ToExecutor::Forget(ResourceId::Shuffle(shuffle)));
                 }
-                self.count_ended(&task, outcome.is_ok());
+                self.report_end(&task, outcome.as_ref().err(), counts);
+                if outcome.is_ok() && task.gang.is_some() && self.stage_needs.contains_key(&task.stage) {
+                    self.barriers.task_succeeded(&task);
+                }
                 self.handle(Event::TaskEnded(id, outcome.map_err(Into::into)));
             }
             FromExecutor::BlockComputed { block, holders, .. } if self.storage_level(block.rdd).is_none() => {
@@ -239,18 +247,19 @@ impl State {
                     .into_iter()
                     .for_each(|holder| self.send(holder, ToExecutor::Forget(ResourceId::Rdd(block.rdd))));
             }
-            FromExecutor::BlockComputed { block, holders, memory, updates } => {
+            FromExecutor::BlockComputed { block, holders, size, updates } => {
                 if self
                     .resources
                     .rdds
                     .get_mut(&block.rdd)
-                    .is_some_and(|rdd| rdd.computed.insert(block.partition, memory).is_none())
+                    .is_some_and(|rdd| rdd.computed.insert(block.partition, size).is_none())
                 {
                     self.accumulate(updates);
                 }
                 holders.into_iter().for_each(|holder| self.handle(Event::BlockCached(block, holder)));
                 self.finish_local_checkpoint(block.rdd);
             }
+            FromExecutor::BlockSpilled(block, size) => self.report_block(block, executor, Some(size)),
             FromExecutor::BlockEvicted(block) => self.handle(Event::BlockEvicted(block, executor)),
         }
     }

@@ -15,6 +15,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::disk::{Disk, Extent};
 use crate::batch::Parcel;
+use crate::events::BlockSize;
 use crate::protocol::{BlockKey, DriverLink, FromExecutor, ResourceId};
 use crate::{Batches, Memory, Reservation, Result, StorageLevel, note_freed};
 
@@ -33,8 +34,9 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub fn memory(&self) -> usize {
-        self.reservation.size()
+    pub fn size(&self) -> BlockSize {
+        let on_disk = |(_, piece): &(usize, Piece)| if let Piece::Disk(extent) = piece { extent.size() } else { 0 };
+        BlockSize { memory: self.reservation.size(), disk: self.pieces.iter().map(on_disk).sum() }
     }
 
     pub fn read(self: Arc<Self>, reducers: Range<usize>) -> Batches<Parcel> {
@@ -181,7 +183,12 @@ impl BlockStore {
         }
         let mut index = self.index.lock();
         if index.get(key).is_some_and(|current| Arc::ptr_eq(current, &block)) {
-            index.insert(key, Arc::new(Block { pieces, reservation: self.memory.reserve(), may_spill: true.into() }));
+            let spilled = Arc::new(Block { pieces, reservation: self.memory.reserve(), may_spill: true.into() });
+            index.insert(key, spilled.clone());
+            drop(index);
+            if let (ResourceId::Rdd(rdd), partition) = key {
+                self.driver.tell(FromExecutor::BlockSpilled(BlockId { rdd, partition }, spilled.size()));
+            }
         }
         true
     }

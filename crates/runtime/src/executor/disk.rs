@@ -56,6 +56,10 @@ impl Disk {
 }
 
 impl Extent {
+    pub fn size(&self) -> usize {
+        self.length
+    }
+
     pub fn read(&self) -> Result<Bytes> {
         let mut compressed = vec![0; self.length];
         self.file.read_exact_at(&mut compressed, self.offset).map_err(disk_error)?;

@@ -8,7 +8,9 @@ mod task;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
+use cpu_time::ThreadTime;
 use firesteel_scheduler::{ExecutorId, RddId, ShuffleId, TaskId};
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -23,7 +25,7 @@ use crate::files::Files;
 use crate::protocol::{Answer, Definition, DriverLink, FromExecutor, MapOutputs, Question, ResourceId, ToExecutor};
 use crate::wire::{Dialer, Secret, spawn};
 use crate::worker::WorkerPool;
-use crate::{Error, Result, SparkConf, panic_message};
+use crate::{Error, Metric, Result, SparkConf, panic_message};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -120,6 +122,7 @@ impl Executor {
     }
 
     fn run_task(&self, task: &Task) {
+        let (start, cpu) = (Instant::now(), ThreadTime::try_now());
         let result = catch_unwind(AssertUnwindSafe(|| task.run())).unwrap_or_else(|panic| {
             // An input's error unwinds through user code that takes a plain iterator.
             if let Some(error) = panic.downcast_ref::<Error>() {
@@ -128,9 +131,11 @@ impl Executor {
             let message = panic_message(&*panic);
             Err(Error::Function { traceback: format!("A task panicked: {}", message.unwrap_or("no message")) })
         });
+        task.count_time(Metric::RunTime, start.elapsed());
+        task.count_time(Metric::CpuTime, cpu.and_then(|cpu| cpu.try_elapsed()).unwrap_or_default());
         let id = task.description().id;
         self.running.lock().remove(&id);
-        self.driver.tell(FromExecutor::TaskEnded(id, result));
+        self.driver.tell(FromExecutor::TaskEnded(id, result, task.take_counts()));
     }
 
     fn forget(&self, resource: ResourceId) {

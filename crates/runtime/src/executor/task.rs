@@ -18,10 +18,11 @@ use super::blocks::Block;
 use super::fetch::{Download, ShuffleReader};
 use super::{Executor, wrong_answer};
 use crate::batch::Parcel;
+use crate::metrics::Counts;
 use crate::protocol::{Answer, Definition, FromExecutor, Launch, MapStatus, Question, ResourceId, TaskResult, Updates};
 use crate::{
-    Batch, Batches, BroadcastRef, Bucket, Encoded, Error, Memory, RddRef, Result, ShuffleRef, SparkConf, StorageLevel,
-    encode,
+    Batch, Batches, BroadcastRef, Bucket, Encoded, Error, Memory, Metric, OperatorMetrics, RddRef, Result, ShuffleRef,
+    SparkConf, StorageLevel, encode,
 };
 
 /// A running task. Spark calls this the `TaskContext`.
@@ -38,6 +39,7 @@ struct Attempt {
     cancelled: AtomicBool,
     barriers_passed: AtomicUsize,
     is_only_attempt: AtomicBool,
+    counts: Mutex<Counts>,
 }
 
 trait Update: Any + Send {
@@ -65,8 +67,8 @@ impl Drop for Entered {
 
 impl Task {
     pub(super) fn new(executor: Arc<Executor>, launch: Launch) -> Self {
-        let (cancelled, barriers_passed, is_only_attempt) = Default::default();
-        let attempt = Attempt { executor, launch, cancelled, barriers_passed, is_only_attempt };
+        let (cancelled, barriers_passed, is_only_attempt, counts) = Default::default();
+        let attempt = Attempt { executor, launch, cancelled, barriers_passed, is_only_attempt, counts };
         Self { attempt: Arc::new(attempt), updates: Arc::default() }
     }
 
@@ -124,9 +126,33 @@ impl Task {
         &self.executor().store.memory
     }
 
+    /// Call it for each batch or file, and not for each record.
+    pub fn count(&self, metric: Metric, amount: usize) {
+        self.attempt.counts.lock().metrics[metric] += amount as u64;
+    }
+
+    pub fn count_time(&self, metric: Metric, time: Duration) {
+        self.count(metric, time.as_nanos() as usize);
+    }
+
+    pub fn count_operator(&self, metrics: OperatorMetrics) {
+        let operators = &mut self.attempt.counts.lock().operators;
+        match operators.iter_mut().find(|known| known.id == metrics.id) {
+            Some(known) => *known += metrics,
+            None => operators.push(metrics),
+        }
+    }
+
+    pub(super) fn take_counts(&self) -> Counts {
+        std::mem::take(&mut self.attempt.counts.lock())
+    }
+
     /// Moves bytes to disk, for as long as the result is kept.
     pub fn spill(&self, bytes: &[u8]) -> Result<super::Extent> {
-        self.executor().store.disk.write(bytes)
+        let extent = self.executor().store.disk.write(bytes)?;
+        self.count(Metric::MemorySpilled, bytes.len());
+        self.count(Metric::DiskSpilled, extent.size());
+        Ok(extent)
     }
 
     /// A temporary file with no name.
@@ -267,12 +293,7 @@ impl Task {
         let (block, kept) = writer.finish();
         let mut holders = self.executor().replicate(key, &block, level)?;
         holders.extend(kept.then_some(self.executor().id));
-        self.executor().driver.tell(FromExecutor::BlockComputed {
-            block: id,
-            holders,
-            memory: block.memory(),
-            updates,
-        });
+        self.executor().driver.tell(FromExecutor::BlockComputed { block: id, holders, size: block.size(), updates });
         Ok(block.read(0..1))
     }
 
@@ -308,6 +329,7 @@ impl Task {
             }
             batches.push(parcel);
         }
+        self.count(Metric::ResultSize, if self.description().shuffle.is_none() { size } else { 0 });
         // Lets a test suite prove that every operator can run twice.
         let is_first_of_many = self.attempt() == 0 && !self.attempt.is_only_attempt.load(Relaxed);
         if is_first_of_many && self.conf().get("spark.firesteel.testing.failFirstAttempts") == Some("true") {
@@ -329,6 +351,8 @@ impl Task {
             writer.push(reducer, Parcel::new(batch))?;
         }
         writer.finish();
+        self.count(Metric::ShuffleWriteBytes, sizes.values().map(|(bytes, _)| *bytes as usize).sum());
+        self.count(Metric::ShuffleWriteRecords, sizes.values().map(|(_, records)| *records as usize).sum());
         Ok(sizes.into_iter().collect())
     }
 }

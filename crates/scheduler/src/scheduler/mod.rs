@@ -6,9 +6,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 mod placement;
+mod planning;
 mod recovery;
 
 use self::placement::{Attempt, Slots};
+use self::planning::Plan;
 use crate::Lineage;
 use crate::protocol::*;
 use crate::stage::{Output, Stage, TaskState};
@@ -27,8 +29,8 @@ pub struct Scheduler<R, E> {
     config: Config,
     now: Duration,
     lineage: Lineage,
-    /// Each job's last stage.
-    jobs: HashMap<JobId, StageId>,
+    /// Each job's last stage, and the map stages that it has yet to start.
+    jobs: HashMap<JobId, (StageId, Plan)>,
     stages: BTreeMap<StageId, Stage>,
     map_stages: HashMap<ShuffleId, StageId>,
     /// Stages that may have a task to launch.
@@ -102,24 +104,22 @@ impl<R, E: Clone> Scheduler<R, E> {
     }
 
     fn job_submitted(&mut self, job: JobId, goal: Goal, pool: usize) {
+        let (stage, plan) = self.plan(job, &goal);
         let (rdd, partitions, shuffles) = match goal {
             Goal::Partitions(rdd, partitions) if partitions.is_empty() => (rdd, partitions, Vec::new()),
             Goal::Partitions(rdd, partitions) => (rdd, partitions, self.lineage.missing_shuffles(rdd)),
             Goal::Shuffle(shuffle) => (self.lineage.shuffles[&shuffle].rdd, Vec::new(), vec![shuffle]),
         };
         let tasks = partitions.into_iter().map(|partition| (partition, false));
-        let stage = self.add_stage(Stage::new(rdd, Output::Result(job), (job, pool), tasks));
-        self.jobs.insert(job, stage);
+        self.add_stage(stage, Stage::new(rdd, Output::Result(job), (job, pool), tasks));
+        self.jobs.insert(job, (stage, plan));
         self.submit(stage, shuffles);
     }
 
-    fn add_stage(&mut self, stage: Stage) -> StageId {
-        let id = StageId(self.next_stage);
-        self.next_stage += 1;
-        let (job, rdd, shuffle, tasks) = (stage.priority, stage.rdd, stage.shuffle(), stage.unfinished);
-        self.commands.push_back(Command::StageStarted { job, stage: id, rdd, shuffle, tasks });
+    fn add_stage(&mut self, id: StageId, stage: Stage) {
+        let (job, rdd, shuffle) = (stage.priority, stage.rdd, stage.shuffle());
+        self.commands.push_back(Command::StageStarted { job, stage: id, rdd, shuffle });
         self.stages.insert(id, stage);
-        id
     }
 
     /// Makes a stage wait for those of `shuffles` that are incomplete, and submits the map stages that fill them.
@@ -130,9 +130,10 @@ impl<R, E: Clone> Scheduler<R, E> {
             shuffles.retain(|&shuffle| !self.lineage.is_complete(shuffle));
             for shuffle in shuffles {
                 let parent = self.map_stages.get(&shuffle).copied().unwrap_or_else(|| {
+                    let parent = self.map_stage_id(owner.0, shuffle);
                     let known = &self.lineage.shuffles[&shuffle];
                     let (rdd, tasks) = (known.rdd, known.outputs.iter().map(Option::is_some).enumerate());
-                    let parent = self.add_stage(Stage::new(rdd, Output::Shuffle(shuffle), owner, tasks));
+                    self.add_stage(parent, Stage::new(rdd, Output::Shuffle(shuffle), owner, tasks));
                     self.map_stages.insert(shuffle, parent);
                     work.push_back((parent, self.lineage.missing_shuffles(rdd)));
                     parent
@@ -153,6 +154,9 @@ impl<R, E: Clone> Scheduler<R, E> {
 
     fn make_runnable(&mut self, id: StageId) {
         let Some(stage) = self.stages.get_mut(&id).filter(|stage| stage.has_pending_tasks()) else { return };
+        if !std::mem::replace(&mut stage.is_submitted, true) {
+            self.commands.push_back(Command::StageSubmitted { stage: id, tasks: stage.unfinished });
+        }
         let barriers: Vec<_> = self.lineage.pipeline(stage.rdd).filter(|rdd| rdd.is_barrier).collect();
         stage.is_barrier = !barriers.is_empty();
         if barriers.iter().any(|barrier| barrier.partitions != stage.tasks.len()) {
@@ -212,7 +216,7 @@ impl<R, E: Clone> Scheduler<R, E> {
     }
 
     fn end_job(&mut self, job: JobId, outcome: Result<(), JobFailure<E>>) {
-        if let Some(stage) = self.jobs.remove(&job) {
+        if let Some((stage, _)) = self.jobs.remove(&job) {
             self.remove(stage);
             self.commands.push_back(Command::EndJob(job, outcome));
         }
@@ -224,7 +228,7 @@ impl<R, E: Clone> Scheduler<R, E> {
         while let Some((id, stage)) = stack.pop().and_then(|id| self.stages.remove_entry(&id)) {
             self.runnable.remove(&id);
             self.pools[stage.pool].1 -= stage.running;
-            self.commands.push_back(Command::StageEnded(id));
+            self.commands.push_back(Command::StageEnded { stage: id, is_complete: stage.unfinished == 0 });
             if let Output::Shuffle(shuffle) = stage.output {
                 self.map_stages.remove(&shuffle);
             }

@@ -93,14 +93,16 @@ impl<R, E: Clone> Scheduler<R, E> {
         let Some(stage) = self.stages.get_mut(&id) else { return false };
         let wait = if gang.is_some() { Default::default() } else { self.config.locality_wait };
         let offer = |executor| Some((executor, stage.next_task(executor, self.now, wait)?));
-        let Some((executor, index)) = self.slots.in_turn().find_map(offer) else { return false };
+        let Some((executor, (index, locality))) = self.slots.in_turn().find_map(offer) else { return false };
         let (shuffle, task, epoch) = (stage.shuffle(), &mut stage.tasks[index], self.lineage.epoch);
         let description = TaskDescription {
             id: TaskId(self.next_task),
             job: stage.priority,
             stage: id,
             rdd: stage.rdd,
+            index,
             partition: task.partition,
+            locality,
             attempt: task.attempts,
             gang,
             shuffle,

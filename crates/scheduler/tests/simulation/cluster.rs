@@ -35,6 +35,7 @@ pub struct Cluster {
     pub running: Vec<(ExecutorId, TaskDescription)>,
     pub launched: Vec<(ExecutorId, TaskDescription)>,
     pub killed: Vec<TaskId>,
+    started: std::collections::BTreeSet<StageId>,
     recorded: std::collections::BTreeSet<(ShuffleId, usize)>,
     now: Duration,
     /// The pool of the next jobs.
@@ -61,6 +62,7 @@ impl Cluster {
             running: Vec::new(),
             launched: Vec::new(),
             killed: Vec::new(),
+            started: Default::default(),
             recorded: Default::default(),
             now: Duration::ZERO,
             pool: 0,
@@ -82,7 +84,8 @@ impl Cluster {
                     }
                     self.launched.push((id, task));
                 }
-                Command::StageStarted { .. } | Command::StageEnded(_) => {}
+                Command::StageStarted { stage, .. } => assert!(self.started.insert(stage), "an id was used twice"),
+                Command::StagePlanned(..) | Command::StageSubmitted { .. } | Command::StageEnded { .. } => {}
                 Command::Kill(_, task) => self.killed.push(task),
                 Command::DeliverResult { job, index, result } => {
                     let job = &mut self.jobs[job.0 as usize];

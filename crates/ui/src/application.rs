@@ -1,0 +1,164 @@
+//! A running application: its driver, and all that watches it.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use firesteel_runtime::events::{ApplicationDescription, Event, Listener};
+use firesteel_runtime::log::{WARN, log};
+use firesteel_runtime::{Driver, Error, Programs, Result, SparkConf};
+use parking_lot::Mutex;
+
+use crate::server::{Server, Site};
+use crate::status::{Status, now};
+use crate::store::{End, JobStatus};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// It runs until [`stop`](Self::stop) is called or the process ends.
+pub struct Application {
+    pub driver: Driver,
+    status: Arc<Status>,
+    url: Option<String>,
+    /// Dropping these ends their threads.
+    running: Mutex<Option<(Option<Server>, mpsc::Sender<()>)>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct JobInfo {
+    pub id: u64,
+    pub status: JobStatus,
+    /// Skipped ones too.
+    pub stages: Vec<u64>,
+    pub group: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StageInfo {
+    pub id: u64,
+    pub name: String,
+    pub tasks: usize,
+    pub active_tasks: usize,
+    pub completed_tasks: usize,
+    pub failed_tasks: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct ExecutorInfo {
+    /// None for the executor inside the driver.
+    pub address: Option<std::net::SocketAddr>,
+    pub running_tasks: usize,
+    pub cached_bytes: usize,
+    pub budget: usize,
+}
+
+impl Application {
+    /// Returns once the executors are ready. `system` adds facts about the program for the Environment page.
+    pub fn start(conf: SparkConf, programs: Programs, system: Vec<(String, String)>) -> Result<Self> {
+        let start = now() / 1000;
+        let conf = conf.set("spark.app.id", format!("local-{start}")).set("spark.app.startTime", start);
+        let status = Arc::new(Status::new(&conf)?);
+        status.post(Event::ApplicationStarted(Box::new(describe(&conf, system))));
+        let driver = Driver::start(conf, programs, status.clone())?;
+        Self::watch(driver.clone(), status).inspect_err(|_| driver.stop())
+    }
+
+    fn watch(driver: Driver, status: Arc<Status>) -> Result<Self> {
+        let conf = driver.conf();
+        let site = Site {
+            applications: Box::new(status.clone()),
+            driver: conf.flag("spark.ui.killEnabled")?.unwrap_or(true).then(|| driver.clone()),
+        };
+        let port = conf.parse("spark.ui.port", "a port number", |text| text.parse().ok())?.unwrap_or(4040);
+        let is_enabled = conf.flag("spark.ui.enabled")?.unwrap_or(true);
+        let server = is_enabled.then(|| Server::start(conf, port, site)).transpose()?;
+        let url = server.as_ref().map(|server| server.url.clone());
+        url.iter().for_each(|url| log(WARN, format_args!("the web UI is at {url}")));
+        let ((stop, stopped), ticking) = (mpsc::channel(), status.clone());
+        let tick = move || {
+            while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                ticking.tick();
+            }
+        };
+        std::thread::Builder::new()
+            .name("status".into())
+            .spawn(tick)
+            .map_err(|error| Error::io("cannot start a thread", error))?;
+        Ok(Self { driver, status, url, running: Mutex::new(Some((server, stop))) })
+    }
+
+    pub fn ui_web_url(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
+    /// Fails the jobs that are running, ends every process and thread, and frees the UI's port.
+    pub fn stop(&self) {
+        self.driver.stop();
+        if let Some(_running) = self.running.lock().take() {
+            self.status.post(Event::ApplicationEnded);
+            self.status.tick();
+        }
+    }
+
+    /// The running jobs and those that are retained, oldest first.
+    pub fn jobs(&self) -> Vec<JobInfo> {
+        let store = self.status.store();
+        let jobs = store.jobs.iter().map(|(&id, job)| JobInfo {
+            id,
+            status: End::status(&job.end),
+            stages: job.stages.keys().copied().collect(),
+            group: job.description.group.clone(),
+        });
+        jobs.collect()
+    }
+
+    pub fn stage(&self, id: u64) -> Option<StageInfo> {
+        self.status.store().stages.get(&id).map(|stage| StageInfo {
+            id,
+            name: stage.name().into(),
+            tasks: stage.description.tasks,
+            active_tasks: stage.totals.active,
+            completed_tasks: stage.totals.succeeded,
+            failed_tasks: stage.totals.failed,
+        })
+    }
+
+    pub fn executors(&self) -> Vec<ExecutorInfo> {
+        let store = self.status.store();
+        let cached = store.cached();
+        let executors = store.executors.iter().filter(|(_, executor)| executor.removed.is_none());
+        let infos = executors.map(|(id, executor)| ExecutorInfo {
+            address: executor.description.address,
+            running_tasks: executor.totals.active,
+            cached_bytes: cached.get(id).map_or(0, |(_, size)| size.memory),
+            budget: executor.description.budget,
+        });
+        infos.collect()
+    }
+}
+
+fn describe(conf: &SparkConf, system: Vec<(String, String)>) -> ApplicationDescription {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let program = std::path::Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
+    let user = ["SPARK_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+    let (machine, folder) = (rustix::system::uname(), std::env::current_dir().unwrap_or_default());
+    let facts = [
+        ("firesteel.version", env!("CARGO_PKG_VERSION").into()),
+        ("os.name", machine.sysname().to_string_lossy()),
+        ("os.version", machine.release().to_string_lossy()),
+        ("os.arch", machine.machine().to_string_lossy()),
+        ("user.dir", folder.to_string_lossy()),
+    ];
+    ApplicationDescription {
+        id: conf.get("spark.app.id").unwrap_or_default().into(),
+        name: conf.get("spark.app.name").unwrap_or(&program).into(),
+        user: user.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string()),
+        version: env!("CARGO_PKG_VERSION").into(),
+        settings: conf
+            .iter()
+            .chain([("spark.master", conf.master())])
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+        system: facts.into_iter().map(|(key, value)| (key.into(), value.into())).chain(system).collect(),
+    }
+}

@@ -1,0 +1,18 @@
+//! What people see of an application: the web UI, the REST API, the event log and the progress bar.
+//!
+//! All of it is fed by [events](firesteel_runtime::events) alone, so a finished application is shown by the same code.
+//!
+//! - `status` takes in events, and `store` keeps what they say, within bounds.
+//! - `server` and its `guard` answer HTTP, with the routes of `api` and `pages`.
+
+mod api;
+mod application;
+mod pages;
+mod progress;
+mod redaction;
+mod server;
+mod status;
+mod store;
+
+pub use application::{Application, ExecutorInfo, JobInfo, StageInfo};
+pub use store::JobStatus;

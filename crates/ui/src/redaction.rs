@@ -1,0 +1,94 @@
+//! Takes secrets out of events, before the store or the event log sees them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use firesteel_runtime::events::{Event, Outcome};
+use firesteel_runtime::{Result, SparkConf};
+use regex::{Regex, RegexBuilder};
+
+const HIDDEN: &str = "*********(redacted)";
+/// Words in the name of something secret.
+const WORDS: &str = "secret|passw(?:or)?d|pwd|token|credential|authorization|(?:access|account|api|private|encryption)[._-]?key|[._]sas[._]";
+/// A longer text is cut, so that a record's size has a bound.
+const MAX_TEXT: usize = 16 << 10;
+/// A shorter secret would also match ordinary words.
+const MIN_SECRET: usize = 6;
+
+pub struct Redaction {
+    /// A setting is hidden whole if any of these matches its key or value.
+    settings: Vec<Regex>,
+    /// Each match is hidden, but for its first group.
+    texts: Vec<Regex>,
+}
+
+impl Redaction {
+    pub fn new(conf: &SparkConf) -> Result<Self> {
+        let own = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).unicode(false).build().ok();
+        let given = |key, lead: &str| {
+            conf.parse(key, "a regular expression", |text| Regex::new(&format!("{lead}(?:{text})")).ok())
+        };
+        let settings: Vec<_> = own(WORDS).into_iter().chain(given("spark.redaction.regex", "")?).collect();
+        let is_secret =
+            |(key, value): &(&str, &str)| value.len() >= MIN_SECRET && settings.iter().any(|rule| rule.is_match(key));
+        let known = conf.iter().filter(is_secret).map(|(_, value)| format!("()(?-i:(?u:{}))", regex::escape(value)));
+        let shapes = [
+            // password="...", ("password", "...") and PASSWORD '...'
+            format!(
+                r#"((?:{WORDS})[\w.-]*(?:["'`]\]?\s*[=:,]\s*|["'`]\s+|\s*[=:]?\s*)[a-z]?)(?u:"[^"\n]*"|'[^'\n]*')"#
+            ),
+            // The parameters and the user of a URL.
+            format!(r#"([?&;][\w.-]*(?:{WORDS}|sig(?:nature)?)=)(?u:[^&; \t\n"']+)"#),
+            r#"(://(?u:[^/:@ \n]+):)(?u:[^/@ \n]+)@"#.into(),
+        ];
+        let mut texts: Vec<_> = known.chain(shapes).filter_map(|pattern| own(&pattern)).collect();
+        texts.extend(given("spark.redaction.string.regex", "()")?);
+        texts.extend(given("spark.sql.redaction.string.regex", "()")?);
+        Ok(Self { settings, texts })
+    }
+
+    pub fn apply(&self, event: &mut Event) {
+        match event {
+            Event::ApplicationStarted(application) => {
+                for (key, value) in &mut application.settings {
+                    let is_secret = self.settings.iter().any(|rule| rule.is_match(key) || rule.is_match(value));
+                    if is_secret { *value = HIDDEN.into() } else { self.clean(value) }
+                }
+                application.system.values_mut().for_each(|value| self.clean(value));
+            }
+            Event::JobStarted(job) if job.description.is_some() => {
+                Arc::make_mut(job).description.iter_mut().for_each(|text| self.clean(text));
+            }
+            Event::StagePlanned { stage, .. } => stage.rdds.iter_mut().for_each(|rdd| self.clean(&mut rdd.name)),
+            Event::RddPersisted(rdd) => self.clean(&mut rdd.name),
+            Event::OperatorsPlanned { operators, .. } => {
+                operators.iter_mut().for_each(|operator| self.clean(&mut operator.details));
+            }
+            Event::Log { text, .. } => self.hide(text),
+            Event::Source { text, .. }
+            | Event::JobEnded { error: Some(text), .. }
+            | Event::TaskEnded { outcome: Outcome::Failed(text), .. }
+            | Event::ExecutionStarted { description: text, .. }
+            | Event::ExecutionEnded { error: Some(text), .. } => self.clean(text),
+            _ => {}
+        }
+    }
+
+    fn hide(&self, text: &mut String) {
+        for rule in &self.texts {
+            if let Cow::Owned(hidden) = rule.replace_all(text, "${1}*********(redacted)") {
+                *text = hidden;
+            }
+        }
+    }
+
+    /// A traceback's cause is at its end, so the middle is what goes.
+    fn clean(&self, text: &mut String) {
+        self.hide(text);
+        if text.len() > MAX_TEXT {
+            let (head, tail) =
+                (text.floor_char_boundary(MAX_TEXT / 2), text.ceil_char_boundary(text.len() - MAX_TEXT / 2));
+            *text = format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..]);
+        }
+    }
+}
