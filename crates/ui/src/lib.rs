@@ -3,10 +3,12 @@
 //! All of it is fed by [events](firesteel_runtime::events) alone, so a finished application is shown by the same code.
 //!
 //! - `status` takes in events, and `store` keeps what they say, within bounds.
+//! - `diagnosis` reads the store, and says what cost the time.
 //! - `server` and its `guard` answer HTTP, with the routes of `api` and `pages`.
 
 mod api;
 mod application;
+mod diagnosis;
 mod pages;
 mod progress;
 mod redaction;

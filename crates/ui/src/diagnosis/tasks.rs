@@ -1,0 +1,133 @@
+//! What a stage's own tasks show: skew, spill, and too few or too many partitions.
+
+use firesteel_runtime::Metric;
+use firesteel_runtime::events::Outcome;
+
+use super::{Finding, NOTABLE, elapsed, seconds};
+use crate::store::{Stage, Store, Task};
+
+/// A task is out of line if it takes this many times as long as the median.
+const SKEW: u64 = 3;
+/// In microseconds. Starting a task is a large part of one that is shorter.
+const TINY: u64 = 5_000;
+
+/// The lower of two.
+fn median(values: impl Iterator<Item = u64>) -> Option<u64> {
+    let mut values = Vec::from_iter(values);
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
+}
+
+fn succeeded(stage: &Stage) -> impl Iterator<Item = &Task> {
+    stage.ended_tasks.iter().filter(|task| matches!(task.end, Some((_, Outcome::Succeeded))))
+}
+
+fn finding(kind: &'static str, stage: &Stage, cost: u64, cause: String, cure: String) -> Option<Finding> {
+    Some(Finding { kind, stage: Some(stage.description.id), cause, cure, cost })
+}
+
+fn reads_shuffle(stage: &Stage) -> bool {
+    stage.totals.metrics[Metric::ShuffleReadRecords] > 0
+}
+
+pub fn skew(store: &Store, stage: &Stage) -> Option<Finding> {
+    let duration = |task: &Task| task.duration(store.updated);
+    let slowest = store.tasks(stage).max_by_key(|task| duration(task))?;
+    let (longest, usual) = (duration(slowest), median(succeeded(stage).map(duration))?);
+    // A Python worker that must import its libraries first also makes a task slow, but not by much.
+    if longest < (SKEW * usual).max(usual + 2 * NOTABLE).max(elapsed(store, stage) / 3) {
+        return None;
+    }
+    // A record can stand for a whole group, so the bytes count too.
+    let bytes = |task: &Task| {
+        [Metric::InputBytes, Metric::LocalShuffleBytes, Metric::RemoteShuffleBytes]
+            .map(|metric| task.metrics[metric])
+            .iter()
+            .sum::<u64>()
+    };
+    let (most, typical) = (bytes(slowest), median(succeeded(stage).map(bytes))?);
+    let is_larger = most > 2 * typical;
+    let mut cause = format!(
+        "The task for partition {} took {}, and the median task {}.",
+        slowest.description.partition,
+        seconds(longest),
+        seconds(usual)
+    );
+    if is_larger {
+        cause += &format!(" It read {}, and the median task {}.", size(most), size(typical));
+    }
+    let cure = match (is_larger && reads_shuffle(stage), stage.owner.execution) {
+        (true, Some(_)) => {
+            "One key holds much of the data. Filter out a null or default key, join with broadcast(small), or add a \
+             random salt to the key."
+        }
+        (true, None) => {
+            "One key holds much of the data. Use reduceByKey or aggregateByKey in place of groupByKey, broadcast the \
+             small side of a join, or add a random salt to the key."
+        }
+        _ => "The work is uneven across partitions. Call repartition() before the slow step to spread it.",
+    };
+    finding("skew", stage, longest - usual, cause, cure.into())
+}
+
+pub fn partitions(store: &Store, stage: &Stage) -> Option<Finding> {
+    let (tasks, time, start) = (stage.description.tasks, elapsed(store, stage), stage.first_launch?);
+    let present = store.executors.values().filter(|executor| executor.removed.as_ref().is_none_or(|end| end.0 > start));
+    let present = present.filter(|executor| executor.added <= start + time);
+    let cores: usize = present.map(|executor| executor.description.cores).sum();
+    let count = 4 * cores;
+    let setting = match (stage.owner.execution, reads_shuffle(stage)) {
+        (Some(_), true) => "spark.sql.shuffle.partitions",
+        (Some(_), false) => "spark.sql.files.maxPartitionBytes",
+        (None, true) => "the shuffle's numPartitions",
+        (None, false) => "the source's numSlices or minPartitions",
+    };
+    // `take` reads few of the partitions on purpose.
+    let is_whole = stage.description.rdds.first().is_none_or(|last| last.partitions <= tasks);
+    if tasks < cores && is_whole && time >= 2 * NOTABLE && !overlaps(store, stage) {
+        let (idle, plural) = (cores - tasks, if tasks == 1 { "" } else { "s" });
+        let cause = format!(
+            "The stage had {tasks} task{plural} for {cores} cores, which left {idle} idle for {}.",
+            seconds(time)
+        );
+        let cure = format!("Call repartition({count}) before the slow step, or change {setting}.");
+        return finding("too few partitions", stage, time * idle as u64 / cores as u64, cause, cure);
+    }
+    let usual = median(succeeded(stage).map(|task| task.duration(store.updated)))?;
+    (tasks >= 25 * count && usual < TINY && time >= NOTABLE).then_some(())?;
+    let cause = format!(
+        "The stage had {tasks} tasks, and the median took {}, so starting them was much of its {}.",
+        seconds(usual),
+        seconds(time)
+    );
+    finding("too many partitions", stage, time / 2, cause, format!("Call coalesce({count}), or change {setting}."))
+}
+
+/// Whether another stage used the cores that this one left, for at least half of its time.
+fn overlaps(store: &Store, stage: &Stage) -> bool {
+    let span = |stage: &Stage| stage.first_launch.map(|start| (start, start + elapsed(store, stage)));
+    let others = store.stages.values().filter(|other| other.description.id != stage.description.id).filter_map(span);
+    span(stage).is_some_and(|(start, end)| {
+        others.map(|other| other.1.min(end).saturating_sub(other.0.max(start))).sum::<u64>() > (end - start) / 2
+    })
+}
+
+pub fn spill(store: &Store, stage: &Stage) -> Option<Finding> {
+    let spilled = Some(stage.totals.metrics[Metric::DiskSpilled]).filter(|&bytes| bytes > 0)?;
+    let is_local = store.executors.values().all(|executor| executor.description.address.is_none());
+    let memory = if is_local { "spark.driver.memory" } else { "spark.executor.memory" };
+    let partitions =
+        if stage.owner.execution.is_some() { "spark.sql.shuffle.partitions" } else { "the number of partitions" };
+    let cause = format!("Its tasks ran out of memory, and wrote {} to disk.", size(spilled));
+    let cure = format!("Raise {memory}, or raise {partitions} so that each task holds less.");
+    finding("spill", stage, elapsed(store, stage) / 2, cause, cure)
+}
+
+fn size(bytes: u64) -> String {
+    match (bytes.max(1).ilog2() / 10).min(4) {
+        0 => format!("{bytes} B"),
+        power => {
+            format!("{:.1} {}iB", bytes as f64 / 1024f64.powi(power as i32), ["K", "M", "G", "T"][power as usize - 1])
+        }
+    }
+}
