@@ -4,10 +4,18 @@ import stat
 import subprocess
 import textwrap
 
+import pexpect
 import pytest
 from conftest import FIRESTEEL
 from terminal import Terminal, piped
 from test_submit import eventually, is_running
+
+GATE = """import os, time
+def wait(n):
+    while n and not os.path.exists("gate"):
+        time.sleep(0.01)
+    return n
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +67,32 @@ def test_definitions_errors_and_cancelling(master, tmp_path):
         terminal.press("c")
         assert terminal.enter("7") == "7\n"
         assert terminal.leave() == 0
+
+
+def test_the_progress_bar_keeps_clear_of_results_and_the_prompt(tmp_path):
+    with shell("--master", "local[2]") as terminal:
+        assert terminal.banner.count("the web UI is at") == 1
+        terminal.paste(GATE + "from pyspark import InheritableThread\n")
+        terminal.sendline("sc.range(2).map(wait).sum()")
+        terminal.expect(r"\[Stage 0:=+> +\(1 \+ 1\) / 2\]")
+        (gate := tmp_path / "gate").touch()
+        terminal.expect_exact("\r\x1b[K\x1b[?7l\x1b[?7h\r1\r\n")
+        terminal.answer()
+
+        gate.unlink()
+        terminal.enter("job = InheritableThread(sc.range(2).map(wait).sum); job.start()")
+        assert terminal.expect(["Stage", pexpect.TIMEOUT], timeout=1) == 1
+        terminal.sendline("job.join()")
+        terminal.expect("Stage 1")
+        terminal.press("c")
+        gate.touch()
+        assert terminal.expect([r"\x1b\[K", pexpect.TIMEOUT], timeout=0.3) == 1
+
+
+def test_pipes_get_no_progress_bar():
+    script = "import threading; threading.Timer(1, os.mkdir, ['gate']).start()\nsc.range(2).map(wait).sum()"
+    process = piped("shell", input=GATE + script)
+    assert process.stdout == "1\n" and "Stage" not in process.stderr and "\x1b" not in process.stderr
 
 
 def test_completion_history_and_startup(tmp_path):

@@ -54,6 +54,7 @@ def test_tables_errors_and_cancelling(master):
         assert "UNRESOLVED_COLUMN" in answer and "skipped" not in answer
 
         terminal.sendline("SELECT sum(hash(id)) FROM range(1000000000000);")
+        terminal.expect(r"\[Stage \d+:")
         eventually(lambda: is_computing(terminal.pid))
         assert terminal.press("c").endswith("Cancelled.\n")
         eventually(lambda: not is_computing(terminal.pid))

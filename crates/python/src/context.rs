@@ -75,6 +75,10 @@ impl Context {
         self.application.ui_web_url()
     }
 
+    fn hide_progress(&self, is_hidden: bool) {
+        self.application.hide_progress(is_hidden);
+    }
+
     fn stop(&self, py: Python) {
         py.detach(|| self.application.stop());
     }

@@ -91,6 +91,11 @@ impl Application {
         self.url.as_deref()
     }
 
+    /// Keeps the progress bar off the terminal, as while a prompt is there.
+    pub fn hide_progress(&self, is_hidden: bool) {
+        self.status.hide_progress(is_hidden);
+    }
+
     /// Fails the jobs that are running, ends every process and thread, and frees the UI's port.
     pub fn stop(&self) {
         self.driver.stop();

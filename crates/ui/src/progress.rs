@@ -11,13 +11,14 @@ const DELAY: Time = 500_000;
 
 pub struct ProgressBar {
     shown: String,
+    is_hidden: bool,
 }
 
 impl ProgressBar {
     pub fn new(conf: &SparkConf) -> Result<Option<Self>> {
         let is_wanted = conf.flag("spark.ui.showConsoleProgress")?.unwrap_or(true);
         let is_possible = std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        Ok((is_wanted && is_possible).then(|| Self { shown: String::new() }))
+        Ok((is_wanted && is_possible).then(|| Self { shown: String::new(), is_hidden: false }))
     }
 
     /// Empty unless a job, or the query that it is part of, has run for a while.
@@ -37,9 +38,14 @@ impl ProgressBar {
         active.iter().map(bar).collect()
     }
 
+    pub fn hide(&mut self, is_hidden: bool) {
+        self.show(String::new());
+        self.is_hidden = is_hidden;
+    }
+
     /// The cursor stays at the start of the line, so that what the program prints covers the bar.
     pub fn show(&mut self, line: String) {
-        if line != self.shown {
+        if line != self.shown && !self.is_hidden {
             // Wrapping is off while it is drawn, since a second line could not be erased.
             let _ = std::io::stderr().write_all(format!("\r\x1b[K\x1b[?7l{line}\x1b[?7h\r").as_bytes());
             self.shown = line;

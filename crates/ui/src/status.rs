@@ -38,6 +38,10 @@ impl Status {
         progress.show(line);
     }
 
+    pub fn hide_progress(&self, is_hidden: bool) {
+        self.progress.iter().for_each(|progress| progress.lock().hide(is_hidden));
+    }
+
     /// With every event that has been posted. Its holder must not call the driver, which may be waiting for it.
     pub fn store(&self) -> MutexGuard<'_, Store> {
         let mut store = self.store.lock();

@@ -19,7 +19,7 @@ from typing import Any
 from firesteel import _native
 from firesteel.core.context import SparkContext
 from firesteel.errors import report
-from firesteel.shells.terminal import Prompt, end_quietly, paths, say
+from firesteel.shells.terminal import Prompt, end_quietly, paths, say, say_interrupted
 
 _STARTS_STATEMENT = re.compile(r"(?!(else|elif|except|finally)\b)[^\s#]")
 _OPEN_STRING = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*+(['"])(.*)""")
@@ -61,7 +61,7 @@ class Shell:
             sys.stdout.flush()
             return 0
         except KeyboardInterrupt:
-            say("\nKeyboardInterrupt")
+            say_interrupted("KeyboardInterrupt")
             return 130
         except Exception as error:
             if isinstance(error, BrokenPipeError) and _is_output_closed():

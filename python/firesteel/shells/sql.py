@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import sys
 import time
 from argparse import Namespace
@@ -12,7 +13,7 @@ from firesteel._native import Console, SqlError, split_statements
 from firesteel.core.context import SparkContext
 from firesteel.shells import table
 from firesteel.shells.sql_words import Words
-from firesteel.shells.terminal import Prompt, end_quietly, printable, say
+from firesteel.shells.terminal import Prompt, end_quietly, printable, say, say_interrupted
 
 _MAX_ROWS = "spark.firesteel.cli.maxRows"
 _HELP = """End each statement with `;`. Tab completes, Ctrl-C cancels and Ctrl-D leaves.
@@ -22,7 +23,10 @@ _DEEPEST_SOURCE = 50
 
 class Shell:
     def __init__(self, arguments: Namespace) -> None:
-        quiet = {"spark.log.level": "ERROR", "spark.ui.showConsoleProgress": "false"} if arguments.silent else {}
+        quiet = {"spark.log.level": "ERROR"} if arguments.silent else {}
+        # A pipe's reader, such as a pager, uses the terminal while the job runs.
+        if arguments.silent or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            quiet["spark.ui.showConsoleProgress"] = "false"
         launch.settings = {
             "spark.firesteel.pathsAsTables": "true",
             **quiet,
@@ -120,7 +124,7 @@ class Shell:
                     words.note(text)
                     self.run(text)
             except KeyboardInterrupt:
-                say("\nCancelled.")
+                say_interrupted("Cancelled.")
             except (SqlError, UnicodeError) as error:
                 _report(error)
 

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
+from firesteel.core.context import SparkContext
+
 # Takes the statement's text on each side of the cursor. Returns the end of the first, and what may replace that.
 Completer = Callable[[str, str], tuple[str, list[str]]]
 
@@ -25,6 +27,17 @@ def printable(text: str, keep: str = "") -> str:
 def say(text: str) -> None:
     """For everything but results."""
     print(printable(text, keep="\n\t"), file=sys.stderr)
+
+
+def say_interrupted(text: str) -> None:
+    """A job takes a moment to end, and its bar must not outlast it on the screen."""
+    _hide_progress(True)
+    say("\n" + text)
+
+
+def _hide_progress(is_hidden: bool) -> None:
+    if context := SparkContext._active_spark_context:
+        context._native.hide_progress(is_hidden)
 
 
 def paths(start: str, quote: str) -> list[str]:
@@ -93,6 +106,8 @@ class Prompt:
     def read(self, first: str, later: str, is_complete: Callable[[str], bool]) -> str | None:
         """Returns None at Ctrl-D, and nothing at Ctrl-C."""
         self._text = ""
+        # Another thread may have a job running.
+        _hide_progress(True)
         try:
             while not self._text or not is_complete(self._text):
                 self._text += self._read_line(later if self._text else first) + "\n"
@@ -101,6 +116,7 @@ class Prompt:
             say("")
             return None if isinstance(key, EOFError) else ""
         finally:
+            _hide_progress(False)
             self._remember(self._text.rstrip())
 
     def _read_line(self, prompt: str) -> str:
