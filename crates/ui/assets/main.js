@@ -1,0 +1,107 @@
+// The frame around every page, and the loop that keeps it current.
+
+import { Refusal, address, app, data } from "./app.js";
+import { h, patch } from "./dom.js";
+import { time } from "./format.js";
+import { applications } from "./pages/applications.js";
+import { environment } from "./pages/environment.js";
+import { executors, log } from "./pages/executors.js";
+import { job, jobs } from "./pages/jobs.js";
+import { source } from "./pages/source.js";
+import { execution, executions } from "./pages/sql.js";
+import { stage } from "./pages/stage.js";
+import { stages } from "./pages/stages.js";
+import { rdd, storage } from "./pages/storage.js";
+
+/** A page has a `title()`, a `load()` that asks the server, and a `render(loaded)`. */
+const PAGES = new Map(
+  Object.entries({
+    jobs,
+    "jobs/job": job,
+    stages,
+    "stages/stage": stage,
+    SQL: executions,
+    "SQL/execution": execution,
+    storage,
+    "storage/rdd": rdd,
+    executors,
+    "executors/log": log,
+    environment,
+    source,
+  }),
+);
+const TABS = { jobs: "Jobs", stages: "Stages", SQL: "SQL", storage: "Storage", executors: "Executors", environment: "Environment" };
+const PAUSE = 1000;
+/** A page that is slow to load waits this many times as long, which leaves the processor to the application. */
+const PATIENCE = 10;
+
+const page = app.id ? PAGES.get(app.page) : applications;
+let [loaded, refusal, version, trouble] = [];
+let [timer, turn] = [0, 0];
+
+function notice() {
+  if (trouble) return trouble;
+  if (app.crashed) return `The application crashed or was killed. It was last heard from at ${time(app.now)}.`;
+  return app.ended && `The application ended at ${time(app.ended)}.`;
+}
+
+function header() {
+  const tab = ([path, name]) => h("a", { href: address(path), "aria-current": app.page.split("/")[0] === path && "page" }, name);
+  return h(
+    "header",
+    h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
+    h("a.brand", { href: "./" }, h("img", { src: "assets/icon.svg", alt: "" }), "Firesteel"),
+    app.id && h("nav", { "aria-label": "Pages" }, Object.entries(TABS).map(tab)),
+    app.id && h("span.application", { title: app.id, class: !notice() && "live" }, app.name),
+  );
+}
+
+function draw() {
+  document.title = [page.title(), app.name, "Firesteel"].filter(Boolean).join(" · ");
+  const content = refusal ? [h("h1", page.title()), h("p.empty", refusal)] : loaded && page.render(loaded);
+  patch(document.body, [
+    header(),
+    h("div", { role: "status" }, notice() ? h("p.notice", { class: trouble && "trouble" }, notice()) : null),
+    h("main", { tabindex: -1 }, content),
+  ]);
+  page.drawn?.();
+}
+
+async function load() {
+  try {
+    return [await page.load(), null];
+  } catch (error) {
+    if (error instanceof Refusal) return [null, error.message];
+    throw error;
+  }
+}
+
+/** Asks only for the application's state, unless something has happened or is running. */
+async function poll() {
+  clearTimeout(timer);
+  const [mine, start] = [++turn, performance.now()];
+  try {
+    const state = app.id ? await data("state") : { busy: true };
+    const answer = state.busy || state.version !== version ? await load() : [loaded, refusal];
+    if (mine !== turn) return;
+    Object.assign(app, state, { isReachable: true });
+    [loaded, refusal, version, trouble] = [...answer, state.version, null];
+  } catch (error) {
+    if (mine !== turn) return;
+    app.isReachable = false;
+    const cause = error instanceof Refusal ? error.message : "The server does not answer: it has ended, or cannot be reached.";
+    trouble = loaded ? `${cause} This is the last that it showed.` : cause;
+  }
+  const pause = trouble || !app.id ? 5 * PAUSE : Math.max(PAUSE, PATIENCE * (performance.now() - start));
+  if (!app.ended) timer = setTimeout(() => document.hidden || poll(), Math.min(pause, 10 * PAUSE));
+  draw();
+}
+
+addEventListener("redraw", draw);
+addEventListener("reload", () => {
+  version = null;
+  poll();
+});
+document.addEventListener("visibilitychange", () => document.hidden || poll());
+document.body.replaceChildren();
+poll();
