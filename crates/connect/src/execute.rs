@@ -118,14 +118,23 @@ fn checkpoint(client: &Client, message: &proto::CheckpointCommand, interrupt: &I
     Ok(Output { responses: vec![ResponseType::CheckpointCommandResult(result)], ..Output::default() })
 }
 
+fn sql_text(relation: &proto::Relation) -> &str {
+    match &relation.rel_type {
+        Some(RelType::Sql(sql)) => &sql.query,
+        Some(RelType::WithRelations(with)) if let Some(root) = &with.root => sql_text(root),
+        _ => "",
+    }
+}
+
 /// `spark.sql` runs a command at once, and binds a query to the views of the moment. The DataFrame holds the result.
 fn sql(client: &Client, input: &proto::Relation, interrupt: &Interrupt) -> Result<Output> {
+    let text = sql_text(input);
     let relation = match Converter::new(client).statement(input)? {
         Statement::Query(query) => RelType::CachedRemoteRelation(proto::CachedRemoteRelation {
-            relation_id: client.session.pin(&query, interrupt)?,
+            relation_id: client.session.pin(text, &query, interrupt)?,
         }),
         Statement::Command(command) => {
-            let (schema, batches) = client.session.command(&command, interrupt)?.unwrap_or_default();
+            let (schema, batches) = client.session.statement(text, &command, interrupt)?.unwrap_or_default();
             let batch = batches.first().map(|first| arrow::compute::concat_batches(first.schema_ref(), &batches));
             let data =
                 batch.map(|batch| ArrowBatch(batch.or_spark()?).encode().map_err(SparkError::internal)).transpose()?;

@@ -64,9 +64,9 @@ impl SparkSession {
             let named = named.collect::<firesteel_plan::Result<_>>()?;
             inputs.check_texts(session)?;
             match session.parse(text, named, Vec::new())? {
-                Statement::Query(query) => session.pin(&query, stop),
+                Statement::Query(query) => session.pin(text, &query, stop),
                 Statement::Command(command) => {
-                    let (schema, batches) = session.command(&command, stop)?.unwrap_or_default();
+                    let (schema, batches) = session.statement(text, &command, stop)?.unwrap_or_default();
                     session.register_local(schema, vec![batches], false)
                 }
             }

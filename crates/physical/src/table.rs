@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use firesteel_runtime::{Driver, Encoded, RddHandle, StorageLevel};
 
 use crate::optimizer::Estimate;
+use crate::planner::Explain;
 use crate::task::rdds;
 use crate::{ArrowBatch, RddScanExec};
 
@@ -105,20 +106,22 @@ impl TableProvider for RddTable {
 /// A persisted query. It is planned when it is first read, and its blocks are freed when it is dropped or released.
 pub struct CachedTable {
     pub plan: LogicalPlan,
-    pub(crate) rdd: OnceLock<RddHandle<ArrowBatch>>,
+    /// For people.
+    pub name: String,
+    pub(crate) planned: OnceLock<(RddHandle<ArrowBatch>, Explain)>,
     pub level: StorageLevel,
     schema: SchemaRef,
 }
 
 impl CachedTable {
     /// `schema` renames the columns of `plan`.
-    pub fn new(plan: LogicalPlan, schema: SchemaRef, level: StorageLevel) -> Self {
-        Self { plan, rdd: OnceLock::new(), level, schema }
+    pub fn new(name: String, plan: LogicalPlan, schema: SchemaRef, level: StorageLevel) -> Self {
+        Self { plan, name, planned: OnceLock::new(), level, schema }
     }
 
     /// Frees the blocks, even if an RDD that was made from them still exists.
     pub fn release(&self) {
-        if let Some(rdd) = self.rdd.get() {
+        if let Some((rdd, _)) = self.planned.get() {
             rdd.unpersist();
         }
     }

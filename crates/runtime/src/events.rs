@@ -1,6 +1,6 @@
 //! All that an application tells about itself. The UI, the REST API and `statusTracker` know nothing else.
 //!
-//! The event log holds these types as JSON, so renaming or removing anything here is a new version of that format.
+//! The event log holds these types as JSON, so any change but a new optional field is a new version of that format.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -14,6 +14,8 @@ use crate::{Metrics, OperatorMetrics, StorageLevel};
 pub trait Listener: Send + Sync {
     /// The driver's lock may be held, so it must be quick, and must not call the driver.
     fn post(&self, event: Event);
+    /// Takes what an executor, or else the driver, is about to print. It may end in the middle of a line.
+    fn output(&self, executor: Option<u64>, bytes: &[u8]);
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,6 +84,7 @@ pub enum Event {
         call_site: Option<String>,
     },
     /// A query is planned as it runs, so its operators come a few at a time, inputs first.
+    /// An exchange comes again under the same id if it turns out to be of another kind.
     OperatorsPlanned {
         execution: u64,
         operators: Vec<OperatorDescription>,

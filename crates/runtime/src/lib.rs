@@ -21,6 +21,7 @@ mod memory;
 mod metrics;
 mod operator;
 mod protocol;
+mod relay;
 mod ship;
 pub mod storage;
 mod wire;
@@ -30,8 +31,8 @@ pub use batch::{Batch, Batches, Bucket, Encoded, decode, encode, heap_size};
 pub use cluster::{Programs, run_executor};
 pub use conf::SparkConf;
 pub use driver::{
-    AccumulatorHandle, BroadcastHandle, CALL_SITE, Canceller, Dependency, Driver, EXECUTION_ID, JOB_GROUP, Job,
-    RddHandle, ShuffleHandle, ShuffleStatistics,
+    AccumulatorHandle, BroadcastHandle, CALL_SITE, CallSite, Canceller, Dependency, Driver, EXECUTION_ID,
+    JOB_DESCRIPTION, JOB_GROUP, Job, RddHandle, ShuffleHandle, ShuffleStatistics,
 };
 pub use error::{Error, Result, panic_message};
 pub use executor::{Extent, Task, disk_error};

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, Serializer};
+
+use crate::Task;
 
 macro_rules! metrics {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {
@@ -41,6 +44,19 @@ metrics! {
     ShuffleWriteBytes,
     ShuffleWriteRecords,
     ShuffleWriteTime,
+}
+
+/// What was counted outside any task. A worker's process has no tasks, and sends this to the one that it serves.
+pub(crate) static OF_PROCESS: Mutex<Metrics> = Mutex::new(Metrics([0; Metric::ALL.len()]));
+
+impl Metric {
+    /// As [`Task::count`], for the task that this thread or this worker serves.
+    pub fn count(self, amount: usize) {
+        match Task::current() {
+            Some(task) => task.count(self, amount),
+            None => OF_PROCESS.lock()[self] += amount as u64,
+        }
+    }
 }
 
 /// It is serialised as a map of those that are not zero.
@@ -105,4 +121,19 @@ impl AddAssign for OperatorMetrics {
 pub(crate) struct Counts {
     pub metrics: Box<Metrics>,
     pub operators: Vec<OperatorMetrics>,
+    /// The operator that did whatever no other did.
+    #[serde(skip)]
+    pub rest: Option<u64>,
+}
+
+impl Counts {
+    pub fn settled(mut self) -> Self {
+        let mut claimed = OperatorMetrics::default();
+        self.operators.iter().for_each(|operator| claimed += *operator);
+        if let Some(operator) = self.operators.iter_mut().find(|operator| Some(operator.id) == self.rest) {
+            operator.time += self.metrics[Metric::RunTime].saturating_sub(claimed.time);
+            operator.spill += self.metrics[Metric::DiskSpilled].saturating_sub(claimed.spill);
+        }
+        self
+    }
 }

@@ -27,7 +27,7 @@ impl Session {
     /// Nothing is computed until a query needs it. A relation that is already persisted keeps its level.
     pub fn persist(&self, relation: &Arc<Relation>, level: StorageLevel, interrupt: &Interrupt) -> Result<()> {
         let query = Query::new(self, interrupt);
-        query.persist(&query.unbound(relation), level)
+        query.persist(self.text_of(relation).as_deref(), &query.unbound(relation), level)
     }
 
     pub fn unpersist(&self, relation: &Arc<Relation>) -> Result<()> {
@@ -45,7 +45,7 @@ impl Session {
 
     pub fn cache_table(&self, name: &[String], level: StorageLevel, interrupt: &Interrupt) -> Result<()> {
         let query = Query::new(self, interrupt);
-        query.persist(&query.definition(name)?, level)
+        query.persist(Some(&format!("In-memory table {}", name.join("."))), &query.definition(name)?, level)
     }
 
     pub fn is_cached(&self, name: &[String], interrupt: &Interrupt) -> Result<bool> {
@@ -104,11 +104,12 @@ impl Query<'_> {
         })
     }
 
-    fn persist(&self, definition: &Definition, level: StorageLevel) -> Result<()> {
+    fn persist(&self, name: Option<&str>, definition: &Definition, level: StorageLevel) -> Result<()> {
         if self.find_cached(definition).is_none() {
             let query = Query::new(self.session, self.interrupt);
             let (Table { schema, plan }, bindings, _) = query.expand(definition)?;
-            let table = Arc::new(CachedTable::new(plan, arrow_schema(&schema), level));
+            let name = name.map_or_else(|| frame_name(&schema), String::from);
+            let table = Arc::new(CachedTable::new(name, plan, arrow_schema(&schema), level));
             let definition = Definition { bindings, is_sealed: true, ..definition.clone() };
             let cached = Cached { definition, reads: query.reads.take(), table, schema };
             self.session.shared.cache.write().push(Arc::new(cached));
@@ -173,7 +174,8 @@ impl Query<'_> {
         self.session.state.write().files.retain(|read, _| !stale.iter().any(|old| old.reads.files.contains_key(read)));
         for cached in stale {
             // If it no longer analyses, its next query says why.
-            Query::new(self.session, self.interrupt).persist(&cached.definition, cached.table.level).ok();
+            let CachedTable { name, level, .. } = &*cached.table;
+            Query::new(self.session, self.interrupt).persist(Some(name), &cached.definition, *level).ok();
         }
     }
 
@@ -186,6 +188,13 @@ impl Query<'_> {
         let has_changed = |cached: &Cached| !cached.reads.files.values().all(|table| table.is_current(&self.conf));
         self.recache(|cached| cached.reads.is_under(path) && has_changed(cached));
     }
+}
+
+/// As in `DataFrame[id, name]`.
+fn frame_name(schema: &[StructField]) -> String {
+    const COLUMNS: usize = 8;
+    let names = schema.iter().take(COLUMNS).map(|field| &*field.name).chain((schema.len() > COLUMNS).then_some("..."));
+    format!("DataFrame[{}]", Vec::from_iter(names).join(", "))
 }
 
 fn types(schema: &[StructField]) -> impl Iterator<Item = &DataType> {

@@ -18,6 +18,16 @@ impl Session {
         eager: bool,
         interrupt: &Interrupt,
     ) -> Result<String> {
+        self.action(relation, || self.keep(relation, level, eager, interrupt))
+    }
+
+    fn keep(
+        &self,
+        relation: &Arc<Relation>,
+        level: Option<StorageLevel>,
+        eager: bool,
+        interrupt: &Interrupt,
+    ) -> Result<String> {
         let ((schema, rdd), driver) = (self.to_rdd(relation, interrupt)?, &self.shared.driver);
         if let Some(level) = level {
             rdd.persist(level);

@@ -29,6 +29,22 @@ const CORE_SETTINGS: [&str; 6] = [
 impl Session {
     /// Returns rows if the command yields any.
     pub fn command(&self, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {
+        match command {
+            Command::RegisterFunction(_) => self.obey(command, interrupt),
+            _ => self.shared.engine.execution(None, || self.obey(command, interrupt)),
+        }
+    }
+
+    /// The same for a command that was written in SQL.
+    pub fn statement(&self, text: &str, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {
+        let setting = match command {
+            Command::Set { key: Some(key), value: Some(value) } => Some(format!("SET {key}={}", redacted(key, value))),
+            _ => None,
+        };
+        self.shared.engine.execution(Some(setting.as_deref().unwrap_or(text)), || self.obey(command, interrupt))
+    }
+
+    fn obey(&self, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {
         let query = Query::new(self, interrupt);
         match command {
             Command::CreateTempView { name, query: relation, replace, global } => {

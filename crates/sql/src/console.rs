@@ -24,10 +24,15 @@ impl Session {
     /// Runs a statement. A query is computed only as far as `limit` rows need, and a listing is whole.
     pub fn preview(&self, text: &str, limit: usize, interrupt: &Interrupt) -> Result<Preview> {
         let ((schema, batches), limit) = match self.parse(text, Vec::new(), Vec::new())? {
-            Statement::Query(query) => (self.first(&query, limit + 1, interrupt)?, limit),
+            Statement::Query(query) => {
+                (self.shared.engine.execution(Some(text), || self.first(&query, limit + 1, interrupt))?, limit)
+            }
             Statement::Command(command) => {
                 let is_listing = matches!(command, Command::Inspect(_) | Command::Set { .. });
-                (self.command(&command, interrupt)?.unwrap_or_default(), if is_listing { usize::MAX } else { limit })
+                (
+                    self.statement(text, &command, interrupt)?.unwrap_or_default(),
+                    if is_listing { usize::MAX } else { limit },
+                )
             }
         };
         let (zone, mut rows) = (Zone::parse(self.conf().time_zone())?, Vec::new());
@@ -50,12 +55,17 @@ impl Session {
         let mut is_description = false;
         let (fields, batches): (_, Box<dyn Iterator<Item = _>>) = match self.parse(text, Vec::new(), Vec::new())? {
             Statement::Query(relation) => {
-                let query = Query::new(self, stop);
-                let Table { schema, plan } = query.analyze(&relation)?.0;
-                let batches = self.shared.engine.rdd(plan, &query.conf, stop)?.stream(|| stop.is_cancelled());
-                (schema, Box::new(batches.map(|batch| batch.map(|batch| batch.0).map_err(from_runtime))))
+                let (query, engine) = (Query::new(self, stop), &self.shared.engine);
+                let mut execution = engine.begin(Some(text));
+                let plan = |(Table { schema, plan }, _, _)| Ok((schema, engine.rdd(plan, None, &query.conf, stop)?));
+                let (schema, rdd) =
+                    query.analyze(&relation).and_then(plan).inspect_err(|error| execution.fail(error))?;
+                let batches = rdd.stream(|| stop.is_cancelled()).map(move |batch| {
+                    batch.map(|batch| batch.0).map_err(from_runtime).inspect_err(|error| execution.fail(error))
+                });
+                (schema, Box::new(batches))
             }
-            Statement::Command(command) => match (self.command(&command, stop)?, command) {
+            Statement::Command(command) => match (self.statement(text, &command, stop)?, command) {
                 (None, _) => (Vec::new(), Box::new(empty())),
                 // Of these it prints only the names.
                 (

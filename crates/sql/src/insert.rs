@@ -242,12 +242,20 @@ impl Query<'_> {
     }
 
     pub fn write(&self, write: &Write, Table { schema, plan }: Table, replaced: Vec<String>) -> Result<()> {
-        let rows = || self.session.shared.engine.rdd(plan, &self.conf, self.interrupt);
-        match self.python_source(write.format.as_deref()) {
+        let python = self.python_source(write.format.as_deref());
+        let format = write.format.as_deref().or(self.conf.get("spark.sql.sources.default")).unwrap_or_default();
+        let path = write.path.as_ref().or(write.options.get("path"));
+        let writer = match path {
+            _ if python.is_some() || firesteel_sources::is_jdbc(format) => format!("AppendData {format}"),
+            Some(path) => format!("WriteFiles {format}, {path}"),
+            None => format!("WriteFiles {format}"),
+        };
+        let rows = || self.session.shared.engine.rdd(plan, Some(&writer), &self.conf, self.interrupt);
+        match python {
             Some(python) => python.write(write, &StructType::new(schema), rows, &self.context())?,
             None => firesteel_sources::write(write, &StructType::new(schema), rows, replaced, &self.context())?,
         }
-        if let Some(Ok(path)) = write.path.as_ref().or(write.options.get("path")).map(|path| Location::of(path)) {
+        if let Some(Ok(path)) = path.map(|path| Location::of(path)) {
             self.wrote(&path);
         }
         Ok(())

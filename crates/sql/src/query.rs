@@ -177,7 +177,7 @@ impl<'a> Query<'a> {
             let message = format!("Only one column of strings can be parsed, not {}.", StructType::new(schema));
             return Err(SparkError::analysis("DATAFRAME_INPUT_NOT_STRING_TYPE", message));
         }
-        self.session.shared.engine.rdd(plan, &self.conf, self.interrupt)
+        self.session.shared.engine.rdd(plan, None, &self.conf, self.interrupt)
     }
 
     pub fn local(&self, data: &[Bytes], schema: &Option<StructType>) -> Result<Table> {

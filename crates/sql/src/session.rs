@@ -12,8 +12,8 @@ use firesteel_functions::error::spark_error;
 use firesteel_physical::{Engine, Interrupt, LOCAL_RELATION, RddTable};
 use firesteel_plan::parser::{Parameters, parse_statement};
 use firesteel_plan::{
-    ExplainMode, Expr, Literal, PythonFunctions, Relation, RelationKind, Result, Snapshot, SparkError, SqlConf,
-    Statement, StructType,
+    ExplainMode, Expr, Grouping, Literal, PythonFunctions, Relation, RelationKind, Result, Snapshot, SparkError,
+    SqlConf, Statement, StructType,
 };
 use firesteel_runtime::storage::settings;
 use firesteel_runtime::{Driver, Encoded, RddHandle};
@@ -56,6 +56,8 @@ pub(crate) struct State {
     pub python_sources: HashMap<String, PythonSource>,
     /// A DataFrame is analysed at each action, but its files are chosen and their schema is inferred once.
     pub files: HashMap<Read, Arc<dyn Source>>,
+    /// The SQL of each pinned query, by its id.
+    texts: HashMap<String, Arc<str>>,
 }
 
 impl Session {
@@ -134,7 +136,28 @@ impl Session {
         Ok(files.into_iter().collect())
     }
 
+    /// The SQL that made this DataFrame.
+    pub(crate) fn text_of(&self, relation: &Relation) -> Option<Arc<str>> {
+        let RelationKind::Registered { id } = &relation.kind else { return None };
+        self.state.read().texts.get(id).cloned()
+    }
+
+    /// Runs `work` as one execution.
+    pub(crate) fn action<T>(&self, relation: &Relation, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        // `take`, `tail` and `count` add an operator to the user's DataFrame.
+        let frame = match &relation.kind {
+            RelationKind::Limit { input, .. } | RelationKind::Tail { input, .. } => input,
+            RelationKind::Aggregate { input, grouping: Grouping::By(keys), .. } if keys.is_empty() => input,
+            _ => relation,
+        };
+        self.shared.engine.execution(self.text_of(frame).as_deref(), work)
+    }
+
     pub fn execute(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
+        self.action(relation, || self.all(relation, interrupt))
+    }
+
+    fn all(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
         let query = Query::new(self, interrupt);
         if let RelationKind::Tail { input, limit: Expr::Literal(Literal::Integer(rows)) } = &relation.kind {
             let negative = || format!("`tail` needs a count of at least 0, not {rows}.");
@@ -172,7 +195,7 @@ impl Session {
         truncate: usize,
         interrupt: &Interrupt,
     ) -> Result<Vec<Vec<String>>> {
-        let (schema, batches) = self.first(relation, rows + 1, interrupt)?;
+        let (schema, batches) = self.action(relation, || self.first(relation, rows + 1, interrupt))?;
         show::cells(&schema.fields, &batches, truncate, &self.conf())
     }
 
@@ -191,9 +214,11 @@ impl Session {
 
     /// Each block of the RDD is an Arrow IPC stream.
     pub fn to_rdd(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<(StructType, RddHandle<Encoded>)> {
-        let query = Query::new(self, interrupt);
-        let Table { schema, plan } = query.analyze(relation)?.0;
-        Ok((StructType::new(schema), self.shared.engine.encoded(plan, &query.conf, interrupt)?))
+        self.action(relation, || {
+            let query = Query::new(self, interrupt);
+            let Table { schema, plan } = query.analyze(relation)?.0;
+            Ok((StructType::new(schema), self.shared.engine.encoded(plan, &query.conf, interrupt)?))
+        })
     }
 
     /// Returns the id of a relation over `rdd`, whose blocks are Arrow IPC streams.
@@ -218,10 +243,12 @@ impl Session {
         Ok(self.register(Entry::Rows(Table { schema: schema.fields, plan })))
     }
 
-    /// Checks `relation`, and returns the id of one that keeps its meaning when views are replaced or dropped.
-    pub fn pin(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<String> {
+    /// Checks the query of `text`, and returns the id of one that keeps its meaning when views are replaced or dropped.
+    pub fn pin(&self, text: &str, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<String> {
         let relation = Arc::new(Relation { snapshot: Some(self.snapshot()), ..Relation::clone(relation) });
-        Ok(self.register(Entry::View(Query::new(self, interrupt).bind(&relation)?)))
+        let id = self.register(Entry::View(Query::new(self, interrupt).bind(&relation)?));
+        self.state.write().texts.insert(id.clone(), text.trim().into());
+        Ok(id)
     }
 
     fn register(&self, entry: Entry) -> String {
@@ -232,6 +259,7 @@ impl Session {
 
     /// Views and pinned relations that use `id` keep working.
     pub fn unregister(&self, id: &str) {
+        self.state.write().texts.remove(id);
         self.state.write().names.remove(&Name::Registered(id.to_owned()));
     }
 }

@@ -33,6 +33,7 @@ pub use self::key_index::integers;
 pub use self::rows::{Rows, dictionary};
 use crate::RddScanExec;
 use crate::error::wrap;
+use crate::task::meter::Meter;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
 pub type Stream = Box<dyn Iterator<Item = Result<Rows>> + Send>;
@@ -40,18 +41,37 @@ pub type Stream = Box<dyn Iterator<Item = Result<Rows>> + Send>;
 /// The tables of a stage's broadcast joins, by the address of each join's node. An executor's tasks share them.
 pub type Tables = Mutex<HashMap<usize, Arc<Mutex<Option<Arc<join::Table>>>>>>;
 
+/// The meters on the output of each node, by its [`address`], innermost first.
+pub type Meters = HashMap<usize, Vec<Meter>>;
+
+pub fn address(plan: &Plan) -> usize {
+    Arc::as_ptr(plan).cast::<()>().addr()
+}
+
 #[derive(Clone)]
 pub struct Run {
     pub task: Task,
     /// That of the stage, which under `coalesce` or a union is not the task's own.
     pub partition: usize,
     pub tables: Arc<Tables>,
+    pub meters: Arc<Meters>,
     /// If not, DataFusion's operators run wherever they can.
     pub is_optimized: bool,
 }
 
 impl Run {
     pub fn rows(&self, plan: &Plan) -> Result<Stream> {
+        self.measured(plan, self.meters.get(&address(plan)).map_or(0, Vec::len))
+    }
+
+    /// With the first `count` of the node's meters.
+    fn measured(&self, plan: &Plan, count: usize) -> Result<Stream> {
+        let Some(inner) = count.checked_sub(1) else { return self.start(plan) };
+        let (run, node) = (self.clone(), plan.clone());
+        self.meters[&address(plan)][inner].measure(&self.task, move || run.measured(&node, inner))
+    }
+
+    fn start(&self, plan: &Plan) -> Result<Stream> {
         if let Some(scan) = plan.downcast_ref::<RddScanExec>() {
             let columns = scan.input.columns.clone();
             let batches = self.task.iterator(scan.input.rdd, self.partition).map_err(wrap)?;

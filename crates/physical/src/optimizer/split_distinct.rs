@@ -104,7 +104,12 @@ fn cached(aggregate: &Aggregate) -> Result<LogicalPlan> {
     let rows =
         LogicalPlanBuilder::from(aggregate.input.clone()).project(names.iter().map(|&name| ident(name)))?.build()?;
     let schema = rows.schema().inner().clone();
-    let table = provider_as_source(Arc::new(CachedTable::new(rows, schema, StorageLevel::MEMORY_AND_DISK)));
+    let table = provider_as_source(Arc::new(CachedTable::new(
+        "Input of distinct aggregates".into(),
+        rows,
+        schema,
+        StorageLevel::MEMORY_AND_DISK,
+    )));
     LogicalPlanBuilder::scan("repeated", table, None)?
         .project(names.iter().map(|&name| ident(name).alias(name)))?
         .build()

@@ -13,9 +13,10 @@ use firesteel_runtime::ShuffleHandle;
 
 use super::explain::{Explain, list};
 use super::fragment::{Fragment, column};
-use super::{Planner, check_partitions};
+use super::{Planner, check_partitions, execution};
 use crate::error::wrap;
 use crate::optimizer::Estimate;
+use crate::task::meter::Meter;
 use crate::task::shuffle::{Layout, Partitioner, ShuffleRead, ShuffleWrite};
 use crate::{ArrowBatch, CachedTable, RddTable};
 
@@ -31,9 +32,7 @@ pub(super) struct Exchange<'a> {
     pub reducers: usize,
     /// Empty unless rows were sent to reducers by these columns.
     pub keys: Vec<String>,
-    input: Explain,
-    /// Absent if each map task keeps its rows together.
-    text: Option<String>,
+    explain: Explain,
 }
 
 pub(super) struct Sizes {
@@ -64,26 +63,29 @@ impl<'a> Fragment<'a> {
                 format!("rangepartitioning({}, {reducers})", list(order))
             }
         };
-        let (planner, input, maps) = (self.planner, self.rdd(), self.partitions);
+        self.write(partitioner, keys, reducers, || format!("Exchange {text}"))
+    }
+
+    fn write(
+        self,
+        partitioner: Partitioner,
+        keys: Vec<String>,
+        reducers: usize,
+        text: impl FnOnce() -> String,
+    ) -> Result<Exchange<'a>> {
+        let (planner, schema, maps) = (self.planner, self.schema(), self.partitions);
         let layout = Arc::new(Layout { partitioner, keys: self.indices(&keys)?, reducers });
+        let explain = planner.describe(text, vec![self.explain.clone()]);
+        let input = self.measured(Meter::Writer, explain.clone()).rdd();
         let writer = ShuffleWrite { input: input.id(), layout };
         let buckets = planner.driver().rdd("Exchange", maps, vec![input.one_to_one()], writer);
         let shuffle = planner.driver().shuffle(&buckets, reducers);
-        Ok(Exchange {
-            planner,
-            shuffle,
-            schema: self.schema(),
-            maps,
-            reducers,
-            keys,
-            input: self.explain,
-            text: Some(text),
-        })
+        Ok(Exchange { planner, shuffle, schema, maps, reducers, keys, explain })
     }
 
     /// Stores each partition as it is. That gives its size, and leaves open how it will be read.
     pub fn store(self) -> Result<Exchange<'a>> {
-        Ok(Exchange { text: None, ..self.exchange(Partitioner::RoundRobin, Vec::new(), 1)? })
+        self.write(Partitioner::RoundRobin, Vec::new(), 1, || "ShuffleQueryStage".into())
     }
 
     /// All rows in one partition, in order.
@@ -91,7 +93,7 @@ impl<'a> Fragment<'a> {
         if self.partitions == 1 {
             return Ok(self);
         }
-        Ok(self.store()?.whole(1).described(|| "Exchange SinglePartition".into()))
+        Ok(self.store()?.single())
     }
 
     pub fn hash(self, keys: Vec<String>, reducers: usize) -> Result<Exchange<'a>> {
@@ -139,26 +141,39 @@ impl<'a> Exchange<'a> {
         Ok(Sizes { rows: statistics.records.iter().sum(), bytes: statistics.bytes })
     }
 
-    fn read(&self, parts: Vec<(Range<usize>, Range<usize>)>) -> Fragment<'a> {
+    fn read(&self, parts: Vec<(Range<usize>, Range<usize>)>, explain: Explain) -> Fragment<'a> {
         let (partitions, reader) = (parts.len(), ShuffleRead { shuffle: self.shuffle.id(), parts });
         let rdd = self.planner.driver().rdd("ShuffleRead", partitions, vec![self.shuffle.dependency()], reader);
-        self.planner.read(rdd, self.schema.clone(), self.input.clone())
+        self.planner.read(rdd, self.schema.clone(), Explain::default()).measured(Meter::Reader, explain)
     }
 
-    /// The partitions that were written.
+    /// The partitions that were written. `explain` leaves out an exchange that moves no rows.
     pub fn by_map(&self) -> Fragment<'a> {
-        self.read((0..self.maps).map(|map| (map..map + 1, 0..self.reducers)).collect())
+        let input = self.explain.node().filter(|_| self.planner.explaining()).and_then(|node| node.inputs.first());
+        let parts = (0..self.maps).map(|map| (map..map + 1, 0..self.reducers));
+        self.read(parts.collect(), input.unwrap_or(&self.explain).clone())
     }
 
-    /// Every row, in each of `partitions`.
-    pub fn whole(&self, partitions: usize) -> Fragment<'a> {
-        self.read(vec![(0..self.maps, 0..self.reducers); partitions])
+    pub fn single(&self) -> Fragment<'a> {
+        self.whole(1, "Exchange SinglePartition")
+    }
+
+    pub fn broadcast(&self, partitions: usize) -> Fragment<'a> {
+        self.whole(partitions, "BroadcastExchange")
+    }
+
+    /// Every row, in each of `partitions`. Only now is it known what kind of exchange this is.
+    fn whole(&self, partitions: usize, text: &str) -> Fragment<'a> {
+        let renamed = self.explain.node().map(|node| {
+            execution::retract(node.id);
+            Explain::new(node.id, text.into(), node.inputs.clone())
+        });
+        self.read(vec![(0..self.maps, 0..self.reducers); partitions], renamed.unwrap_or_default())
     }
 
     pub fn by_groups(&self, groups: &[Range<usize>]) -> Fragment<'a> {
-        let fragment = self.read(groups.iter().map(|group| (0..self.maps, group.clone())).collect());
-        let fragment = Fragment { clustered_by: self.keys.clone(), ..fragment };
-        fragment.described(|| format!("Exchange {}", self.text.as_deref().unwrap_or("SinglePartition")))
+        let parts = groups.iter().map(|group| (0..self.maps, group.clone())).collect();
+        Fragment { clustered_by: self.keys.clone(), ..self.read(parts, self.explain.clone()) }
     }
 
     pub fn by_reducer(&self) -> Fragment<'a> {

@@ -1,7 +1,7 @@
-//! What `explain` prints, drawn as Spark draws it.
+//! The description of a plan, which the UI draws, and which `explain` prints as Spark does.
 
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use firesteel_plan::{ExplainMode, Result, SqlConf};
@@ -10,9 +10,27 @@ use super::{Engine, Planner};
 use crate::error::for_user;
 use crate::optimizer::{Estimate, optimize};
 
-/// Empty unless the planner is explaining.
+/// Empty if nobody will look at it.
 #[derive(Clone, Default)]
-pub struct Explain(Option<Rc<(String, Vec<Explain>)>>);
+pub struct Explain(Option<Arc<Node>>);
+
+pub(super) struct Node {
+    pub id: u64,
+    text: String,
+    pub inputs: Vec<Explain>,
+    /// How many operators lead to it, with itself.
+    size: usize,
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        self.text.split([' ', '(']).next().unwrap_or_default()
+    }
+
+    pub fn arguments(&self) -> &str {
+        self.text[self.name().len()..].trim_start()
+    }
+}
 
 impl Engine {
     /// The stages that estimates lead to, from the result down to the sources.
@@ -42,11 +60,28 @@ impl Engine {
 
 impl Planner<'_> {
     pub(super) fn describe(&self, text: impl FnOnce() -> String, inputs: Vec<Explain>) -> Explain {
-        Explain(self.explaining().then(|| Rc::new((text(), inputs))))
+        if self.describes { Explain::new(self.driver().next_id(), text(), inputs) } else { Explain::default() }
     }
 }
 
 impl Explain {
+    pub(super) fn new(id: u64, text: String, inputs: Vec<Self>) -> Self {
+        let size = inputs.iter().map(Self::size).fold(1, usize::saturating_add);
+        Self(Some(Arc::new(Node { id, text, inputs, size })))
+    }
+
+    pub(super) fn node(&self) -> Option<&Node> {
+        self.0.as_deref()
+    }
+
+    pub(super) fn id(&self) -> Option<u64> {
+        self.node().map(|node| node.id)
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.node().map_or(0, |node| node.size)
+    }
+
     fn logical(plan: &LogicalPlan, with_estimates: bool) -> Self {
         let mut text = plan.display().to_string();
         if with_estimates {
@@ -54,22 +89,21 @@ impl Explain {
             let bytes = estimate.bytes(plan.schema().as_arrow());
             text += &format!(", Statistics(sizeInBytes={bytes:.0} B, rowCount={:.0})", estimate.rows);
         }
-        Self(Some(Rc::new((text, plan.inputs().iter().map(|input| Self::logical(input, with_estimates)).collect()))))
+        Self::new(0, text, plan.inputs().iter().map(|input| Self::logical(input, with_estimates)).collect())
     }
 
     /// Just each operator's name and number. The rest goes to `details`, from the sources up.
     fn numbered(&self, details: &mut Vec<String>) -> Self {
-        let Some((text, inputs)) = self.0.as_deref() else { return Self(None) };
-        let inputs = inputs.iter().map(|input| input.numbered(details)).collect();
-        let (name, arguments) = text.split_at(text.find([' ', '(']).unwrap_or(text.len()));
-        let (number, arguments) = (details.len() + 1, arguments.trim_start());
+        let Some(node) = self.node() else { return Self(None) };
+        let inputs = node.inputs.iter().map(|input| input.numbered(details)).collect();
+        let (number, name, arguments) = (details.len() + 1, node.name(), node.arguments());
         let arguments = if arguments.is_empty() { String::new() } else { format!("Arguments: {arguments}\n") };
         details.push(format!("({number}) {name}\n{}", arguments.replace(" PushedFilters:", "\nPushedFilters:")));
-        Self(Some(Rc::new((format!("{name} ({number})"), inputs))))
+        Self::new(node.id, format!("{name} ({number})"), inputs)
     }
 
     fn write(&self, f: &mut fmt::Formatter, indent: &str) -> fmt::Result {
-        let Some((text, inputs)) = self.0.as_deref() else { return Ok(()) };
+        let Some(Node { text, inputs, .. }) = self.node() else { return Ok(()) };
         writeln!(f, "{text}")?;
         for (index, input) in inputs.iter().enumerate() {
             let (branch, trunk) = if index + 1 == inputs.len() { ("+- ", "   ") } else { (":- ", ":  ") };

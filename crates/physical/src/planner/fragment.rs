@@ -21,7 +21,7 @@ use firesteel_runtime::RddHandle;
 use super::Planner;
 use super::explain::{Explain, list};
 use crate::optimizer::{column_name, is_guarded, is_python_call};
-use crate::task::{rdds, stage};
+use crate::task::rdds;
 use crate::{ArrowBatch, RddScanExec};
 
 /// Columns are found by name, so that a join may swap its sides and an operator may append scratch columns.
@@ -64,10 +64,6 @@ impl Fragment<'_> {
         self.plan.schema()
     }
 
-    pub fn rdd(&self) -> RddHandle<ArrowBatch> {
-        stage::stage(self.planner.driver(), self.plan.clone(), self.partitions, self.planner.conf.optimizes())
-    }
-
     /// Whether rows that agree on `keys` are already together.
     pub fn is_clustered_by(&self, keys: &[Expr]) -> bool {
         let is_key = |name: &String| keys.iter().any(|key| column_name(key) == Some(name));
@@ -76,11 +72,7 @@ impl Fragment<'_> {
 
     /// `plan` reads this fragment's plan.
     pub fn then(self, plan: impl ExecutionPlan, text: impl FnOnce() -> String) -> Self {
-        Self { plan: Arc::new(plan), ..self.described(text) }
-    }
-
-    pub fn described(self, text: impl FnOnce() -> String) -> Self {
-        Self { explain: self.planner.describe(text, vec![self.explain]), ..self }
+        Self { plan: Arc::new(plan), ..self }.described(text)
     }
 
     pub fn coalesce(self, partitions: usize) -> Self {
@@ -133,10 +125,10 @@ impl Fragment<'_> {
             return Ok(());
         }
         if let Some(join) = self.plan.downcast_ref::<HashJoinExec>() {
-            self.plan = Arc::new(join.with_projection(Some(kept))?);
+            self.replace(Arc::new(join.with_projection(Some(kept))?));
         } else if let Some(filter) = self.plan.downcast_ref::<FilterExec>() {
             let filter = FilterExecBuilder::from(filter);
-            self.plan = Arc::new(filter.apply_projection(Some(kept))?.build()?);
+            self.replace(Arc::new(filter.apply_projection(Some(kept))?.build()?));
         }
         if !self.clustered_by.iter().all(|key| needed.contains(key.as_str())) {
             self.clustered_by.clear();
@@ -169,7 +161,7 @@ impl Fragment<'_> {
             let schema = self.schema();
             let kept = schema.fields().iter().map(|field| (column(field.name()), field.name().clone()));
             let text =
-                self.planner.explaining().then(|| list(added.iter().map(|(expr, name)| format!("{expr} AS {name}"))));
+                self.planner.describes.then(|| list(added.iter().map(|(expr, name)| format!("{expr} AS {name}"))));
             self.compute(kept.chain(added).collect())?;
             *self = self.clone().described(|| format!("Project [*, {}]", text.unwrap_or_default()));
         }

@@ -250,7 +250,7 @@ impl Planner<'_> {
             probe.clustered_by.clear();
         }
         let fits = build.measure(|| first.estimate.clone())?.total() <= self.table_bytes().max(TINY_BYTES);
-        let build = build.whole(probe.partitions).described(|| "BroadcastExchange".into());
+        let build = build.broadcast(probe.partitions);
         if !fits && !self.explaining() {
             // A hash join takes its table a part at a time, so the rows all get one key.
             let [build, probe] = [build, probe].map(|mut rows| rows.keys(&[lit(0)]).map(|keys| Input { rows, keys }));
@@ -262,12 +262,13 @@ impl Planner<'_> {
             filter => Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &condition.kind, None)?),
         };
         let text = || format!("BroadcastNestedLoopJoin {}", describe(condition));
-        Ok(Fragment { plan, explain: self.describe(text, vec![probe.explain, build.explain]), ..probe })
+        let inputs = vec![probe.explain.clone(), build.explain];
+        Ok(Fragment { plan, ..probe }.described_over(inputs, text))
     }
 }
 
 fn broadcast<'a>(build: &Finished<'a>, probe: Input<'a>, condition: &Condition) -> Result<Fragment<'a>> {
-    let rows = build.exchange.whole(probe.rows.partitions).described(|| "BroadcastExchange".into());
+    let rows = build.exchange.broadcast(probe.rows.partitions);
     hash_join(build.input(rows), probe, condition, PartitionMode::CollectLeft)
 }
 
@@ -292,14 +293,14 @@ fn hash_join<'a>(
     .build_exec()?;
     let name = if mode == PartitionMode::CollectLeft { "BroadcastHashJoin" } else { "ShuffledHashJoin" };
     let text = || format!("{name} [{}], [{}], {}", list(&probe.keys), list(&build.keys), describe(condition));
-    let explain = probe.rows.planner.describe(text, vec![probe.rows.explain, build.rows.explain]);
+    let inputs = vec![probe.rows.explain.clone(), build.rows.explain];
     // Padding with nulls spoils the other side's clustering.
     let clustered_by = match condition.kind {
         JoinType::Full => Vec::new(),
         _ if condition.can_broadcast_first() => probe.rows.clustered_by,
         _ => build.rows.clustered_by,
     };
-    Ok(Fragment { plan, explain, clustered_by, ..probe.rows })
+    Ok(Fragment { plan, clustered_by, ..probe.rows }.described_over(inputs, text))
 }
 
 /// The plan shows the streamed side first.

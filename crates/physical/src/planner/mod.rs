@@ -4,7 +4,9 @@
 
 mod aggregate;
 mod chain;
+mod described;
 mod exchange;
+mod execution;
 mod explain;
 mod fragment;
 mod join;
@@ -18,6 +20,7 @@ mod subquery;
 mod window;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -34,7 +37,8 @@ use firesteel_functions::node::{NodeKind, SparkNode};
 use firesteel_plan::{SparkError, SqlConf};
 use firesteel_runtime::{Driver, Encoded, RddHandle};
 
-use self::explain::Explain;
+pub use self::execution::Execution;
+pub(crate) use self::explain::Explain;
 use self::fragment::Fragment;
 use crate::error::{for_user, wrap};
 use crate::optimizer::{Fence, optimize};
@@ -48,6 +52,8 @@ pub struct Engine {
     driver: Driver,
     /// What table providers are shown.
     state: SessionState,
+    /// Whether there is a UI or an event log to show plans in.
+    is_watched: bool,
 }
 
 /// What a table provider may need of the query that scans it.
@@ -76,17 +82,22 @@ impl Engine {
         let config = session_config().with_target_partitions(driver.default_parallelism().max(1));
         let config = config.with_extension(Arc::new(driver.clone())).with_create_default_catalog_and_schema(false);
         let state = SessionStateBuilder::new().with_config(config).with_runtime_env(ENVIRONMENT.clone()).build();
-        Self { driver, state }
+        let flag = |key| driver.conf().flag(key).ok().flatten();
+        let is_watched = flag("spark.ui.enabled") != Some(false) || flag("spark.eventLog.enabled") == Some(true);
+        Self { driver, state, is_watched }
     }
 
     /// Runs the exchanges of `plan` that decide its shape, and returns the last stage.
+    ///
+    /// `writer` describes the operator that the caller will give the rows to, as `explain` would.
     pub fn rdd(
         &self,
         plan: LogicalPlan,
+        writer: Option<&str>,
         conf: &SqlConf,
         stop: &Interrupt,
     ) -> firesteel_plan::Result<RddHandle<ArrowBatch>> {
-        Planner::new(self, conf, Some(stop)).query(plan).map(|fragment| fragment.rdd()).map_err(for_user)
+        Planner::new(self, conf, Some(stop)).query(plan).map(|fragment| fragment.rooted(writer).rdd()).map_err(for_user)
     }
 
     /// The same, with each batch as an Arrow IPC stream.
@@ -96,7 +107,7 @@ impl Engine {
         conf: &SqlConf,
         stop: &Interrupt,
     ) -> firesteel_plan::Result<RddHandle<Encoded>> {
-        Ok(rdds::encode(&self.driver, &self.rdd(plan, conf, stop)?))
+        Ok(rdds::encode(&self.driver, &self.rdd(plan, None, conf, stop)?))
     }
 
     pub fn collect(
@@ -106,12 +117,12 @@ impl Engine {
         stop: &Interrupt,
     ) -> firesteel_plan::Result<Vec<RecordBatch>> {
         let planner = Planner::new(self, conf, Some(stop));
-        planner.query(plan).and_then(|fragment| planner.collect(&fragment.rdd())).map_err(for_user)
+        planner.query(plan).and_then(|fragment| planner.collect(&fragment.rooted(None).rdd())).map_err(for_user)
     }
 
     /// Computes every row, and keeps none.
     pub fn discard(&self, plan: LogicalPlan, conf: &SqlConf, stop: &Interrupt) -> firesteel_plan::Result<()> {
-        let last_rows = rdds::tail(&self.driver, &self.rdd(plan, conf, stop)?, 1);
+        let last_rows = rdds::tail(&self.driver, &self.rdd(plan, Some("AppendData noop"), conf, stop)?, 1);
         Planner::new(self, conf, Some(stop)).collect(&last_rows).map(drop).map_err(for_user)
     }
 
@@ -124,7 +135,7 @@ impl Engine {
         stop: &Interrupt,
     ) -> firesteel_plan::Result<Vec<RecordBatch>> {
         let planner = Planner::new(self, conf, Some(stop));
-        planner.query(plan).and_then(|fragment| planner.tail(&fragment, rows)).map_err(for_user)
+        planner.query(plan).and_then(|fragment| planner.tail(&fragment.rooted(None), rows)).map_err(for_user)
     }
 }
 
@@ -133,6 +144,10 @@ struct Planner<'a> {
     conf: &'a SqlConf,
     /// Absent while explaining.
     interrupt: Option<&'a Interrupt>,
+    /// Whether operators get descriptions.
+    describes: bool,
+    /// By the address of each node.
+    metered: RefCell<HashMap<usize, described::Metered>>,
     properties: ExecutionProps,
     /// How many columns of our own have been named.
     names: Cell<usize>,
@@ -149,6 +164,8 @@ impl<'a> Planner<'a> {
             engine,
             conf,
             interrupt,
+            describes: interrupt.is_none() || engine.is_watched && execution::is_running(),
+            metered: RefCell::default(),
             properties,
             names: Cell::new(0),
             subqueries: RefCell::default(),
@@ -253,9 +270,13 @@ impl<'a> Planner<'a> {
 
     fn union(&self, union: &Union) -> Result<Fragment<'_>> {
         let inputs = union.inputs.iter().map(|input| self.plan_in_order(input)).collect::<Result<Vec<_>>>()?;
+        Ok(self.concatenate("Union", inputs, &union.schema))
+    }
+
+    fn concatenate(&self, name: &str, inputs: Vec<Fragment>, schema: &DFSchema) -> Fragment<'_> {
         let rdd = rdds::union(self.driver(), &inputs.iter().map(Fragment::rdd).collect::<Vec<_>>());
-        let explain = self.describe(|| "Union".into(), inputs.into_iter().map(|input| input.explain).collect());
-        Ok(self.read(rdd, nullable(&union.schema), explain))
+        let inputs = inputs.into_iter().map(|input| input.explain).collect();
+        self.read(rdd, nullable(schema), Explain::default()).described_over(inputs, || name.into())
     }
 
     fn unnest(&self, unnest: &Unnest) -> Result<Fragment<'_>> {

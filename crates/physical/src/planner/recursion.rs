@@ -14,7 +14,6 @@ use super::Planner;
 use super::fragment::Fragment;
 use crate::RddTable;
 use crate::optimizer::Estimate;
-use crate::task::rdds;
 
 const LEVEL_LIMIT: &str = "spark.sql.cteRecursionLevelLimit";
 const ROW_LIMIT: &str = "spark.sql.cteRecursionRowLimit";
@@ -30,7 +29,8 @@ impl Planner<'_> {
         loop {
             let stored = self.query(plan)?.store()?;
             let sizes = stored.measure(|| Estimate::rows(1.0))?;
-            let rows = levels.push_mut(stored.by_map().coalesce(self.partitions_for(sizes.total()).max(1))).rdd();
+            let rows = levels.push_mut(stored.by_map().coalesce(self.partitions_for(sizes.total()).max(1)));
+            let rows = rows.unmeasured_rdd();
             total += sizes.rows;
             let has_enough = wanted.is_some_and(|wanted| total >= wanted as u64);
             if sizes.rows == 0 || has_enough || self.explaining() && levels.len() == 2 {
@@ -55,10 +55,7 @@ impl Planner<'_> {
             };
             plan = recursion.step.clone().transform_up_with_subqueries(read_rows)?.data;
         }
-        let rdd = rdds::union(self.driver(), &levels.iter().map(Fragment::rdd).collect::<Vec<_>>());
-        let schema = super::nullable(recursion.anchor.schema());
-        let explain = self.describe(|| "UnionLoop".into(), levels.into_iter().map(|level| level.explain).collect());
-        Ok(self.read(rdd, schema, explain))
+        Ok(self.concatenate("UnionLoop", levels, recursion.anchor.schema()))
     }
 }
 

@@ -4,6 +4,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::LogicalPlan;
 use firesteel_runtime::RddHandle;
 
+use super::explain::Explain;
 use super::fragment::Fragment;
 use super::{Planner, names, nullable};
 use crate::ArrowBatch;
@@ -15,6 +16,7 @@ const MAX_REMEMBERED: usize = 64;
 pub(super) struct Planned {
     plan: LogicalPlan,
     rdd: RddHandle<ArrowBatch>,
+    explain: Explain,
 }
 
 impl Planner<'_> {
@@ -30,12 +32,15 @@ impl Planner<'_> {
         make: impl FnOnce() -> Result<Fragment<'a>>,
     ) -> Result<Fragment<'a>> {
         if let Some(known) = self.planned.borrow().iter().find(|known| is_same(&known.plan, plan)) {
-            let explain = self.describe(|| format!("ReusedExchange [{}]", names(plan.schema()).join(", ")), Vec::new());
-            return Ok(self.read(known.rdd.clone(), nullable(plan.schema()), explain));
+            let rows = self.read(known.rdd.clone(), nullable(plan.schema()), Explain::default());
+            // Text would have to repeat what a graph can point at.
+            let inputs = if self.explaining() { Vec::new() } else { vec![known.explain.clone()] };
+            return Ok(rows.described_over(inputs, || format!("ReusedExchange [{}]", names(plan.schema()).join(", "))));
         }
         let fragment = make()?;
         if self.conf.optimizes() && self.planned.borrow().len() < MAX_REMEMBERED {
-            self.planned.borrow_mut().push(Planned { plan: plan.clone(), rdd: fragment.rdd() });
+            let (rdd, explain) = (fragment.unmeasured_rdd(), fragment.explain.clone());
+            self.planned.borrow_mut().push(Planned { plan: plan.clone(), rdd, explain });
         }
         Ok(fragment)
     }

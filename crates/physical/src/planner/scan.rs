@@ -11,13 +11,16 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, TableScan, Values};
 use firesteel_functions::node::{NodeKind, SparkNode};
 
-use super::explain::list;
+use super::explain::{Explain, list};
 use super::fragment::Fragment;
 use super::{Planner, Planning, names};
 use crate::batch::{assemble, concat};
 use crate::optimizer::{FILE_NAME, KeyFilter, is_python_call};
 use crate::task::{rdds, stage};
 use crate::{CachedTable, LOCAL_RELATION, RddScanExec};
+
+/// A larger plan is shown below a cache only by the query that makes it, so that a long lineage is not shown at each step.
+const MAX_CACHED_OPERATORS: usize = 200;
 
 impl Planner<'_> {
     /// The scan may use `conditions` to skip rows, but the caller still has to test them.
@@ -50,27 +53,29 @@ impl Planner<'_> {
             leaf = child;
         }
         let description = leaf.downcast_ref::<RddScanExec>().map_or("Scan", |scan| &scan.description);
-        let explain = self.describe(|| format!("{description} [{}]", list(names(&scan.projected_schema))), Vec::new());
-        Ok(Fragment { planner: self, plan: source, partitions, clustered_by: Vec::new(), explain })
+        let (plan, explain) = (source.clone(), Explain::default());
+        let rows = Fragment { planner: self, plan, partitions, clustered_by: Vec::new(), explain };
+        Ok(rows.described_over(Vec::new(), || format!("{description} [{}]", list(names(&scan.projected_schema)))))
     }
 
     fn cached(&self, table: &CachedTable, scan: &TableScan) -> Result<Fragment<'_>> {
-        let (rdd, inputs) = match table.rdd.get() {
-            Some(rdd) if !self.explaining() => (rdd.clone(), Vec::new()),
+        let (rdd, explain) = match table.planned.get() {
+            Some(planned) if !self.explaining() => planned.clone(),
             _ => {
                 let query = self.query(table.plan.clone())?;
-                let mut rdd = rdds::compact(self.driver(), &query.rdd());
+                let mut rdd = rdds::compact(self.driver(), &table.name, &query.rdd());
                 if !self.explaining() {
                     rdd.persist(table.level);
-                    rdd = table.rdd.get_or_init(|| rdd).clone();
+                    let kept = Some(query.explain.clone()).filter(|plan| plan.size() <= MAX_CACHED_OPERATORS);
+                    rdd = table.planned.get_or_init(|| (rdd, kept.unwrap_or_default())).0.clone();
                 }
-                (rdd, vec![query.explain])
+                (rdd, query.explain)
             }
         };
-        let explain = self.describe(|| format!("InMemoryTableScan [{}]", list(names(&scan.projected_schema))), inputs);
         let partitions = rdd.partitions();
         let plan = RddScanExec::new(String::new(), rdd, scan.source.schema()).project(scan.projection.as_ref())?;
-        Ok(Fragment { planner: self, plan: Arc::new(plan), partitions, clustered_by: Vec::new(), explain })
+        let rows = Fragment { planner: self, plan: Arc::new(plan), partitions, clustered_by: Vec::new(), explain };
+        Ok(rows.described(|| format!("InMemoryTableScan [{}]", list(names(&scan.projected_schema)))))
     }
 
     pub(super) fn range(
@@ -83,8 +88,9 @@ impl Planner<'_> {
     ) -> Fragment<'_> {
         let partitions = partitions.unwrap_or_else(|| self.driver().default_parallelism()).max(1);
         let range = rdds::Range { start, step, length: rdds::range_length(start, end, step), partitions };
-        let explain = self.describe(|| format!("Range ({start}, {end}, step={step}, splits={partitions})"), Vec::new());
-        self.read(self.driver().rdd("Range", partitions, Vec::new(), range), schema.inner().clone(), explain)
+        let rdd = self.driver().rdd("Range", partitions, Vec::new(), range);
+        let text = || format!("Range ({start}, {end}, step={step}, splits={partitions})");
+        self.read(rdd, schema.inner().clone(), Explain::default()).described_over(Vec::new(), text)
     }
 
     pub(super) fn values(&self, values: &Values) -> Result<Fragment<'_>> {
@@ -95,13 +101,13 @@ impl Planner<'_> {
             Ok(arrow::compute::concat(&cells.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
         });
         let batch = assemble(values.schema.inner(), columns.collect::<Result<_>>()?, values.values.len())?;
-        Ok(self.local(batch))
+        Ok(self.local(batch, Vec::new()))
     }
 
     pub(super) fn empty(&self, empty: &EmptyRelation) -> Result<Fragment<'_>> {
         let rows = usize::from(empty.produce_one_row);
         let columns = empty.schema.fields().iter().map(|field| arrow::array::new_null_array(field.data_type(), rows));
-        Ok(self.local(assemble(empty.schema.inner(), columns.collect(), rows)?))
+        Ok(self.local(assemble(empty.schema.inner(), columns.collect(), rows)?, Vec::new()))
     }
 
     /// Spark computes what it can of a local relation as one partition, and divides it only then. Random numbers and
@@ -115,14 +121,16 @@ impl Planner<'_> {
             false => Ok(Transformed::no(node)),
         })?;
         let rows = self.plan(&whole.data)?;
-        Ok(self.local(concat(&rows.schema(), self.collect(&rows.rdd())?)?))
+        Ok(self.local(concat(&rows.schema(), self.collect(&rows.rdd())?)?, vec![rows.explain]))
     }
 
-    fn local(&self, batch: RecordBatch) -> Fragment<'_> {
+    /// `inputs` made the rows.
+    fn local(&self, batch: RecordBatch, inputs: Vec<Explain>) -> Fragment<'_> {
         let (schema, partitions) = (batch.schema(), self.driver().default_parallelism().min(batch.num_rows()).max(1));
         let columns = || list(schema.fields().iter().map(|field| field.name()));
-        let explain = self.describe(|| format!("LocalTableScan [{}]", columns()), Vec::new());
-        self.read(rdds::parallelize(self.driver(), vec![batch], partitions), schema, explain)
+        let rows =
+            self.read(rdds::parallelize(self.driver(), vec![batch], partitions), schema.clone(), Explain::default());
+        rows.described_over(inputs, || format!("LocalTableScan [{}]", columns()))
     }
 }
 

@@ -112,7 +112,7 @@ impl Planner<'_> {
             None => self.partitions_for(sizes.total()),
         };
         if ranges <= 1 && !self.explaining() {
-            return Ok(stored.whole(1));
+            return Ok(stored.single());
         }
 
         let order: Vec<_> = order.iter().map(|order| (!order.asc, order.nulls_first)).collect();
@@ -162,7 +162,10 @@ impl Planner<'_> {
         if let Some(needed) = fetch.map(|fetch| fetch.saturating_add(skip)) {
             // A filter would otherwise wait for a full batch.
             let eager = input.plan.downcast_ref::<FilterExec>().and_then(|filter| filter.with_fetch(Some(needed)));
-            input.plan = eager.unwrap_or_else(|| Arc::new(LocalLimitExec::new(input.plan.clone(), needed)));
+            match eager {
+                Some(filter) => input.replace(filter),
+                None => input.plan = Arc::new(LocalLimitExec::new(input.plan.clone(), needed)),
+            }
             if input.partitions > 1 && needed <= FEW_ROWS {
                 let (rdd, mut batches, mut done) = (input.rdd(), Vec::new(), 0);
                 while done < input.partitions && batches.iter().map(RecordBatch::num_rows).sum::<usize>() < needed {

@@ -48,7 +48,7 @@ impl Planner<'_> {
                 create_udf(&name, Vec::new(), data_type.clone(), Volatility::Immutable, unknown).call(Vec::new())
             );
         }
-        match self.collect(&fragment.rdd())?.as_slice() {
+        match self.collect(&fragment.described(|| "Subquery".into()).rdd())?.as_slice() {
             [] => Ok(lit(ScalarValue::try_new_null(data_type)?)),
             [batch] if batch.num_rows() == 1 => Ok(lit(ScalarValue::try_from_array(batch.column(0), 0)?)),
             _ => Err(external(SparkError::runtime(

@@ -3,6 +3,7 @@
 pub mod chain;
 mod codec;
 pub mod context;
+pub mod meter;
 pub mod observe;
 pub mod python;
 mod rdd_scan;

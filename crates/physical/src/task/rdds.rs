@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use firesteel_runtime::{Batch, Batches, Driver, Encoded, Narrow, Operator, RddHandle, RddRef, Result, Task};
+use firesteel_runtime::{Batch, Batches, Driver, Encoded, Metric, Narrow, Operator, RddHandle, RddRef, Result, Task};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{self, BATCH_ROWS};
@@ -36,15 +36,19 @@ pub struct Range {
 impl Operator for Range {
     type Batch = ArrowBatch;
 
-    fn compute(&self, partition: usize, _: &Task) -> Result<Batches<ArrowBatch>> {
+    fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
         let (start, step, own) = (self.start, self.step, share(self.length, partition, self.partitions));
-        Ok(Box::new(own.clone().step_by(BATCH_ROWS).map(move |first| {
-            let rows = (own.end - first).min(BATCH_ROWS as u64) as usize;
-            let first = start.wrapping_add(step.wrapping_mul(first as i64));
-            let ids =
-                Int64Array::from_iter_values((0..rows).map(|row| first.wrapping_add(step.wrapping_mul(row as i64))));
-            RecordBatch::try_from_iter([("id", Arc::new(ids) as _)]).map(ArrowBatch).map_err(unwrap)
-        })))
+        Ok(task.count_records(
+            Metric::InputRecords,
+            own.clone().step_by(BATCH_ROWS).map(move |first| {
+                let rows = (own.end - first).min(BATCH_ROWS as u64) as usize;
+                let first = start.wrapping_add(step.wrapping_mul(first as i64));
+                let ids = Int64Array::from_iter_values(
+                    (0..rows).map(|row| first.wrapping_add(step.wrapping_mul(row as i64))),
+                );
+                RecordBatch::try_from_iter([("id", Arc::new(ids) as _)]).map(ArrowBatch).map_err(unwrap)
+            }),
+        ))
     }
 }
 
@@ -111,8 +115,8 @@ impl Operator for Gather {
 }
 
 /// Batches that are fit to be cached.
-pub fn compact(driver: &Driver, input: &Rdd) -> Rdd {
-    driver.rdd("InMemoryRelation", input.partitions(), vec![input.one_to_one()], Compact(input.id()))
+pub fn compact(driver: &Driver, name: &str, input: &Rdd) -> Rdd {
+    driver.rdd(name, input.partitions(), vec![input.one_to_one()], Compact(input.id()))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,36 +2,45 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, exec_datafusion_err};
-use datafusion::physical_plan::ExecutionPlan;
 use firesteel_runtime::{Batches, Driver, Operator, RddHandle, Result, Task, panic_message};
 use serde::{Deserialize, Serialize};
 
+use super::meter::{Meter, muted};
 use super::{RddScanExec, codec};
 use crate::ArrowBatch;
 use crate::error::unwrap;
-use crate::operators::{Plan, Run, Stream, Tables, lazily};
+use crate::operators::{Meters, Plan, Run, Stream, Tables, address, lazily};
 
 /// `plan` has one partition, and reads RDDs with this many.
-pub fn stage(driver: &Driver, plan: Plan, partitions: usize, is_optimized: bool) -> RddHandle<ArrowBatch> {
+///
+/// `meters` has those of each of its [`nodes`]. With none at all, the RDDs that it reads are not measured either.
+pub fn stage(
+    driver: &Driver,
+    name: &str,
+    plan: Plan,
+    meters: Option<Vec<Vec<Meter>>>,
+    partitions: usize,
+    is_optimized: bool,
+) -> RddHandle<ArrowBatch> {
     let dependencies = inputs(&plan).iter().map(RddHandle::one_to_one).collect();
-    let name = plan.name().trim_end_matches("Exec").to_owned();
-    let shared = Shared { plan, partitions, is_optimized, tables: Arc::default(), ended: AtomicUsize::new(0) };
-    driver.rdd(&name, partitions, dependencies, Stage(Arc::new(shared)))
+    let (placed, tables, ended) = Default::default();
+    let shared = Shared { plan, meters, partitions, is_optimized, placed, tables, ended };
+    driver.rdd(name, partitions, dependencies, Stage(Arc::new(shared)))
 }
 
 /// The RDDs that `plan` reads.
-pub fn inputs(plan: &Arc<dyn ExecutionPlan>) -> Vec<RddHandle<ArrowBatch>> {
-    let mut inputs = Vec::new();
-    let _infallible = plan.apply(|node| {
-        inputs.extend(node.downcast_ref::<RddScanExec>().and_then(|scan| scan.handle.clone()));
-        Ok(TreeNodeRecursion::Continue)
-    });
-    inputs
+pub fn inputs(plan: &Plan) -> Vec<RddHandle<ArrowBatch>> {
+    nodes(plan).filter_map(|node| node.downcast_ref::<RddScanExec>()?.handle.clone()).collect()
+}
+
+/// Each comes ahead of its inputs.
+pub fn nodes(plan: &Plan) -> impl Iterator<Item = &Plan> {
+    let mut stack = vec![plan];
+    std::iter::from_fn(move || stack.pop().inspect(|node| stack.extend(node.children().into_iter().rev())))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,8 +50,11 @@ struct Stage(Arc<Shared>);
 struct Shared {
     #[serde(with = "codec")]
     plan: Plan,
+    meters: Option<Vec<Vec<Meter>>>,
     partitions: usize,
     is_optimized: bool,
+    #[serde(skip)]
+    placed: OnceLock<Arc<Meters>>,
     #[serde(skip)]
     tables: Arc<Tables>,
     #[serde(skip)]
@@ -54,7 +66,9 @@ impl Operator for Stage {
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<ArrowBatch>> {
         let (plan, tables, is_optimized) = (self.0.plan.clone(), self.0.tables.clone(), self.0.is_optimized);
-        let run = Run { task: task.clone(), partition, tables, is_optimized };
+        let place = || nodes(&plan).map(address).zip(self.0.meters.iter().flatten().cloned()).collect();
+        let meters = self.0.placed.get_or_init(|| Arc::new(place())).clone();
+        let run = Run { task: task.clone(), partition, tables, meters, is_optimized };
         Ok(Box::new(Attempt { stream: Some(lazily(move || run.rows(&plan))), stage: self.0.clone() }))
     }
 }
@@ -70,10 +84,11 @@ impl Iterator for Attempt {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (stream, schema) = (self.stream.as_mut()?, self.stage.plan.schema());
-        let next = || {
+        let mut next = || {
             let rows = stream.find(|rows| !matches!(rows, Ok(rows) if rows.len == 0))?;
             Some(rows.and_then(|rows| rows.into_batch(&schema)))
         };
+        let next = || if self.stage.meters.is_some() { next() } else { muted(next) };
         let next = catch_unwind(AssertUnwindSafe(next)).unwrap_or_else(|panic| Some(Err(crash(panic))));
         self.stream.take_if(|_| !matches!(next, Some(Ok(_))));
         Some(next?.map(ArrowBatch).map_err(unwrap))

@@ -2,14 +2,13 @@
 
 use firesteel_scheduler::{Event, JobId, StageId};
 
-use super::Driver;
+use super::{CALL_SITE, Driver};
 use crate::events::JobDescription;
 use crate::protocol::Properties;
 use crate::{Error, Result};
 
-/// The user's call that makes the next RDDs and jobs.
-pub const CALL_SITE: &str = "callSite.short";
 pub const EXECUTION_ID: &str = "spark.sql.execution.id";
+pub const JOB_DESCRIPTION: &str = "spark.job.description";
 pub const JOB_GROUP: &str = "spark.jobGroup.id";
 /// The tags, separated by commas.
 const JOB_TAGS: &str = "spark.job.tags";
@@ -23,7 +22,7 @@ pub(super) fn describe_job(id: JobId, properties: &Properties) -> JobDescription
     JobDescription {
         id: id.0,
         call_site: get(CALL_SITE),
-        description: get("spark.job.description"),
+        description: get(JOB_DESCRIPTION),
         group: get(JOB_GROUP),
         tags: tags(properties).map(String::from).collect(),
         pool: get("spark.scheduler.pool"),

@@ -5,6 +5,7 @@
 
 mod backend;
 mod barrier;
+mod call_sites;
 mod checkpoint;
 mod handles;
 mod job;
@@ -18,18 +19,21 @@ mod stream;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use firesteel_scheduler::Config;
+use foldhash::HashSet;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::backend::Backend;
+pub use self::call_sites::{CALL_SITE, CallSite};
 pub use self::handles::{AccumulatorHandle, BroadcastHandle, Dependency, RddHandle, ShuffleHandle};
 pub use self::job::{Canceller, Job, ShuffleStatistics};
-pub use self::labels::{CALL_SITE, EXECUTION_ID, JOB_GROUP};
+pub use self::labels::{EXECUTION_ID, JOB_DESCRIPTION, JOB_GROUP};
 use self::pools::Pools;
 use self::state::State;
 pub(crate) use self::stream::Delivery;
@@ -55,10 +59,13 @@ struct Shared {
     slots: usize,
     default_parallelism: usize,
     listener: Arc<dyn Listener>,
+    executions: AtomicU64,
     state: Mutex<State>,
     backend: Mutex<Option<Backend>>,
     files: Mutex<Files>,
     checkpoint_directory: Mutex<Option<String>>,
+    /// The calls of a Rust program whose source has been looked for.
+    locations: Mutex<HashSet<&'static Location<'static>>>,
 }
 
 /// Drops the state's garbage after letting go of it.
@@ -92,11 +99,6 @@ thread_local! {
     static PROPERTIES: RefCell<Properties> = RefCell::default();
 }
 
-/// Of the RDD that this thread is making.
-fn call_site() -> Option<String> {
-    PROPERTIES.with_borrow(|properties| properties.get(CALL_SITE).cloned())
-}
-
 impl Driver {
     /// Returns once the executors are ready.
     pub fn start(conf: SparkConf, programs: Programs, listener: Arc<dyn Listener>) -> Result<Self> {
@@ -126,6 +128,7 @@ impl Driver {
             default_parallelism: conf.count("spark.default.parallelism")?.unwrap_or(master.slots()),
             state: Mutex::new(State::new(config, Pools::new(&conf)?, max_result_size, listener.clone())),
             listener,
+            executions: AtomicU64::new(0),
             files: Mutex::new(Files::new(&conf.local_directory())?),
             checkpoint_directory: Mutex::new(conf.get("spark.checkpoint.dir").map(qualify).transpose()?),
             conf,
@@ -133,6 +136,7 @@ impl Driver {
             budget,
             slots,
             backend: Mutex::new(None),
+            locations: Mutex::default(),
         }));
         Backend::start(&driver, settings, programs).inspect_err(|_| driver.stop())?;
         Ok(driver)
@@ -157,6 +161,9 @@ impl Driver {
     }
 
     pub fn post(&self, event: Event) {
+        if let Event::ExecutionStarted { call_site, .. } = &event {
+            self.state().cite(call_site.as_ref());
+        }
         self.0.listener.post(event);
     }
 
@@ -205,6 +212,11 @@ impl Driver {
 
     pub fn files_directory(&self) -> PathBuf {
         self.0.files.lock().root().into()
+    }
+
+    /// Counts the application's queries, from 0.
+    pub fn next_execution_id(&self) -> u64 {
+        self.0.executions.fetch_add(1, Relaxed)
     }
 
     /// Unique in the process, so that a handle from a stopped driver never names another's data.

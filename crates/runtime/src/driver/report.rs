@@ -15,7 +15,7 @@ use crate::protocol::TaskResult;
 const MAX_RDDS: usize = 100;
 
 impl State {
-    pub fn report_stage(&self, job: JobId, planned: PlannedStage, action: Option<String>) {
+    pub fn report_stage(&mut self, job: JobId, planned: PlannedStage, action: Option<String>) {
         let (mut rdds, mut seen, mut stack) = (Vec::new(), HashSet::default(), vec![planned.rdd]);
         while let Some(id) = stack.pop().filter(|_| rdds.len() < MAX_RDDS) {
             rdds.extend(self.shown(id).rev().take(MAX_RDDS - rdds.len()));
@@ -34,6 +34,8 @@ impl State {
             shuffle: planned.shuffle.map(|shuffle| shuffle.0),
             rdds,
         };
+        self.cite(stage.call_site.as_ref());
+        stage.rdds.iter().for_each(|rdd| self.cite(rdd.call_site.as_ref()));
         self.listener.post(Event::StagePlanned { job: job.0, stage: Box::new(stage) });
     }
 
@@ -48,11 +50,30 @@ impl State {
         })
     }
 
+    pub fn describe(&mut self, id: RddId, mut steps: Vec<RddDescription>) {
+        for step in &mut steps {
+            step.parents.iter_mut().for_each(|parent| *parent = self.shown_id(RddId(*parent)).unwrap_or(*parent));
+        }
+        self.resources.rdds.entry(id).and_modify(|rdd| rdd.steps = Some(steps));
+    }
+
+    pub fn rename(&mut self, id: RddId, name: String) {
+        if let Some(last) = self.resources.rdds.get_mut(&id).and_then(|rdd| rdd.steps.as_mut()?.last_mut()) {
+            last.name = name;
+        }
+        if self.persisted.contains_key(&id) {
+            self.report_persisted(id);
+        }
+    }
+
     /// The id under which an RDD is shown. Plumbing stands for its input.
     fn shown_id(&self, id: RddId) -> Option<u64> {
         std::iter::successors(Some(id), |&id| self.parents(id).next()).find_map(|id| {
             let rdd = self.resources.rdds.get(&id)?;
-            rdd.steps.last().map(|step| step.id).or((!rdd.name.is_empty()).then_some(id.0))
+            match &rdd.steps {
+                Some(steps) => steps.last().map(|step| step.id),
+                None => (!rdd.name.is_empty()).then_some(id.0),
+            }
         })
     }
 
@@ -60,18 +81,20 @@ impl State {
     fn shown(&self, id: RddId) -> impl DoubleEndedIterator<Item = RddDescription> {
         let found = self.resources.rdds.get(&id).zip(self.scheduler.lineage().rdd(id));
         found.into_iter().flat_map(move |(rdd, info)| {
-            let own = (rdd.steps.is_empty() && !rdd.name.is_empty()).then(|| RddDescription {
+            let own = (rdd.steps.is_none() && !rdd.name.is_empty()).then(|| RddDescription {
                 id: id.0,
                 name: rdd.name.clone(),
                 call_site: rdd.call_site.clone(),
                 ..RddDescription::default()
             });
-            rdd.steps.iter().cloned().chain(own).map(move |mut shown| {
+            let steps = rdd.steps.as_deref().unwrap_or_default();
+            steps.iter().cloned().chain(own).map(move |mut shown| {
                 if shown.parents.is_empty() {
-                    shown.parents =
-                        self.parents(id).take(MAX_RDDS).filter_map(|parent| self.shown_id(parent)).collect();
+                    let parents = self.parents(id).take(MAX_RDDS).filter_map(|parent| self.shown_id(parent));
+                    // A checkpoint is shown under the id of what it saved.
+                    shown.parents = parents.filter(|parent| *parent != shown.id).collect();
                 }
-                let is_last = rdd.steps.last().is_none_or(|last| last.id == shown.id);
+                let is_last = steps.last().is_none_or(|last| last.id == shown.id);
                 RddDescription { partitions: info.partitions, level: rdd.definition.level.filter(|_| is_last), ..shown }
             })
         })
@@ -84,7 +107,7 @@ impl State {
         self.listener.post(Event::TaskStarted(task));
     }
 
-    pub fn report_end(&self, task: &TaskDescription, error: Option<&Error>, Counts { metrics, operators }: Counts) {
+    pub fn report_end(&self, task: &TaskDescription, error: Option<&Error>, Counts { metrics, operators, .. }: Counts) {
         let outcome = match error {
             None => Outcome::Succeeded,
             Some(Error::Cancelled) => Outcome::Killed,

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use firesteel_scheduler::{BlockId, RddId, ShuffleId, TaskDescription};
@@ -21,8 +21,8 @@ use crate::batch::Parcel;
 use crate::metrics::Counts;
 use crate::protocol::{Answer, Definition, FromExecutor, Launch, MapStatus, Question, ResourceId, TaskResult, Updates};
 use crate::{
-    Batch, Batches, BroadcastRef, Bucket, Encoded, Error, Memory, Metric, OperatorMetrics, RddRef, Result, ShuffleRef,
-    SparkConf, StorageLevel, encode,
+    Batch, Batches, BroadcastRef, Bucket, Encoded, Error, Memory, Metric, Metrics, OperatorMetrics, RddRef, Result,
+    ShuffleRef, SparkConf, StorageLevel, encode,
 };
 
 /// A running task. Spark calls this the `TaskContext`.
@@ -40,6 +40,7 @@ struct Attempt {
     barriers_passed: AtomicUsize,
     is_only_attempt: AtomicBool,
     counts: Mutex<Counts>,
+    memory: Memory,
 }
 
 trait Update: Any + Send {
@@ -68,13 +69,23 @@ impl Drop for Entered {
 impl Task {
     pub(super) fn new(executor: Arc<Executor>, launch: Launch) -> Self {
         let (cancelled, barriers_passed, is_only_attempt, counts) = Default::default();
-        let attempt = Attempt { executor, launch, cancelled, barriers_passed, is_only_attempt, counts };
+        let memory = executor.store.memory.metered();
+        let attempt = Attempt { executor, launch, cancelled, barriers_passed, is_only_attempt, counts, memory };
         Self { attempt: Arc::new(attempt), updates: Arc::default() }
     }
 
     /// The task that this thread is running.
     pub fn current() -> Option<Self> {
         CURRENT.with_borrow(Clone::clone)
+    }
+
+    /// Wraps work for another thread, so that what it counts is counted for this thread's task.
+    pub fn carry<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+        let task = Self::current();
+        move || {
+            let _entered = task.as_ref().map(Self::enter);
+            work()
+        }
     }
 
     fn enter(&self) -> Entered {
@@ -123,12 +134,26 @@ impl Task {
     }
 
     pub fn memory(&self) -> &Memory {
-        &self.executor().store.memory
+        &self.attempt.memory
     }
 
     /// Call it for each batch or file, and not for each record.
     pub fn count(&self, metric: Metric, amount: usize) {
         self.attempt.counts.lock().metrics[metric] += amount as u64;
+    }
+
+    /// Counts the records of each batch as it is read.
+    pub fn count_records<B: Batch>(
+        &self,
+        metric: Metric,
+        batches: impl Iterator<Item = Result<B>> + Send + 'static,
+    ) -> Batches<B> {
+        let task = self.clone();
+        Box::new(batches.inspect(move |batch| task.count(metric, batch.as_ref().map_or(0, B::records))))
+    }
+
+    pub(crate) fn count_all(&self, metrics: &Metrics) {
+        *self.attempt.counts.lock().metrics += metrics;
     }
 
     pub fn count_time(&self, metric: Metric, time: Duration) {
@@ -143,8 +168,18 @@ impl Task {
         }
     }
 
+    pub fn counted(&self, metric: Metric) -> u64 {
+        self.attempt.counts.lock().metrics[metric]
+    }
+
+    /// Gives an operator the time and spill that no other has counted when the task ends.
+    pub fn count_rest_for(&self, operator: u64) {
+        self.attempt.counts.lock().rest = Some(operator);
+    }
+
     pub(super) fn take_counts(&self) -> Counts {
-        std::mem::take(&mut self.attempt.counts.lock())
+        self.count(Metric::PeakMemory, self.memory().peak());
+        std::mem::take(&mut *self.attempt.counts.lock()).settled()
     }
 
     /// Moves bytes to disk, for as long as the result is kept.
@@ -203,7 +238,8 @@ impl Task {
 
     /// A partition of a parent: from the cache if it is there, and otherwise computed within this task.
     pub fn iterator<B: Batch>(&self, rdd: RddRef<B>, partition: usize) -> Result<Batches<B>> {
-        Ok(self.open(self.parcels(rdd.id, partition)?))
+        let (parcels, was_cached) = self.parcels(rdd.id, partition)?;
+        Ok(if was_cached { self.count_records(Metric::InputRecords, self.open(parcels)) } else { self.open(parcels) })
     }
 
     /// What the map tasks in `maps` wrote for the partitions in `reducers`, in map order.
@@ -214,8 +250,8 @@ impl Task {
         reducers: Range<usize>,
     ) -> Result<Batches<B>> {
         let outputs = self.executor().map_outputs(shuffle.id, self.description().epoch)?;
-        let reader = ShuffleReader::start(self.executor(), shuffle.id, outputs, maps, reducers)?;
-        Ok(self.open(Box::new(reader)))
+        let reader = ShuffleReader::start(self, shuffle.id, outputs, maps, reducers)?;
+        Ok(self.count_records(Metric::ShuffleReadRecords, self.open(Box::new(reader))))
     }
 
     /// All of a broadcast. The executor keeps it for later tasks while there is room.
@@ -275,13 +311,16 @@ impl Task {
         }))
     }
 
-    fn parcels(&self, rdd: RddId, partition: usize) -> Result<Batches<Parcel>> {
+    /// Also returns whether they were in the cache.
+    fn parcels(&self, rdd: RddId, partition: usize) -> Result<(Batches<Parcel>, bool)> {
         let Definition { operator, level } = self.executor().definition(rdd)?;
-        let Some(level) = level else { return operator.compute_parcels(partition, self) };
+        let Some(level) = level else { return Ok((operator.compute_parcels(partition, self)?, false)) };
         let (id, key) = (BlockId { rdd, partition }, (ResourceId::Rdd(rdd), partition));
         let _claim = self.executor().store.claim(key, || self.check_cancelled())?;
         if let Some(block) = self.cached_block(id)? {
-            return Ok(block.read(0..1));
+            let size = block.size();
+            self.count(Metric::InputBytes, size.memory + size.disk);
+            return Ok((block.read(0..1), true));
         }
         let scoped = Self { attempt: self.attempt.clone(), updates: Arc::default() };
         let _entered = scoped.enter();
@@ -294,7 +333,7 @@ impl Task {
         let mut holders = self.executor().replicate(key, &block, level)?;
         holders.extend(kept.then_some(self.executor().id));
         self.executor().driver.tell(FromExecutor::BlockComputed { block: id, holders, size: block.size(), updates });
-        Ok(block.read(0..1))
+        Ok((block.read(0..1), false))
     }
 
     /// A remote block is read whole before use, so that if its holder dies midway the task can still recompute it.
@@ -321,8 +360,10 @@ impl Task {
         self.check_cancelled()?;
         self.executor().fetch_files(self.attempt.launch.files)?;
         let (limit, mut size, mut batches) = (self.executor().settings.max_result_size, 0, Vec::new());
-        for parcel in self.parcels(self.description().rdd, self.partition())? {
+        let (parcels, was_cached) = self.parcels(self.description().rdd, self.partition())?;
+        for parcel in parcels {
             let parcel = self.check_cancelled().and(parcel)?;
+            self.count(Metric::InputRecords, parcel.records().filter(|_| was_cached).unwrap_or(0));
             size += parcel.size();
             if size > limit {
                 return Err(Error::result_too_large(limit));
@@ -345,10 +386,11 @@ impl Task {
         let mut sizes: BTreeMap<usize, (u64, u64)> = BTreeMap::new();
         for bucket in buckets {
             let Bucket { reducer, batch } = bucket?;
-            let (bytes, records) = sizes.entry(reducer).or_default();
+            let (start, (bytes, records)) = (Instant::now(), sizes.entry(reducer).or_default());
             *bytes += batch.size() as u64;
             *records += batch.records() as u64;
             writer.push(reducer, Parcel::new(batch))?;
+            self.count_time(Metric::ShuffleWriteTime, start.elapsed());
         }
         writer.finish();
         self.count(Metric::ShuffleWriteBytes, sizes.values().map(|(bytes, _)| *bytes as usize).sum());

@@ -18,6 +18,8 @@ pub struct Store {
     pub application: ApplicationDescription,
     pub started: Time,
     pub ended: Option<Time>,
+    /// Its log stops short, and `ended` is the time of the last event.
+    pub is_crashed: bool,
     /// The time of the last event.
     pub updated: Time,
     /// How many events there have been.
@@ -27,6 +29,10 @@ pub struct Store {
     pub executors: Retained<Executor>,
     pub executions: Retained<Execution>,
     pub rdds: BTreeMap<u64, CachedRdd>,
+    /// These three count all that there have been, retained or not.
+    pub ended_jobs: HashMap<JobStatus, usize>,
+    pub ended_stages: HashMap<StageStatus, usize>,
+    pub totals: Totals,
     /// By call site.
     pub sources: HashMap<String, Source>,
     source_order: VecDeque<String>,
@@ -44,6 +50,7 @@ impl Store {
             application: ApplicationDescription::default(),
             started: 0,
             ended: None,
+            is_crashed: false,
             updated: 0,
             version: 0,
             jobs: Retained::new(limit("spark.ui.retainedJobs", 1000)?),
@@ -51,6 +58,9 @@ impl Store {
             executors: Retained::new(limit("spark.ui.retainedDeadExecutors", 100)?),
             executions: Retained::new(limit("spark.sql.ui.retainedExecutions", 1000)?),
             rdds: BTreeMap::new(),
+            ended_jobs: HashMap::new(),
+            ended_stages: HashMap::new(),
+            totals: Totals::default(),
             sources: HashMap::new(),
             source_order: VecDeque::new(),
             running_tasks: BTreeMap::new(),
@@ -62,8 +72,8 @@ impl Store {
 
     pub fn summary(&self) -> Summary {
         let ApplicationDescription { id, name, user, .. } = &self.application;
-        let Self { started, ended, updated, .. } = *self;
-        Summary { id: id.clone(), name: name.clone(), user: user.clone(), started, ended, updated }
+        let Self { started, ended, is_crashed, updated, .. } = *self;
+        Summary { id: id.clone(), name: name.clone(), user: user.clone(), started, ended, is_crashed, updated }
     }
 
     /// Those that are retained, in no order.
@@ -155,8 +165,11 @@ impl Store {
                 self.executions.insert(id, Execution { description, call_site, submitted: time, end, jobs, operators });
             }
             Event::OperatorsPlanned { execution, operators } => {
-                let unmeasured = operators.into_iter().map(|operator| (operator.id, (operator, Default::default())));
-                self.executions.get_mut(&execution)?.operators.extend(unmeasured);
+                let known = &mut self.executions.get_mut(&execution)?.operators;
+                for operator in operators {
+                    let metrics = known.get(&operator.id).map(|earlier| earlier.1).unwrap_or_default();
+                    known.insert(operator.id, (operator, metrics));
+                }
             }
             Event::ExecutionEnded { id, error } => self.end_execution(id, End { time, error })?,
         }
@@ -191,6 +204,7 @@ impl Store {
         let job = self.jobs.get_mut(&id).filter(|job| job.end.is_none())?;
         let (time, error, stages) = (end.time, end.error.clone(), Vec::from_iter(job.stages.keys().copied()));
         job.end = Some(end);
+        *self.ended_jobs.entry(End::status(&job.end)).or_default() += 1;
         let execution = job.description.execution.and_then(|execution| self.executions.get_mut(&execution));
         execution.map(|execution| execution.jobs.insert(id, End::status(&job.end)));
         for stage_id in stages {
@@ -247,6 +261,7 @@ impl Store {
         }
         if status != StageStatus::Active {
             stage.ended = stage.submitted.and(Some(time));
+            *self.ended_stages.entry(status).or_default() += 1;
             for dropped in self.stages.end(id, 0) {
                 self.task_weight -= self.task_weights.remove(&dropped.description.id).unwrap_or(0);
             }
@@ -256,6 +271,7 @@ impl Store {
 
     fn count(&mut self, task: &Task) -> Option<()> {
         let TaskDescription { stage, executor, .. } = task.description;
+        self.totals.count(task);
         self.executors.get_mut(&executor).into_iter().for_each(|executor| executor.totals.count(task));
         let stage = self.stages.get_mut(&stage)?;
         stage.totals.count(task);
