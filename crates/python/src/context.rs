@@ -8,10 +8,10 @@ use bytes::Bytes;
 use firesteel_rdd::batches;
 use firesteel_runtime::storage;
 use firesteel_runtime::storage::InvalidText;
-use firesteel_runtime::{AccumulatorHandle, BroadcastHandle, Driver, Encoded, Programs, decode};
+use firesteel_runtime::{AccumulatorHandle, BroadcastHandle, CALL_SITE, CallSite, Driver, Encoded, Programs, decode};
 use firesteel_ui::{Application, ExecutorInfo, JobInfo};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyList, PyTuple};
 
 use crate::blocks::{Blocks, encoded};
 use crate::errors::to_py;
@@ -43,7 +43,7 @@ pub fn set_hadoop_setting(key: &str, value: Option<&str>) {
     storage::settings::set(key, value);
 }
 
-type JobRow = (u64, String, Vec<u64>, Option<String>);
+type JobRow = (u64, String, Vec<u64>, Option<String>, Vec<String>);
 
 #[pyclass(frozen)]
 pub struct Context {
@@ -100,13 +100,28 @@ impl Context {
         self.driver.set_local_properties(properties);
     }
 
+    /// The id of a new RDD, and the call site that the thread has been given.
+    fn next_rdd(&self) -> (u64, Option<String>) {
+        (self.driver.next_id(), self.driver.local_properties().get(CALL_SITE).cloned())
+    }
+
+    #[pyo3(signature = (call_site, function, *arguments))]
+    fn at(&self, call_site: &str, function: Bound<PyAny>, arguments: Bound<PyTuple>) -> PyResult<Py<PyAny>> {
+        let _entered = CallSite::enter(|| call_site.into());
+        function.call1(arguments).map(Bound::unbind)
+    }
+
+    fn offer_source(&self, call_site: String, line: usize, lines: Bound<PyList>) {
+        self.driver.offer_source(call_site, line, |index| Some(lines.get_item(index).ok()?.to_string()));
+    }
+
     fn set_job_tag(&self, tag: &str, is_set: bool) -> PyResult<()> {
         self.driver.set_job_tag(tag, is_set).map_err(to_py)
     }
 
-    /// Each job's id, status, stages and group.
+    /// Each job's id, status, stages, group and tags.
     fn jobs(&self) -> Vec<JobRow> {
-        let row = |job: JobInfo| (job.id, format!("{:?}", job.status).to_uppercase(), job.stages, job.group);
+        let row = |job: JobInfo| (job.id, format!("{:?}", job.status).to_uppercase(), job.stages, job.group, job.tags);
         self.application.jobs().into_iter().map(row).collect()
     }
 

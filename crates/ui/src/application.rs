@@ -1,17 +1,18 @@
 //! A running application: its driver, and all that watches it.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use firesteel_runtime::events::{ApplicationDescription, Event, Listener};
-use firesteel_runtime::log::{WARN, log};
+use firesteel_runtime::log::{self, WARN, log_privately};
 use firesteel_runtime::{Driver, Error, Programs, Result, SparkConf};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::server::{Server, Site};
 use crate::status::{Status, now};
-use crate::store::{End, JobStatus};
+use crate::store::{End, JobStatus, Store};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -31,6 +32,7 @@ pub struct JobInfo {
     /// Skipped ones too.
     pub stages: Vec<u64>,
     pub group: Option<String>,
+    pub tags: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,8 +58,14 @@ impl Application {
     /// Returns once the executors are ready. `system` adds facts about the program for the Environment page.
     pub fn start(conf: SparkConf, programs: Programs, system: Vec<(String, String)>) -> Result<Self> {
         let start = now() / 1000;
-        let conf = conf.set("spark.app.id", format!("local-{start}")).set("spark.app.startTime", start);
+        let mut id = format!("local-{start}");
+        // It names the log, and another application may start in the same millisecond.
+        if conf.flag("spark.eventLog.enabled")? == Some(true) {
+            id += &format!("-{:08x}", RandomState::new().hash_one(start) as u32);
+        }
+        let conf = conf.set("spark.app.id", id).set("spark.app.startTime", start);
         let status = Arc::new(Status::new(&conf)?);
+        log::copy_to(Arc::<Status>::downgrade(&status));
         status.post(Event::ApplicationStarted(Box::new(describe(&conf, system))));
         let driver = Driver::start(conf, programs, status.clone())?;
         Self::watch(driver.clone(), status).inspect_err(|_| driver.stop())
@@ -72,8 +80,9 @@ impl Application {
         let port = conf.parse("spark.ui.port", "a port number", |text| text.parse().ok())?.unwrap_or(4040);
         let is_enabled = conf.flag("spark.ui.enabled")?.unwrap_or(true);
         let server = is_enabled.then(|| Server::start(conf, port, site)).transpose()?;
+        status.start_log()?;
         let url = server.as_ref().map(|server| server.url.clone());
-        url.iter().for_each(|url| log(WARN, format_args!("the web UI is at {url}")));
+        url.iter().for_each(|url| log_privately(WARN, format_args!("the web UI is at {url}")));
         let ((stop, stopped), ticking) = (mpsc::channel(), status.clone());
         let tick = move || {
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
@@ -100,25 +109,31 @@ impl Application {
     pub fn stop(&self) {
         self.driver.stop();
         if let Some(_running) = self.running.lock().take() {
-            self.status.post(Event::ApplicationEnded);
+            self.status.end();
             self.status.tick();
         }
     }
 
+    /// Never halfway through the launches that one change leads to.
+    fn store(&self) -> MutexGuard<'_, Store> {
+        self.driver.settled(|| self.status.store())
+    }
+
     /// The running jobs and those that are retained, oldest first.
     pub fn jobs(&self) -> Vec<JobInfo> {
-        let store = self.status.store();
+        let store = self.store();
         let jobs = store.jobs.iter().map(|(&id, job)| JobInfo {
             id,
             status: End::status(&job.end),
             stages: job.stages.keys().copied().collect(),
             group: job.description.group.clone(),
+            tags: job.description.tags.clone(),
         });
         jobs.collect()
     }
 
     pub fn stage(&self, id: u64) -> Option<StageInfo> {
-        self.status.store().stages.get(&id).map(|stage| StageInfo {
+        self.store().stages.get(&id).map(|stage| StageInfo {
             id,
             name: stage.name().into(),
             tasks: stage.description.tasks,
@@ -129,7 +144,7 @@ impl Application {
     }
 
     pub fn executors(&self) -> Vec<ExecutorInfo> {
-        let store = self.status.store();
+        let store = self.store();
         let cached = store.cached();
         let executors = store.executors.iter().filter(|(_, executor)| executor.removed.is_none());
         let infos = executors.map(|(id, executor)| ExecutorInfo {

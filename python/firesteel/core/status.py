@@ -43,14 +43,14 @@ class StatusTracker:
         return [job[0] for job in reversed(self._native.jobs()) if job[3] == jobGroup]
 
     def getActiveJobsIds(self) -> list[int]:
-        return [job for job, status, _, _ in self._native.jobs() if status == "RUNNING"]
+        return [job for job, status, *_ in self._native.jobs() if status == "RUNNING"]
 
     def getActiveStageIds(self) -> list[int]:
-        stages = (stage for _, status, stages, _ in self._native.jobs() if status == "RUNNING" for stage in stages)
+        stages = (stage for _, status, stages, *_ in self._native.jobs() if status == "RUNNING" for stage in stages)
         return sorted(stage for stage in stages if (info := self.getStageInfo(stage)) and info.numActiveTasks)
 
     def getJobInfo(self, jobId: int) -> SparkJobInfo | None:
-        found = (SparkJobInfo(job, stages, status) for job, status, stages, _ in self._native.jobs() if job == jobId)
+        found = (SparkJobInfo(job, stages, status) for job, status, stages, *_ in self._native.jobs() if job == jobId)
         return next(found, None)
 
     def getStageInfo(self, stageId: int) -> SparkStageInfo | None:

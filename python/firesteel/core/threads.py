@@ -90,5 +90,4 @@ class FutureAction(Generic[T]):
             self._thread.join(0.005)
 
     def jobIds(self) -> list[int]:
-        jobs = self._context._native.jobs()
-        return [job for job, _, _, properties in jobs if self._tag in properties.get("spark.job.tags", "").split(",")]
+        return [job for job, *_, tags in self._context._native.jobs() if self._tag in tags]

@@ -167,6 +167,12 @@ impl Driver {
         self.0.listener.post(event);
     }
 
+    /// Runs `read` while no event can be posted by the scheduler. It must not call the driver.
+    pub fn settled<T>(&self, read: impl FnOnce() -> T) -> T {
+        let _state = self.state();
+        read()
+    }
+
     pub fn conf(&self) -> &SparkConf {
         &self.0.conf
     }

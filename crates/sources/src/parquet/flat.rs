@@ -2,7 +2,6 @@
 //!
 //! A filter then tests each value once, and only the rows that pass are filled in. The library does that for neither.
 
-use std::io::Cursor;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, StringViewBuilder, make_array, new_null_array};
@@ -12,12 +11,12 @@ use arrow::datatypes::{DataType as Arrow, TimeUnit};
 use bytes::Bytes;
 use datafusion::parquet::basic::{Encoding, Type as Physical};
 use datafusion::parquet::column::page::{Page, PageReader};
-use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
-use datafusion::parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use datafusion::parquet::file::reader::SerializedPageReader;
 use firesteel_physical::{BATCH_ROWS, dictionary};
 use firesteel_runtime::{Error, Result};
 
+use super::chunks::Chunks;
 use super::footer::{malformed, miscounted};
 use super::rle::{self, Runs};
 
@@ -27,7 +26,8 @@ const MAX_ROWS: usize = 4 * BATCH_ROWS;
 
 /// Turns the pages of one column chunk into arrays.
 pub struct FlatColumn {
-    pages: SerializedPageReader<Chunk>,
+    pages: SerializedPageReader<Chunks>,
+    chunks: Chunks,
     physical: Physical,
     /// The bytes of a value, unless it is a string.
     width: usize,
@@ -84,10 +84,10 @@ impl FlatColumn {
             && (encodings.encodings().next().is_some() && encodings.encodings().all(is_known))
     }
 
-    pub fn new(chunk: &ColumnChunkMetaData, data_type: &Arrow, bytes: Bytes, rows: usize) -> Result<Self> {
-        let source = Arc::new(Chunk { start: chunk.byte_range().0, bytes });
+    pub fn new(chunk: &ColumnChunkMetaData, data_type: &Arrow, chunks: &Chunks, rows: usize) -> Result<Self> {
         Ok(Self {
-            pages: SerializedPageReader::new(source, chunk, rows, None).map_err(malformed)?,
+            pages: SerializedPageReader::new(Arc::new(chunks.clone()), chunk, rows, None).map_err(malformed)?,
+            chunks: chunks.clone(),
             physical: chunk.column_type(),
             width: match chunk.column_type() {
                 Physical::INT32 | Physical::FLOAT => 4,
@@ -117,7 +117,7 @@ impl FlatColumn {
 
     fn next_page(&mut self, convert: impl Fn(ArrayRef) -> Result<ArrayRef>) -> Result<Option<DataPage>> {
         let (buffer, rows, encoding, levels) = loop {
-            match self.pages.get_next_page().map_err(malformed)? {
+            match self.pages.get_next_page().map_err(|error| self.chunks.error(error))? {
                 None => return Ok(None),
                 Some(Page::DictionaryPage { mut buf, num_values, .. }) => {
                     self.dictionary = Some(Values::new(convert(self.plain(&mut buf, num_values as usize)?)?));
@@ -233,29 +233,5 @@ impl Values {
         }
         let values = self.with_null.as_ref().unwrap_or(&self.array).clone();
         dictionary(keys.into(), values).ok_or_else(unknown)
-    }
-}
-
-/// A column chunk, at its place in the file.
-struct Chunk {
-    start: u64,
-    bytes: Bytes,
-}
-
-impl Length for Chunk {
-    fn len(&self) -> u64 {
-        self.start + self.bytes.len() as u64
-    }
-}
-
-impl ChunkReader for Chunk {
-    type T = Cursor<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.get_bytes(start, self.len().saturating_sub(start) as usize).map(Cursor::new)
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.bytes.get_bytes(start - self.start, length)
     }
 }

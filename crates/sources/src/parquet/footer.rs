@@ -59,6 +59,10 @@ impl ParquetFile {
         if is_sound { Ok((opened, footer)) } else { Err(bad(&"its footer describes data that is not there")) }
     }
 
+    pub fn file(&self) -> &File {
+        &self.0.file
+    }
+
     pub fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.0.read_ranges(ranges).map_err(storage::reading(self.0.file.path()))
     }

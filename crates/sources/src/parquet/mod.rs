@@ -1,5 +1,6 @@
 //! Parquet files. Tasks read the footers of their own files, and the `parquet` crate decodes and encodes the pages.
 
+mod chunks;
 mod columns;
 mod flat;
 mod footer;

@@ -109,8 +109,8 @@ impl Decoder for ParquetDecoder {
         }
         let wanted = wanted.iter().map(|&at| (at, self.schema.fields.get(at).map(|field| to_arrow(&field.data_type))));
         let footer = Arc::new(void::unmarked(footer).map_err(malformed)?);
-        let split =
-            Arc::new(Reading { file, footer, columns, wanted: wanted.collect(), is_optimized: self.is_optimized });
+        let (file, wanted) = (Arc::new(file), wanted.collect());
+        let split = Arc::new(Reading { file, footer, columns, wanted, is_optimized: self.is_optimized });
         let groups = ranges.into_iter().enumerate().flat_map(move |(at, positions)| {
             let selection = selection.as_mut().map(|rest| rest.split_off((positions.end - positions.start) as usize));
             let (split, mut opened) = (split.clone(), None);

@@ -1,19 +1,21 @@
 //! Decodes one row group, each column by [`FlatColumn`] if it can and else by the library.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, new_empty_array, new_null_array};
 use arrow::datatypes::DataType as Arrow;
-use datafusion::parquet::DecodeResult;
 use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
-use datafusion::parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
+};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use firesteel_physical::{BATCH_ROWS, to_runtime};
 use firesteel_runtime::Result;
 
+use super::chunks::Chunks;
 use super::columns::{Column, Columns};
 use super::flat::FlatColumn;
 use super::footer::{ParquetFile, malformed, miscounted};
@@ -21,7 +23,7 @@ use crate::scan;
 
 /// What the row groups of a split share.
 pub struct Reading {
-    pub file: ParquetFile,
+    pub file: Arc<ParquetFile>,
     pub footer: Arc<ParquetMetaData>,
     pub columns: Columns,
     /// Positions in the table, with their types. The row index has none.
@@ -34,13 +36,29 @@ impl Reading {
     fn stored(&self) -> impl Iterator<Item = Option<&Column>> {
         self.wanted.iter().map(|(at, _)| self.columns.found.get(at)?.as_ref())
     }
+
+    /// The bytes of a row group that hold the wanted columns of the selected rows.
+    fn ranges(&self, group: usize, selection: Option<&RowSelection>) -> Vec<Range<u64>> {
+        let leaves = BTreeSet::from_iter(self.stored().flatten().flat_map(|column| column.leaves.clone()));
+        let of_leaf = |leaf: usize| {
+            let (start, size) = self.footer.row_group(group).columns().get(leaf)?.byte_range();
+            let pages = self.footer.offset_index().and_then(|index| index.get(group)?.get(leaf));
+            let Some((selection, pages)) = selection.zip(pages.map(|pages| pages.page_locations())) else {
+                return Some(Vec::from_iter(std::iter::once(start..start + size)));
+            };
+            let dictionary = pages.first().filter(|_| selection.selects_any()).map(|first| start..first.offset as u64);
+            Some(dictionary.into_iter().chain(selection.scan_ranges(pages)).collect())
+        };
+        leaves.into_iter().filter_map(of_leaf).flatten().collect()
+    }
 }
 
 pub struct RowGroup {
     split: Arc<Reading>,
     /// For each wanted column, its own decoder if it has one, and the rows that are decoded and not yet taken.
     columns: Vec<(Option<FlatColumn>, ArrayRef)>,
-    library: Option<ParquetPushDecoder>,
+    library: Option<ParquetRecordBatchReader>,
+    chunks: Chunks,
     /// The file's columns that the library decodes.
     roots: Vec<usize>,
     positions: Box<dyn Iterator<Item = i64> + Send>,
@@ -64,11 +82,9 @@ impl RowGroup {
             FlatColumn::supports(chunk, own.data_type()).then_some((chunk, own.data_type()))
         });
         let flat: Vec<_> = flat.collect();
-        let ranges =
-            flat.iter().flatten().map(|(chunk, _)| chunk.byte_range()).map(|(start, size)| start..start + size);
-        let mut bytes = split.file.read(&ranges.collect::<Vec<_>>())?.into_iter();
+        let chunks = Chunks::new(split.file.clone(), split.ranges(at, selection.as_ref()))?;
         let column = |flat: &Option<_>| {
-            let own = flat.map(|(chunk, own)| FlatColumn::new(chunk, own, bytes.next().unwrap_or_default(), rows));
+            let own = flat.map(|(chunk, own)| FlatColumn::new(chunk, own, &chunks, rows));
             Ok((own.transpose()?, new_empty_array(&Arrow::Null)))
         };
         let columns = flat.iter().map(column).collect::<Result<_>>()?;
@@ -81,7 +97,8 @@ impl RowGroup {
         let library = || -> Result<_, ParquetError> {
             let options = ArrowReaderOptions::new().with_schema(split.columns.arrow.clone());
             let footer = ArrowReaderMetadata::try_new(split.footer.clone(), options)?;
-            let mut builder = ParquetPushDecoderBuilder::new_with_metadata(footer).with_row_groups(vec![at]);
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), footer).with_row_groups(vec![at]);
             if let Some(selection) = &selection {
                 builder = builder.with_row_selection(selection.clone());
             }
@@ -93,7 +110,7 @@ impl RowGroup {
             selection.into_iter().flat_map(Vec::from).flat_map(|run| std::iter::repeat_n(run.skip, run.row_count));
         let positions = positions.zip(skipped.chain(std::iter::repeat(false)));
         let positions = Box::new(positions.filter_map(|(position, skip)| (!skip).then_some(position)));
-        Ok(Self { split, columns, library, roots, positions, left })
+        Ok(Self { split, columns, library, chunks, roots, positions, left })
     }
 
     /// A batch ends where any column's page does.
@@ -130,17 +147,6 @@ impl RowGroup {
     }
 
     fn decode(&mut self) -> Result<Option<RecordBatch>> {
-        let Some(library) = &mut self.library else { return Ok(None) };
-        loop {
-            match library.try_decode().map_err(malformed)? {
-                DecodeResult::NeedsData(ranges) => {
-                    let bytes = self.split.file.read(&ranges)?;
-                    library.push_ranges(ranges, bytes).map_err(malformed)?;
-                }
-                DecodeResult::Data(batch) if batch.num_rows() == 0 => {}
-                DecodeResult::Data(batch) => return Ok(Some(batch)),
-                DecodeResult::Finished => return Ok(None),
-            }
-        }
+        self.library.as_mut().and_then(Iterator::next).transpose().map_err(|error| self.chunks.error(error))
     }
 }
