@@ -129,11 +129,16 @@ fn split_number(mut bytes: Bytes) -> Result<(Bytes, usize)> {
 }
 
 pub(crate) trait AnyBatch: Any + Send + Sync {
+    fn records_held(&self) -> usize;
     fn bytes_held(&self) -> usize;
     fn to_bytes(&self) -> Result<Bytes>;
 }
 
 impl<B: Batch> AnyBatch for B {
+    fn records_held(&self) -> usize {
+        self.records()
+    }
+
     fn bytes_held(&self) -> usize {
         self.size()
     }
@@ -160,6 +165,11 @@ impl Parcel {
             Self::Object(batch) => batch.bytes_held(),
             Self::Bytes(bytes) => bytes.len(),
         }
+    }
+
+    /// Bytes do not say.
+    pub fn records(&self) -> Option<usize> {
+        if let Self::Object(batch) = self { Some(batch.records_held()) } else { None }
     }
 
     pub fn to_bytes(&self) -> Result<Bytes> {

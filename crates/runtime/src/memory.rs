@@ -31,7 +31,14 @@ pub fn note_freed(bytes: usize) {
 type Reclaim = Box<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Clone)]
-pub struct Memory(Arc<Budget>);
+pub struct Memory(Arc<Budget>, Arc<Meter>);
+
+/// What has been reserved through one [`Memory`] and its clones.
+#[derive(Default)]
+struct Meter {
+    held: AtomicUsize,
+    peak: AtomicUsize,
+}
 
 struct Budget {
     limit: usize,
@@ -45,7 +52,16 @@ impl Memory {
         // Fresh pages cost a tenth of a query's time, so those that one stage freed are kept for the next.
         #[cfg(feature = "mimalloc")]
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 5000);
-        Self(Arc::new(Budget { limit, slots, used: AtomicUsize::new(0), reclaim }))
+        Self(Arc::new(Budget { limit, slots, used: AtomicUsize::new(0), reclaim }), Arc::default())
+    }
+
+    /// The same budget, with a peak of its own.
+    pub(crate) fn metered(&self) -> Self {
+        Self(self.0.clone(), Arc::default())
+    }
+
+    pub(crate) fn peak(&self) -> usize {
+        self.1.peak.load(Relaxed)
     }
 
     pub fn limit(&self) -> usize {
@@ -95,21 +111,28 @@ impl Reservation {
             }
             note_freed(before.saturating_sub(used.load(Relaxed)));
         }
-        self.size += bytes;
+        self.add(bytes);
         true
+    }
+
+    fn add(&mut self, bytes: usize) {
+        let Meter { held, peak } = &*self.memory.1;
+        peak.fetch_max(held.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+        self.size += bytes;
     }
 
     /// For memory that is in use already: it is counted even past the limit.
     pub fn grow(&mut self, bytes: usize) {
         if !self.try_grow(bytes) {
             self.memory.0.used.fetch_add(bytes, Relaxed);
-            self.size += bytes;
+            self.add(bytes);
         }
     }
 
     pub fn shrink(&mut self, bytes: usize) {
         let bytes = bytes.min(self.size);
         self.memory.0.used.fetch_sub(bytes, Relaxed);
+        self.memory.1.held.fetch_sub(bytes, Relaxed);
         self.size -= bytes;
     }
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use firesteel_runtime::Task;
+
 const AT_ONCE: usize = 32;
 
 /// `work` on every item, with the results in order.
@@ -16,8 +18,8 @@ pub fn each<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec
         positions.map_while(|at| Some((at, work(items.get(at)?)))).collect()
     };
     let mut results = thread::scope(|scope| {
-        let helpers =
-            (1..items.len().min(AT_ONCE)).map_while(|_| thread::Builder::new().spawn_scoped(scope, share).ok());
+        let helpers = (1..items.len().min(AT_ONCE))
+            .map_while(|_| thread::Builder::new().spawn_scoped(scope, Task::carry(share)).ok());
         let helpers: Vec<_> = helpers.collect();
         let mut results = share();
         results
@@ -43,7 +45,7 @@ where
         for item in items.by_ref().take(AT_ONCE - begun.len()) {
             let begin = || {
                 let (item, work) = (item.clone(), work.clone());
-                thread::Builder::new().spawn(move || work(&item).collect::<Vec<_>>()).ok()
+                thread::Builder::new().spawn(Task::carry(move || work(&item).collect::<Vec<_>>())).ok()
             };
             let helper = is_small(&item).then(begin).flatten();
             begun.push_back((item, helper));

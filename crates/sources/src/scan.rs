@@ -10,7 +10,7 @@ use datafusion::common::Statistics;
 use firesteel_physical::{ArrowBatch, Rows, from_runtime};
 use firesteel_plan::StructType;
 use firesteel_runtime::storage::{self, FileStatus, Split};
-use firesteel_runtime::{Batches, Dependency, Driver, Operator, RddHandle, RddRef, Result, Task};
+use firesteel_runtime::{Batches, Dependency, Driver, Metric, Operator, RddHandle, RddRef, Result, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -195,7 +195,8 @@ impl<D: Decoder> Operator for FileScan<D> {
         let batches: Batches<ArrowBatch> = match self.parts {
             Parts::Files(ref tasks, leniency) => {
                 let read = move |part: &FilePart| reading.clone().file(part.clone(), leniency);
-                Box::new(ahead::flat_map(tasks[partition].clone(), FilePart::is_small_and_remote, read))
+                let batches = ahead::flat_map(tasks[partition].clone(), FilePart::is_small_and_remote, read);
+                task.count_records(Metric::InputRecords, batches)
             }
             Parts::Strings(rdd) => Box::new(task.iterator(rdd, partition)?.flat_map(move |batch| {
                 let decoded = batch.and_then(|batch| reading.decoder.decode(&strings(batch), &reading.stored));

@@ -13,7 +13,7 @@ use firesteel_plan::{self as plan, DataType, SparkError, StructField, StructType
 use firesteel_runtime::storage::{
     self, Commit, Compression, MARKS_SUCCESS, Output, OutputFile, SaveMode, StagedFile, settings,
 };
-use firesteel_runtime::{Batch, Batches, Error, Operator, RddHandle, RddRef, Result, Task};
+use firesteel_runtime::{Batch, Batches, Error, Metric, Operator, RddHandle, RddRef, Result, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -220,7 +220,8 @@ impl<E: Encoder> Operator for WriteFiles<E> {
     type Batch = StagedFile;
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<StagedFile>> {
-        let input = task.iterator(self.rows, partition)?.map(|batch| task.check_cancelled().and(batch));
+        let input = task.count_records(Metric::OutputRecords, task.iterator(self.rows, partition)?);
+        let input = input.map(|batch| task.check_cancelled().and(batch));
         let mut input =
             input.filter(|batch| !matches!(batch, Ok(ArrowBatch(batch)) if batch.num_rows() == 0)).peekable();
         let mut files = Vec::new();
@@ -294,7 +295,9 @@ fn in_threads<T: Sync, U: Send>(items: &[T], each: impl Fn(&T) -> Result<U> + Sy
         return run(items);
     }
     std::thread::scope(|scope| {
-        let spawn = |items| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || run(items));
+        let spawn = |items| {
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, Task::carry(move || run(items)))
+        };
         let threads = items.chunks(share).map(spawn).collect::<std::io::Result<Vec<_>>>().map_err(writing)?;
         let mut results = Vec::with_capacity(items.len());
         for thread in threads {

@@ -15,7 +15,7 @@ use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory};
 use datafusion::execution::{TaskContext, config::SessionConfig};
-use firesteel_runtime::{Reservation, Task};
+use firesteel_runtime::{Metric, Reservation, Task};
 use futures::{Stream, stream};
 use parking_lot::Mutex;
 
@@ -106,12 +106,12 @@ struct Disk(Task);
 
 impl TempFileFactory for Disk {
     fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
-        Ok(Arc::new(Spill(Arc::new(self.0.spill_file().map_err(wrap)?))))
+        Ok(Arc::new(Spill(Arc::new(self.0.spill_file().map_err(wrap)?), self.0.clone())))
     }
 }
 
 /// A file with no name, which the system removes however the process ends.
-struct Spill(Arc<File>);
+struct Spill(Arc<File>, Task);
 
 impl SpillFile for Spill {
     fn size(&self) -> Option<u64> {
@@ -128,13 +128,16 @@ impl SpillFile for Spill {
     }
 
     fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {
-        Ok(Box::new(Self(self.0.clone())))
+        Ok(Box::new(Self(self.0.clone(), self.1.clone())))
     }
 }
 
 impl Write for Spill {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        let length = self.0.write(bytes)?;
+        self.1.count(Metric::MemorySpilled, length);
+        self.1.count(Metric::DiskSpilled, length);
+        Ok(length)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use firesteel_runtime::storage::{self, Commit, Compression, File, InvalidText, SaveMode, Split, StagedFile, reading};
-use firesteel_runtime::{Batches, Closure, Driver, Encoded, Error, Job, RddHandle, Result, capture};
+use firesteel_runtime::{Batches, Closure, Driver, Encoded, Error, Job, Metric, RddHandle, Result, capture};
 
 use super::{check_partitions, flatten, lines_batch, parallelize_as};
 use crate::rdd::derive;
@@ -20,9 +20,9 @@ pub(super) fn read_each<P: Data>(
     derive(
         &parallelize_as(driver, "", groups),
         name,
-        capture!([read], |group, _, _| {
+        capture!([read], |group, _, task| {
             let parts = group.collect::<Result<Vec<_>>>()?;
-            Ok(flatten(parts.into_iter().flatten().map(read.owned())))
+            Ok(task.count_records(Metric::InputRecords, flatten(parts.into_iter().flatten().map(read.owned()))))
         }),
     )
 }
@@ -129,10 +129,10 @@ pub fn save(
     let files = derive(
         bytes,
         "save",
-        capture!([output, compression], |batches, partition, _| {
+        capture!([output, compression], |batches, partition, task| {
             let name = format!("part-{partition:05}");
             let mut file = output.create(&name, *compression)?;
-            for batch in batches {
+            for batch in task.count_records(Metric::OutputRecords, batches) {
                 file.write_all(&batch?.bytes).map_err(|error| Error::io(format_args!("writing {name}"), error))?;
             }
             Ok(Box::new(std::iter::once(file.finish())))

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use firesteel_runtime::{Encoded, Result, Task, disk_error, note_freed};
+use firesteel_runtime::{Encoded, Metric, Result, Task, disk_error, note_freed};
 
 use super::record::pair_footprint;
 use super::{Chunks, Record, chunks, decode_pairs, encode_pairs};
@@ -80,7 +80,10 @@ impl SpillFile {
 
     pub fn append<K: Record, V: Record>(&mut self, run: &mut Run, pairs: impl Iterator<Item = (K, V)>) -> Result<()> {
         for chunk in chunks(pairs.map(Ok), pair_footprint) {
-            let block = lz4_flex::compress_prepend_size(&encode_pairs(chunk?.iter())?.bytes);
+            let bytes = encode_pairs(chunk?.iter())?.bytes;
+            let block = lz4_flex::compress_prepend_size(&bytes);
+            Metric::MemorySpilled.count(bytes.len());
+            Metric::DiskSpilled.count(block.len());
             self.file.write_all_at(&block, self.length).map_err(disk_error)?;
             run.blocks.push((self.length, block.len()));
             self.length += block.len() as u64;

@@ -17,7 +17,7 @@ use super::disk::{Disk, Extent};
 use crate::batch::Parcel;
 use crate::events::BlockSize;
 use crate::protocol::{BlockKey, DriverLink, FromExecutor, ResourceId};
-use crate::{Batches, Memory, Reservation, Result, StorageLevel, note_freed};
+use crate::{Batches, Memory, Metric, Reservation, Result, StorageLevel, note_freed};
 
 #[derive(Clone)]
 enum Piece {
@@ -47,10 +47,16 @@ impl Block {
         }))
     }
 
-    fn spill(pieces: &mut [(usize, Piece)], disk: &Disk) -> Result<()> {
+    /// Map output counts as a spill of the task that needs the room. For a cache, the disk is what its level asked for.
+    fn spill((resource, _): BlockKey, pieces: &mut [(usize, Piece)], disk: &Disk) -> Result<()> {
         for (_, piece) in pieces {
             if let Piece::Memory(parcel) = piece {
-                *piece = Piece::Disk(disk.write(&parcel.to_bytes()?)?);
+                let extent = disk.write(&parcel.to_bytes()?)?;
+                if matches!(resource, ResourceId::Shuffle(_)) {
+                    Metric::MemorySpilled.count(parcel.size());
+                    Metric::DiskSpilled.count(extent.size());
+                }
+                *piece = Piece::Disk(extent);
             }
         }
         Ok(())
@@ -178,7 +184,7 @@ impl BlockStore {
         drop(index);
         let mut pieces = block.pieces.clone();
         // If the disk is full, the caller's own spill will say so.
-        if Block::spill(&mut pieces, &self.disk).is_err() {
+        if Block::spill(key, &mut pieces, &self.disk).is_err() {
             return false;
         }
         let mut index = self.index.lock();
@@ -221,7 +227,7 @@ impl BlockWriter<'_> {
         let fits = level.use_memory && reservation.try_grow_with(parcel.size() + PIECE_OVERHEAD, &reclaim);
         pieces.push((reducer, Piece::Memory(parcel)));
         if !fits {
-            Block::spill(&mut pieces[self.spilled..], &self.store.disk)?;
+            Block::spill(self.key, &mut pieces[self.spilled..], &self.store.disk)?;
             note_freed(reservation.size());
             reservation.shrink(reservation.size());
             self.spilled = pieces.len();

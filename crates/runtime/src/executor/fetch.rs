@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use firesteel_scheduler::{ExecutorId, ShuffleId};
 use foldhash::HashMap;
@@ -13,7 +14,7 @@ use super::{Executor, wrong_answer};
 use crate::batch::Parcel;
 use crate::protocol::{Answer, BlockKey, Fetched, MapOutputs, Peer, Question, ResourceId, ToPeer};
 use crate::wire::{Connection, write_frame};
-use crate::{Batches, Error, Result, StorageLevel};
+use crate::{Batches, Error, Metric, Result, StorageLevel, Task};
 
 impl Executor {
     /// A block that is missing or unreadable ends the connection, which the reader takes as a failed fetch.
@@ -108,23 +109,26 @@ impl Download {
 
 /// Yields map outputs in map order wherever they are, so that a recomputed partition has its records in the same order.
 pub(super) struct ShuffleReader {
-    executor: Arc<Executor>,
+    task: Task,
     shuffle: ShuffleId,
     outputs: Arc<MapOutputs>,
     maps: Range<usize>,
     reducers: Range<usize>,
     downloads: HashMap<Peer, Download>,
     local: Option<Batches<Parcel>>,
+    /// Whether the current map has yielded anything.
+    has_begun: bool,
 }
 
 impl ShuffleReader {
     pub fn start(
-        executor: &Arc<Executor>,
+        task: &Task,
         shuffle: ShuffleId,
         outputs: Arc<MapOutputs>,
         maps: Range<usize>,
         reducers: Range<usize>,
     ) -> Result<Self> {
+        let executor = task.executor();
         let mut remote: HashMap<Peer, Vec<BlockKey>> = HashMap::default();
         for map in maps.clone().filter(|&map| outputs.holders[map].id != executor.id) {
             remote.entry(outputs.holders[map]).or_default().push((ResourceId::Shuffle(shuffle), map));
@@ -134,19 +138,32 @@ impl ShuffleReader {
             download.map(|download| (peer, download)).or(Err(Error::FetchFailed { shuffle, executor: Some(peer.id) }))
         });
         let downloads = downloads.collect::<Result<_>>()?;
-        Ok(Self { executor: executor.clone(), shuffle, outputs, maps, reducers, downloads, local: None })
+        Ok(Self { task: task.clone(), shuffle, outputs, maps, reducers, downloads, local: None, has_begun: false })
     }
 
     /// The current map's next piece. The outer `None` is a failure.
     fn next_piece(&mut self, holder: Peer) -> Option<Option<Parcel>> {
         if let Some(download) = self.downloads.get_mut(&holder) {
-            return download.next_piece().ok();
+            let (start, piece) = (Instant::now(), download.next_piece());
+            self.task.count_time(Metric::FetchWaitTime, start.elapsed());
+            return piece.ok();
         }
         if self.local.is_none() {
-            let block = self.executor.store.get((ResourceId::Shuffle(self.shuffle), self.maps.start))?;
+            let block = self.task.executor().store.get((ResourceId::Shuffle(self.shuffle), self.maps.start))?;
             self.local = Some(block.read(self.reducers.clone()));
         }
         self.local.as_mut()?.next().transpose().ok()
+    }
+
+    fn count(&mut self, parcel: &Parcel) {
+        let (blocks, bytes) = match self.local {
+            Some(_) => (Metric::LocalShuffleBlocks, Metric::LocalShuffleBytes),
+            None => (Metric::RemoteShuffleBlocks, Metric::RemoteShuffleBytes),
+        };
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.task.count(blocks, 1);
+        }
+        self.task.count(bytes, parcel.size());
     }
 }
 
@@ -157,8 +174,11 @@ impl Iterator for ShuffleReader {
         while !self.maps.is_empty() {
             let holder = self.outputs.holders[self.maps.start];
             match self.next_piece(holder) {
-                Some(Some(parcel)) => return Some(Ok(parcel)),
-                Some(None) => (self.maps.start, self.local) = (self.maps.start + 1, None),
+                Some(Some(parcel)) => {
+                    self.count(&parcel);
+                    return Some(Ok(parcel));
+                }
+                Some(None) => (self.maps.start, self.local, self.has_begun) = (self.maps.start + 1, None, false),
                 None => return Some(Err(Error::FetchFailed { shuffle: self.shuffle, executor: Some(holder.id) })),
             }
         }

@@ -17,7 +17,7 @@ use super::publish::Publisher;
 use super::swap::Swapper;
 use super::upload::Upload;
 use super::{Compression, Place, Remote, qualify, settings};
-use crate::{Batch, Error, Result};
+use crate::{Batch, Error, Metric, Result};
 
 pub(super) const SUCCESS: &str = "_SUCCESS";
 /// Hadoop's setting for whether that empty file is written.
@@ -189,10 +189,11 @@ impl Sink {
 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
+        let written = match self {
             Self::Local(file) => file.write(bytes),
             Self::Remote(upload) => upload.write(bytes),
-        }
+        };
+        written.inspect(|&length| Metric::OutputBytes.count(length))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -178,6 +178,7 @@ impl Read for Stream {
             let Some((start, request)) = self.pending.pop_front() else { return Ok(0) };
             // A caller that reads again must not skip what failed.
             self.ready = request.wait().inspect_err(|_| (self.next, self.pending) = (start, VecDeque::new()))?;
+            crate::Metric::InputBytes.count(self.ready.len());
         }
         let length = buffer.len().min(self.ready.len());
         self.ready.copy_to_slice(&mut buffer[..length]);

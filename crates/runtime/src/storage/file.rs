@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::download::Version;
 use super::{Bzip2Split, Compression, FileStatus, Place, Split, reading};
-use crate::Result;
+use crate::{Metric, Result};
 
 /// Its bytes are raw, unless a method says otherwise. A remote file that is replaced gives an error, never new bytes.
 #[derive(Clone)]
@@ -112,6 +112,7 @@ impl File {
             let message = format!("the file has {} bytes, and so lacks those from {start} to {end}", self.len());
             return Err(io::Error::new(ErrorKind::UnexpectedEof, message));
         }
+        Metric::InputBytes.count(ranges.iter().map(|range| (range.end - range.start) as usize).sum());
         match self.opened()? {
             Opened::Remote(version) => version.read_ranges(ranges),
             Opened::Local(file) => {
@@ -164,6 +165,7 @@ impl Read for LocalReader {
         let Opened::Local(file) = self.file.opened()? else { return Err(ErrorKind::Unsupported.into()) };
         let length = file.read_at(buffer, self.offset)?;
         self.offset += length as u64;
+        Metric::InputBytes.count(length);
         Ok(length)
     }
 

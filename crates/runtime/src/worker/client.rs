@@ -5,17 +5,21 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use cpu_time::ProcessTime;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::{Assignment, FromWorker};
 use crate::executor::spill_file;
+use crate::metrics::OF_PROCESS;
 use crate::wire::Channel;
-use crate::{Bucket, Encoded, Error, Result};
+use crate::{Bucket, Encoded, Error, Metric, Result};
 
 pub struct Client {
     channel: Mutex<Channel<&'static UnixStream>>,
     spill_directory: Mutex<PathBuf>,
+    /// When the assignment came.
+    began: Mutex<Option<ProcessTime>>,
 }
 
 fn disconnected(error: std::io::Error) -> Error {
@@ -30,13 +34,18 @@ impl Client {
             .map_err(|error| Error::io("cannot tie the worker to its parent", error))?;
         // One descriptor, which a child that the user's function forks can then close.
         let socket = &*Box::leak(Box::new(socket));
-        Ok(Self { channel: Mutex::new(Channel::new(socket, socket)), spill_directory: Mutex::default() })
+        Ok(Self {
+            channel: Mutex::new(Channel::new(socket, socket)),
+            spill_directory: Mutex::default(),
+            began: Mutex::default(),
+        })
     }
 
     /// Waits for work. Returns `None` when the executor has gone.
     pub fn next_assignment(&self) -> Option<Assignment> {
         let assignment: Assignment = self.channel.lock().receive().ok()?;
         self.spill_directory.lock().clone_from(&assignment.spill_directory);
+        *self.began.lock() = ProcessTime::try_now().ok();
         Some(assignment)
     }
 
@@ -72,6 +81,9 @@ impl Client {
 
     /// Ends the assignment with its accumulator updates, or with a traceback.
     pub fn finish(&self, outcome: Result<Vec<(u64, Bytes)>, String>) -> Result<()> {
-        self.channel.lock().send(&FromWorker::Done(outcome)).map_err(disconnected)
+        let time = self.began.lock().take().and_then(|began| began.try_elapsed().ok());
+        Metric::CpuTime.count(time.unwrap_or_default().as_nanos() as usize);
+        let metrics = Box::new(std::mem::take(&mut *OF_PROCESS.lock()));
+        self.channel.lock().send(&FromWorker::Done(outcome, metrics)).map_err(disconnected)
     }
 }

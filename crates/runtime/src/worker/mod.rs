@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::client::Client;
 pub(crate) use self::pool::WorkerPool;
-use crate::{Bucket, Encoded};
+use crate::{Bucket, Encoded, Metrics};
 
 /// What starts a piece of work. After it the worker speaks, and the executor only replies.
 #[derive(Serialize, Deserialize)]
@@ -61,6 +61,6 @@ enum FromWorker {
     /// The reply is every task's message.
     AllGather(String),
     Emit(Bucket<Encoded>),
-    /// With an amount for each accumulator that changed, or a traceback.
-    Done(Result<Vec<(u64, Bytes)>, String>),
+    /// With an amount for each accumulator that changed, or a traceback, and what the worker counted.
+    Done(Result<Vec<(u64, Bytes)>, String>, Box<Metrics>),
 }

@@ -14,6 +14,8 @@ use rustix::process::{Pid, Signal};
 
 use super::zygote::Zygote;
 use super::{Assignment, FromWorker};
+use crate::protocol::{DriverLink, FromExecutor};
+use crate::relay::Relay;
 use crate::wire::Channel;
 use crate::{Batches, BroadcastRef, Bucket, Encoded, Error, Reservation, Result, SparkConf, Task};
 
@@ -23,6 +25,8 @@ pub(crate) struct WorkerPool {
     /// A task needs a worker for each pipeline that it chains, but rarely more than three.
     max_idle: usize,
     state: Mutex<State>,
+    /// Flushed as each worker finishes, so that what a task printed is shown ahead of its result.
+    output: Relay,
 }
 
 #[derive(Default)]
@@ -62,13 +66,15 @@ fn kill(worker: Pid) {
 }
 
 impl WorkerPool {
-    pub fn new(command: Vec<String>, slots: usize, conf: &SparkConf) -> Self {
+    pub fn new(command: Vec<String>, slots: usize, conf: &SparkConf, driver: Arc<dyn DriverLink>) -> Result<Self> {
+        let output = Relay::start(move |bytes| driver.tell(FromExecutor::Output(Bytes::copy_from_slice(bytes))));
+        let output = output.map_err(|error| Error::io("cannot make a pipe for the workers' output", error))?;
         let variable =
             |(key, value): (&str, &str)| Some((key.strip_prefix("spark.executorEnv.")?.into(), value.into()));
         let environment: Vec<_> = conf.iter().filter_map(variable).collect();
         // Started now so that it loads while the program builds its first job. A failure shows when a task needs it.
-        let state = State { zygote: Zygote::start(&command, &environment).ok(), ..State::default() };
-        Self { command, environment, max_idle: 3 * slots, state: Mutex::new(state) }
+        let state = State { zygote: Zygote::start(&command, &environment, &output).ok(), ..State::default() };
+        Ok(Self { command, environment, max_idle: 3 * slots, state: Mutex::new(state), output })
     }
 
     pub fn run(
@@ -111,7 +117,7 @@ impl WorkerPool {
         }
         if !state.zygote.as_mut().is_some_and(Zygote::is_alive) {
             state.idle.clear();
-            state.zygote = Some(Zygote::start(&self.command, &self.environment)?);
+            state.zygote = Some(Zygote::start(&self.command, &self.environment, &self.output)?);
         }
         for dead in state.idle.extract_if(.., |worker| !worker.is_alive()) {
             state.zygote.as_mut().map(|zygote| zygote.reap(dead.pid));
@@ -134,6 +140,7 @@ impl WorkerPool {
     }
 
     fn release(&self, worker: Worker) {
+        self.output.flush();
         let _ = worker.channel.reader.get_ref().set_read_timeout(None);
         let mut state = self.state.lock();
         // One that is no longer busy was interrupted just as it finished.
@@ -149,7 +156,10 @@ impl WorkerPool {
     fn destroy(&self, worker: Worker) -> Option<i32> {
         let mut state = self.state.lock();
         state.busy.remove(&worker.pid);
-        state.zygote.as_mut()?.reap(worker.pid).ok()
+        let code = state.zygote.as_mut().and_then(|zygote| zygote.reap(worker.pid).ok());
+        drop(state);
+        self.output.flush();
+        code
     }
 
     pub fn interrupt(&self, task: u64) {
@@ -163,6 +173,7 @@ impl WorkerPool {
     pub fn stop(&self) {
         let state = std::mem::replace(&mut *self.state.lock(), State { stopped: true, ..State::default() });
         state.idle.iter().map(|worker| worker.pid).chain(state.busy.keys().copied()).for_each(kill);
+        self.output.flush();
     }
 }
 
@@ -222,7 +233,8 @@ impl Conversation {
                     let messages = self.task.all_gather(&message)?;
                     self.talk(|channel| channel.send(&messages))?;
                 }
-                FromWorker::Done(outcome) => {
+                FromWorker::Done(outcome, metrics) => {
+                    self.task.count_all(&metrics);
                     self.worker.take().into_iter().for_each(|worker| self.pool.release(worker));
                     self.lease.try_resize(0);
                     for (id, amount) in outcome.map_err(|traceback| Error::Function { traceback })? {

@@ -15,7 +15,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use firesteel_functions::types::{TypeClass, to_arrow_schema};
 use firesteel_physical::{ArrowBatch, BATCH_ROWS, RddScanExec, SerdeSchema, from_runtime};
 use firesteel_plan::{self as plan, DataSource, DataType, ErrorClass, SparkError, StructField, StructType};
-use firesteel_runtime::{Batches, Error, Operator, Result, Task};
+use firesteel_runtime::{Batches, Error, Metric, Operator, Result, Task};
 use serde::{Deserialize, Serialize};
 
 use super::builder::{Builder, builder};
@@ -226,8 +226,8 @@ impl Operator for JdbcScan {
         }
         sql.text += &self.limit;
 
-        let task = task.clone();
-        let link = Link::open(&self.database, move || task.check_cancelled().is_err())?;
+        let watched = task.clone();
+        let link = Link::open(&self.database, move || watched.check_cancelled().is_err())?;
         self.session_init.iter().try_for_each(|statement| link.execute(statement))?;
         let builders =
             self.columns.iter().map(|column| builder(&column.data_type, column.key.is_none(), &self.database));
@@ -244,15 +244,18 @@ impl Operator for JdbcScan {
             rows.read(connection, &sql, &send).map(|()| None)
         })?;
         let mut link = Some(link);
-        Ok(Box::new(std::iter::from_fn(move || {
-            let batch = link.as_ref()?.next(&batches).transpose();
-            match batch {
-                Some(Ok(_)) => {}
-                Some(Err(_)) => link = None,
-                None => link.take()?.finish(),
-            }
-            Some(batch?.map(ArrowBatch))
-        })))
+        Ok(task.count_records(
+            Metric::InputRecords,
+            std::iter::from_fn(move || {
+                let batch = link.as_ref()?.next(&batches).transpose();
+                match batch {
+                    Some(Ok(ref rows)) => Metric::InputBytes.count(rows.get_array_memory_size()),
+                    Some(Err(_)) => link = None,
+                    None => link.take()?.finish(),
+                }
+                Some(batch?.map(ArrowBatch))
+            }),
+        ))
     }
 }
 

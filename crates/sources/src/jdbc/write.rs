@@ -10,7 +10,7 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use firesteel_physical::{ArrowBatch, from_runtime, to_runtime};
 use firesteel_plan::{self as plan, DataType, SaveMode, SparkError, StructField, StructType};
-use firesteel_runtime::{Batches, Error, Operator, RddHandle, RddRef, Result, Task};
+use firesteel_runtime::{Batches, Error, Metric, Operator, RddHandle, RddRef, Result, Task};
 use serde::{Deserialize, Serialize};
 
 use super::database::Database;
@@ -288,7 +288,7 @@ impl Operator for Load {
 
     fn compute(&self, partition: usize, task: &Task) -> Result<Batches<Self::Batch>> {
         let (attempt, mut count, mut link) = (task.id() as i64, 0, None);
-        for batch in task.iterator(self.rows, partition)? {
+        for batch in task.count_records(Metric::OutputRecords, task.iterator(self.rows, partition)?) {
             let ArrowBatch(batch) = batch?;
             if batch.num_rows() == 0 {
                 continue;

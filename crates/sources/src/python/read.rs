@@ -19,7 +19,7 @@ use firesteel_functions::types::{TypeClass, to_arrow_schema};
 use firesteel_physical::{ArrowBatch, Planning, RddScanExec, SerdeSchema};
 use firesteel_plan::parser::Parameters;
 use firesteel_plan::{DataSource, DataType, Result, SparkError, StructType};
-use firesteel_runtime::{self as runtime, Batch, Batches, Operator, Task};
+use firesteel_runtime::{self as runtime, Batch, Batches, Metric, Operator, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -152,9 +152,12 @@ impl Operator for Read {
     fn compute(&self, partition: usize, task: &Task) -> runtime::Result<Batches<ArrowBatch>> {
         let (columns, schema) = (self.columns.clone(), self.schema.0.clone());
         let blocks = run(task, &self.function, Box::new(std::iter::once(Ok(self.partitions[partition].clone()))))?;
-        Ok(Box::new(blocks.map(move |block| {
-            let rows = RecordBatch::from(ArrowBatch::decode(block?)?.0.column(0).as_struct());
-            ArrowBatch(rows.project(&columns).map_err(internal)?).conform(&schema)
-        })))
+        Ok(task.count_records(
+            Metric::InputRecords,
+            blocks.map(move |block| {
+                let rows = RecordBatch::from(ArrowBatch::decode(block?)?.0.column(0).as_struct());
+                ArrowBatch(rows.project(&columns).map_err(internal)?).conform(&schema)
+            }),
+        ))
     }
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use firesteel_physical::{ArrowBatch, Interrupt, from_runtime};
 use firesteel_plan::{DataType, Result, SaveMode, SparkError, StructType, Write};
-use firesteel_runtime::{self as runtime, Batch, Batches, Operator, RddHandle, RddRef, Task};
+use firesteel_runtime::{self as runtime, Batch, Batches, Metric, Operator, RddHandle, RddRef, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -81,7 +81,7 @@ impl Operator for WritePartition {
 
     fn compute(&self, partition: usize, task: &Task) -> runtime::Result<Batches<Vec<()>>> {
         let batches = task
-            .iterator(self.rows, partition)?
+            .count_records(Metric::OutputRecords, task.iterator(self.rows, partition)?)
             .filter(|batch| !batch.as_ref().is_ok_and(|batch| batch.records() == 0));
         for message in run(task, &self.function, Box::new(batches.map(|batch| batch?.encode())))? {
             let message = message?;

@@ -37,7 +37,7 @@ impl Totals {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum JobStatus {
     Running,
@@ -71,7 +71,7 @@ pub struct Job {
     pub totals: Totals,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum StageStatus {
     Pending,
@@ -106,6 +106,7 @@ impl Stage {
     }
 }
 
+#[derive(Clone)]
 pub struct Task {
     pub description: TaskDescription,
     pub launched: Time,
@@ -169,5 +170,6 @@ pub struct Summary {
     pub user: String,
     pub started: Time,
     pub ended: Option<Time>,
+    pub is_crashed: bool,
     pub updated: Time,
 }
