@@ -76,7 +76,7 @@ def test_jvm_settings_get_one_notice(submit):
         (["--master", "yarn"], "does not support the master yarn"),
         (["--driver-memory", "lots"], 'spark.driver.memory is "lots", but it must be a size'),
         (["--conf", "oops"], "is not KEY=VALUE"),
-        (["--conf", "spark.eventLog.enabled=true"], "does not support spark.eventLog.enabled"),
+        (["--conf", "spark.ssl.enabled=true"], "does not support spark.ssl.enabled"),
     ],
 )
 def test_bad_flags_are_explained(submit, flags, message):

@@ -36,6 +36,12 @@ def _setting(text: str) -> tuple[str, str]:
     return key.strip(), value
 
 
+def _port(text: str) -> str:
+    if not (text.isdecimal() and int(text) < 1 << 16):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port number")
+    return text
+
+
 def _format(prog: str) -> argparse.HelpFormatter:
     return argparse.RawDescriptionHelpFormatter(prog, max_help_position=30)
 
@@ -49,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         firesteel submit job.py input.csv
         firesteel shell
         firesteel sql -e "SELECT count(*) FROM 'flights.csv'"
+        firesteel history /tmp/spark-events
         firesteel sql --help
     """
     parser = argparse.ArgumentParser(
@@ -100,6 +107,16 @@ def _parser() -> argparse.ArgumentParser:
     sql.usage = "%(prog)s [-e SQL | -f FILE] [FLAGS]"
     _add_sql_flags(sql)
     _add_application_flags(sql)
+
+    examples = """
+        firesteel submit --conf spark.eventLog.enabled=true --conf spark.eventLog.dir=logs job.py
+        firesteel history logs
+        firesteel history s3a://bucket/logs --port 8080 --conf spark.hadoop.fs.s3a.endpoint.region=eu-west-1
+    """
+    history = command(_history, "history", "show the web UI of applications from their event logs", examples)
+    history.add_argument("logs", nargs="?", metavar="DIR", help="their spark.eventLog.dir (/tmp/spark-events)")
+    history.add_argument("--port", type=_port, metavar="PORT", help="the first port to try (18080)")
+    _add_settings(history, "-c", "--conf", help="a setting")
 
     examples = """
         eval "$(firesteel completions bash)"    # in ~/.bashrc
@@ -214,6 +231,25 @@ def _sql(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     from firesteel.shells import sql
 
     return sql.main(arguments)
+
+
+def _history(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    import signal
+
+    from firesteel import _native
+
+    # The server has nothing to finish, and may be in the middle of a long read.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    flags = {"spark.history.fs.logDirectory": arguments.logs, "spark.history.ui.port": arguments.port}
+    try:
+        server = _native.HistoryServer(dict(arguments.conf) | {key: v for key, v in flags.items() if v is not None})
+    except Exception as error:
+        print(f"firesteel history: {error}", file=sys.stderr)
+        return 1
+    signal.signal(signal.SIGINT, lambda *_: os._exit(0))
+    print(f"The history server is at {server.url}", flush=True)
+    while True:
+        signal.pause()
 
 
 def _completions(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:

@@ -1,6 +1,7 @@
 """The zygote, and the worker processes that it forks. The runtime's `worker` module describes their protocol."""
 
 import gc
+import io
 import os
 import pickle
 import signal
@@ -25,8 +26,9 @@ _assignment: dict[str, Any] = {}
 def main() -> NoReturn:
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # As in Spark, what tasks print does not mix with the program's own output.
-    os.dup2(2, 1)
+    # It is a pipe to the executor, where a line would otherwise wait, and be lost if the worker crashed.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     workers: set[int] = set()
     try:
         _load()

@@ -3,6 +3,7 @@
 mod blocks;
 mod context;
 mod errors;
+mod history;
 mod records;
 mod sql;
 mod worker;
@@ -16,6 +17,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<context::Accumulator>()?;
     module.add_class::<context::Broadcast>()?;
     module.add_class::<context::Context>()?;
+    module.add_class::<history::HistoryServer>()?;
     module.add_class::<worker::Worker>()?;
     module.add_function(wrap_pyfunction!(context::run_executor, module)?)?;
     module.add_function(wrap_pyfunction!(context::set_log_level, module)?)?;

@@ -10,8 +10,10 @@ use firesteel_scheduler::ExecutorId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::events::Listener;
 use crate::executor::{Executor, Settings};
 use crate::protocol::{Answer, DriverLink, FromExecutor, Question, TaskResult, ToDriver};
+use crate::relay::{self, Relay};
 use crate::ship::build_id;
 use crate::wire::{Connection, Dialer, Server, read_frame, write_frame};
 use crate::{Error, Result};
@@ -41,14 +43,17 @@ pub(crate) trait ClusterManager: Send {
 }
 
 /// Executors as child processes, which read their ticket from standard input.
+///
+/// Their own output is read here and not sent by them, so that the last words of one that crashes are kept.
 pub(crate) struct LocalCluster {
     command: Vec<String>,
-    children: Vec<(ExecutorId, Child)>,
+    listener: Arc<dyn Listener>,
+    children: Vec<(ExecutorId, Child, Relay)>,
 }
 
 impl LocalCluster {
-    pub fn new(command: Vec<String>) -> Self {
-        Self { command, children: Vec::new() }
+    pub fn new(command: Vec<String>, listener: Arc<dyn Listener>) -> Self {
+        Self { command, listener, children: Vec::new() }
     }
 
     fn spawn(&mut self, ticket: &Ticket) -> io::Result<()> {
@@ -56,9 +61,12 @@ impl LocalCluster {
         let mut command = Command::new(program);
         // A group of its own keeps Ctrl-C for the driver.
         command.args(arguments).env("FIRESTEEL_EXECUTOR_ID", ticket.executor.to_string()).process_group(0);
+        let (listener, id) = (self.listener.clone(), ticket.executor.0);
+        let output = Relay::start(move |bytes| relay::show(&*listener, id, bytes))?;
+        output.capture(&mut command)?;
         let mut child = command.stdin(Stdio::piped()).spawn()?;
         let mut input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        self.children.push((ticket.executor, child));
+        self.children.push((ticket.executor, child, output));
         // If it has already died, `ended` will say how.
         let _ = write_frame(&mut input, &build_id()).and_then(|()| write_frame(&mut input, ticket));
         Ok(())
@@ -72,7 +80,7 @@ impl ClusterManager for LocalCluster {
 
     fn ended(&mut self) -> Vec<(ExecutorId, String)> {
         let mut ended = Vec::new();
-        self.children.retain_mut(|(executor, child)| {
+        self.children.retain_mut(|(executor, child, _)| {
             let status = child.try_wait().ok().flatten();
             ended.extend(status.map(|status| (*executor, status.to_string())));
             status.is_none()
@@ -84,8 +92,8 @@ impl ClusterManager for LocalCluster {
 impl Drop for LocalCluster {
     /// An executor has nothing to clean up: its files have no names, and its workers follow it.
     fn drop(&mut self) {
-        self.children.iter_mut().for_each(|(_, child)| drop(child.kill()));
-        self.children.iter_mut().for_each(|(_, child)| drop(child.wait()));
+        self.children.iter_mut().for_each(|(_, child, _)| drop(child.kill()));
+        self.children.iter_mut().for_each(|(_, child, _)| drop(child.wait()));
     }
 }
 

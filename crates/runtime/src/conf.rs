@@ -37,7 +37,7 @@ const RESERVED_MEMORY: usize = 128 << 20;
 
 /// Switches that promise something which we would not deliver.
 const UNSUPPORTED_SWITCHES: &[&str] =
-    &["spark.eventLog.enabled", "spark.io.encryption.enabled", "spark.network.crypto.enabled", "spark.ssl.enabled"];
+    &["spark.io.encryption.enabled", "spark.network.crypto.enabled", "spark.ssl.enabled"];
 
 impl SparkConf {
     /// Settings whose master is `$MASTER`, if that is set.
@@ -84,7 +84,7 @@ impl SparkConf {
     }
 
     /// A bare number counts in `unit`.
-    pub(crate) fn bytes(&self, key: &str, unit: usize) -> Result<Option<usize>> {
+    pub fn bytes(&self, key: &str, unit: usize) -> Result<Option<usize>> {
         self.parse(key, "a size such as 512m or 4g", |text| {
             let (number, suffix) = split_unit(text)?;
             let prefix = suffix.strip_suffix('b').unwrap_or(&suffix);

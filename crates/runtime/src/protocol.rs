@@ -69,6 +69,8 @@ pub(crate) enum FromExecutor {
     },
     BlockSpilled(BlockId, BlockSize),
     BlockEvicted(BlockId),
+    /// What its workers printed.
+    Output(Bytes),
 }
 
 /// A map task's result: each reducer that it has output for, with the bytes and records.

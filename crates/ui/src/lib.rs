@@ -4,11 +4,16 @@
 //!
 //! - `status` takes in events, and `store` keeps what they say, within bounds.
 //! - `diagnosis` reads the store, and says what cost the time.
+//! - `output` makes events of what executors print.
+//! - `event_log` writes events and reads them again, and `history` shows a folder of such logs.
 //! - `server` and its `guard` answer HTTP, with the routes of `api` and `pages`.
 
 mod api;
 mod application;
 mod diagnosis;
+mod event_log;
+mod history;
+mod output;
 mod pages;
 mod progress;
 mod redaction;
@@ -17,4 +22,5 @@ mod status;
 mod store;
 
 pub use application::{Application, ExecutorInfo, JobInfo, StageInfo};
+pub use history::HistoryServer;
 pub use store::JobStatus;

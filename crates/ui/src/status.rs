@@ -6,6 +6,8 @@ use firesteel_runtime::events::{Event, Listener};
 use firesteel_runtime::{Result, SparkConf};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::event_log::EventLog;
+use crate::output::Output;
 use crate::progress::ProgressBar;
 use crate::redaction::Redaction;
 use crate::store::{Store, Time};
@@ -19,15 +21,30 @@ pub fn now() -> Time {
 
 pub struct Status {
     queue: Mutex<Vec<(Time, Event)>>,
+    output: Mutex<Output>,
     redaction: Redaction,
     store: Mutex<Store>,
     progress: Option<Mutex<ProgressBar>>,
+    log: Option<EventLog>,
 }
 
 impl Status {
     pub fn new(conf: &SparkConf) -> Result<Self> {
-        let (store, progress) = (Mutex::new(Store::new(conf)?), ProgressBar::new(conf)?.map(Mutex::new));
-        Ok(Self { queue: Mutex::default(), redaction: Redaction::new(conf)?, store, progress })
+        let (progress, log) = (ProgressBar::new(conf)?.map(Mutex::new), EventLog::new(conf)?);
+        Ok(Self { progress, log, ..Self::without_events(conf)? })
+    }
+
+    /// For an application whose store is filled from its event log.
+    pub fn without_events(conf: &SparkConf) -> Result<Self> {
+        let ((queue, output, progress, log), store) = (Default::default(), Mutex::new(Store::new(conf)?));
+        Ok(Self { queue, output, redaction: Redaction::new(conf)?, store, progress, log })
+    }
+
+    /// Makes the event log's files, if there is to be one.
+    pub fn start_log(&self) -> Result<()> {
+        let Some(log) = &self.log else { return Ok(()) };
+        let id = self.store().application.id.clone();
+        log.start(&id)
     }
 
     /// Keeps the queue short and the progress bar current.
@@ -46,15 +63,39 @@ impl Status {
     pub fn store(&self) -> MutexGuard<'_, Store> {
         let mut store = self.store.lock();
         let events = std::mem::take(&mut *self.queue.lock());
-        for (time, mut event) in events {
-            self.redaction.apply(&mut event);
-            store.apply(time, event);
-        }
+        events.into_iter().for_each(|(time, event)| self.apply(&mut store, time, event));
+        self.apply_output(&mut store, false);
         store
+    }
+
+    /// Comes after the last executor has stopped.
+    pub fn end(&self) {
+        let mut store = self.store();
+        self.apply_output(&mut store, true);
+        let time = now();
+        store.apply(time, Event::ApplicationEnded);
+        drop(store);
+        self.log.iter().for_each(|log| log.end(time));
+    }
+
+    fn apply_output(&self, store: &mut Store, is_last: bool) {
+        let events = self.output.lock().take(store, is_last);
+        events.into_iter().for_each(|event| self.apply(store, now(), event));
+    }
+
+    fn apply(&self, store: &mut Store, time: Time, mut event: Event) {
+        self.redaction.apply(&mut event);
+        self.log.iter().for_each(|log| log.record(time, &event));
+        store.apply(time, event);
     }
 }
 
 impl Listener for Status {
+    fn output(&self, executor: Option<u64>, bytes: &[u8]) {
+        self.output.lock().push(executor, bytes);
+        self.progress.iter().for_each(|progress| progress.lock().show(String::new()));
+    }
+
     fn post(&self, event: Event) {
         let (ends_job, mut queue) = (matches!(event, Event::JobEnded { .. }), self.queue.lock());
         queue.push((now(), event));

@@ -16,7 +16,7 @@ use crate::executor::{Executor, Settings};
 use crate::log::{WARN, log};
 use crate::protocol::{Answer, DriverLink, FromExecutor, Question, ToDriver};
 use crate::wire::{Connection, Server, read_frame, spawn, write_frame};
-use crate::{Error, Programs, Result};
+use crate::{Error, Programs, Result, relay};
 
 const TICK: Duration = Duration::from_millis(50);
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -52,7 +52,7 @@ impl Backend {
         };
         let (serving, (registered, registrations)) = (driver.clone(), mpsc::channel());
         let server = Server::start(settings.secret, move |connection| serving.serve(connection, &registered))?;
-        let manager = Box::new(LocalCluster::new(programs.executor));
+        let manager = Box::new(LocalCluster::new(programs.executor, driver.0.listener.clone()));
         let mut cluster =
             Cluster { manager, server, settings, next_executor: 0, starting: HashSet::default(), failed_starts: 0 };
         (0..executors).try_for_each(|_| cluster.start_executor())?;
@@ -122,7 +122,7 @@ impl Cluster {
 /// The link of the executor in this process.
 impl DriverLink for Driver {
     fn tell(&self, message: FromExecutor) {
-        self.state().receive(ExecutorId(0), message);
+        self.receive(ExecutorId(0), message);
     }
 
     fn ask(&self, question: Question) -> Result<Answer> {
@@ -134,6 +134,14 @@ impl DriverLink for Driver {
 }
 
 impl Driver {
+    /// Printing can block, so it is done without the lock.
+    fn receive(&self, executor: ExecutorId, message: FromExecutor) {
+        match message {
+            FromExecutor::Output(bytes) => relay::show(&*self.0.listener, executor.0, &bytes),
+            message => self.state().receive(executor, message),
+        }
+    }
+
     fn serve(&self, mut connection: Connection, registered: &mpsc::Sender<ExecutorId>) -> io::Result<()> {
         let (executor, slots, address) = loop {
             match connection.receive()? {
@@ -154,7 +162,7 @@ impl Driver {
         while sending.is_ok()
             && let Ok(message) = read_frame(&mut reader)
         {
-            self.state().receive(executor, message);
+            self.receive(executor, message);
         }
         self.state().remove_executor(executor);
         Ok(())

@@ -50,6 +50,8 @@ pub(super) struct State {
     pub listener: Arc<dyn Listener>,
     /// The ids under which RDDs with cached blocks have been reported.
     pub persisted: HashMap<RddId, u64>,
+    /// The first line and the text around each call site that no event has named yet.
+    pub sources: HashMap<String, (usize, String)>,
     /// Dropped once the lock is let go, because an operator can hold handles, which take the lock.
     pub garbage: Vec<Box<dyn Send>>,
     /// How many files have been added.
@@ -74,6 +76,7 @@ impl State {
             executors: BTreeMap::new(),
             listener,
             persisted: HashMap::default(),
+            sources: HashMap::default(),
             garbage: Vec::new(),
             files: 0,
             jobs: BTreeMap::new(),
@@ -162,6 +165,7 @@ impl State {
         let (pool, created) = self.pools.find(&properties);
         created.into_iter().for_each(|pool| self.handle(Event::PoolCreated(pool)));
         let (description, results) = (Arc::new(describe_job(id, &properties)), vec![Vec::new(); partitions]);
+        self.cite(description.call_site.as_ref());
         self.listener.post(events::Event::JobStarted(description.clone()));
         self.jobs.insert(id, RunningJob { description, properties, results, size: 0, done });
         match self.stopped.clone() {
@@ -261,6 +265,7 @@ impl State {
             }
             FromExecutor::BlockSpilled(block, size) => self.report_block(block, executor, Some(size)),
             FromExecutor::BlockEvicted(block) => self.handle(Event::BlockEvicted(block, executor)),
+            FromExecutor::Output(_) => {}
         }
     }
 

@@ -64,7 +64,7 @@ impl Executor {
             files: Mutex::new(Files::new(&settings.conf.local_directory())?),
             store: BlockStore::new(settings.budget, settings.slots, Disk::new(&settings.conf), driver.clone()),
             dialer: Dialer::new(settings.secret),
-            workers: Arc::new(WorkerPool::new(worker, settings.slots, &settings.conf)),
+            workers: Arc::new(WorkerPool::new(worker, settings.slots, &settings.conf, driver.clone())?),
             settings,
             driver,
             definitions: Mutex::default(),

@@ -3,12 +3,13 @@
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use hdfs_native::HdfsError;
 use object_store::path::Path;
-use object_store::{Error as StoreError, ObjectStoreExt, PutPayload};
+use object_store::{Error as StoreError, ObjectStoreExt};
 
-use super::remote::{block_on, broken, retry};
+use super::remote::{block_on, broken, in_time, retry};
 use super::{Remote, is_local};
 use crate::{Error, Result};
 
@@ -49,9 +50,30 @@ impl Remote {
             .map_err(|error| Error::io(format_args!("removing {}", self.url()), std::io::Error::other(error)))
     }
 
-    /// Writes an empty file. If HDFS's reply is lost, its client repeats a rename that has been done, and fails.
+    /// Makes a directory that only its owner and group can enter. An object store has no such thing.
+    pub fn create_private_directory(&self) -> Result<()> {
+        let Some(hdfs) = self.hdfs() else { return Ok(()) };
+        let make = async {
+            let path = format!("/{}", self.key);
+            hdfs.mkdirs(&path, 0o755, true).await?;
+            hdfs.set_permission(&path, 0o770).await
+        };
+        let make = make.map_err(|error| StoreError::Generic { store: "HDFS", source: Box::new(error) });
+        block_on(in_time(make)).map_err(|error| self.error("making", error))
+    }
+
+    /// Deletes this file, which may be gone already.
+    pub fn remove(&self) -> Result<()> {
+        self.delete(vec![self.key.clone()])
+    }
+
     pub(super) fn touch(&self) -> Result<()> {
-        let put = || block_on(self.store.put(&self.key, PutPayload::new())).map(drop);
+        self.put(Bytes::new())
+    }
+
+    /// Writes a small file. If HDFS's reply is lost, its client repeats a rename that has been done, and fails.
+    pub fn put(&self, bytes: Bytes) -> Result<()> {
+        let put = || block_on(self.store.put(&self.key, bytes.clone().into())).map(drop);
         let done = put().or_else(|error| if self.hdfs().is_some() { put() } else { Err(error) });
         done.map_err(|error| self.error("writing", error))
     }

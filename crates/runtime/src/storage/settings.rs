@@ -75,6 +75,11 @@ impl Settings {
     }
 }
 
+/// Reads Hadoop's files and `conf`, in a process that has no driver to do so.
+pub fn load(conf: &SparkConf) -> Result<()> {
+    Settings::reset(conf)
+}
+
 /// Changes what holds for every path.
 fn update(change: impl FnOnce(&mut Settings)) {
     let mut current = CURRENT.write();

@@ -10,18 +10,21 @@ use std::process::{Child, Command};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::Pid;
 
+use crate::relay::Relay;
+
 pub(super) struct Zygote {
     process: Child,
     control: UnixStream,
 }
 
 impl Zygote {
-    pub fn start(command: &[String], environment: &[(String, String)]) -> io::Result<Self> {
+    pub fn start(command: &[String], environment: &[(String, String)], output: &Relay) -> io::Result<Self> {
         let (program, arguments) = command.split_first().ok_or(io::ErrorKind::Unsupported)?;
         let (control, theirs) = UnixStream::pair()?;
         let mut command = Command::new(program);
         // A group of its own keeps Ctrl-C for the driver.
         command.args(arguments).envs(environment.iter().cloned()).stdin(OwnedFd::from(theirs)).process_group(0);
+        output.capture(&mut command)?;
         Ok(Self { process: command.spawn()?, control })
     }
 

@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, oneshot};
 pub use self::guard::Guard;
 use crate::status::Status;
 use crate::store::Summary;
-use crate::{api, pages};
+use crate::{api, history, pages};
 
 const BIND_ADDRESS: &str = "spark.firesteel.ui.bindAddress";
 /// More would use up the file descriptors that tasks need.
@@ -33,6 +33,10 @@ pub trait Applications: Send + Sync {
     /// Newest first.
     fn list(&self) -> Result<Vec<Summary>>;
     fn find(&self, id: &str) -> Result<Option<Arc<Status>>>;
+    /// The name of each event log that cannot be read, and the cause.
+    fn unreadable(&self) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
     /// The running application, if this is its own server.
     fn live(&self) -> Option<Arc<Status>>;
 }
@@ -128,8 +132,11 @@ fn spawn(listener: TcpListener, guard: Arc<Guard>, site: Site) -> io::Result<(on
 }
 
 async fn serve(listener: tokio::net::TcpListener, guard: Arc<Guard>, site: Site) {
-    let routes: Router =
-        api::routes().merge(pages::routes()).layer(Extension(guard.clone())).with_state(Arc::new(site));
+    let routes: Router = api::routes()
+        .merge(pages::routes())
+        .merge(history::routes())
+        .layer(Extension(guard.clone()))
+        .with_state(Arc::new(site));
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
