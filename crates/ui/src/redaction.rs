@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use firesteel_runtime::events::{Event, Outcome};
 use firesteel_runtime::{Result, SparkConf};
-use regex::{Regex, RegexBuilder};
+use regex::{Captures, Regex, RegexBuilder};
 
 const HIDDEN: &str = "*********(redacted)";
 /// Words in the name of something secret.
@@ -18,32 +18,30 @@ const MIN_SECRET: usize = 6;
 pub struct Redaction {
     /// A setting is hidden whole if any of these matches its key or value.
     settings: Vec<Regex>,
-    /// Each match is hidden, but for its first group.
+    /// Each match is hidden, but for its groups `before` and `after`.
     texts: Vec<Regex>,
 }
 
 impl Redaction {
     pub fn new(conf: &SparkConf) -> Result<Self> {
         let own = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).unicode(false).build().ok();
-        let given = |key, lead: &str| {
-            conf.parse(key, "a regular expression", |text| Regex::new(&format!("{lead}(?:{text})")).ok())
-        };
-        let settings: Vec<_> = own(WORDS).into_iter().chain(given("spark.redaction.regex", "")?).collect();
+        let given = |key| conf.parse(key, "a regular expression", |text| Regex::new(text).ok());
+        let settings: Vec<_> = own(WORDS).into_iter().chain(given("spark.redaction.regex")?).collect();
         let is_secret =
             |(key, value): &(&str, &str)| value.len() >= MIN_SECRET && settings.iter().any(|rule| rule.is_match(key));
-        let known = conf.iter().filter(is_secret).map(|(_, value)| format!("()(?-i:(?u:{}))", regex::escape(value)));
+        let known = conf.iter().filter(is_secret).map(|(_, value)| format!("(?u-i:{})", regex::escape(value)));
         let shapes = [
             // password="...", ("password", "...") and PASSWORD '...'
             format!(
-                r#"((?:{WORDS})[\w.-]*(?:["'`]\]?\s*[=:,]\s*|["'`]\s+|\s*[=:]?\s*)[a-z]?)(?u:"[^"\n]*"|'[^'\n]*')"#
+                r#"(?<before>(?:{WORDS})[\w.-]*(?:["'`]\]?\s*[=:,]\s*|["'`]\s+|\s*[=:]?\s*)[a-z]?)(?u:"[^"\n]*"|'[^'\n]*')"#
             ),
             // The parameters and the user of a URL.
-            format!(r#"([?&;][\w.-]*(?:{WORDS}|sig(?:nature)?)=)(?u:[^&; \t\n"']+)"#),
-            r#"(://(?u:[^/:@ \n]+):)(?u:[^/@ \n]+)@"#.into(),
+            format!(r#"(?<before>[?&;][\w.-]*(?:{WORDS}|sig(?:nature)?)=)(?u:[^&; \t\n"']+)"#),
+            r#"(?<before>://(?u:[^/:@ \n]+):)(?u:[^/@ \n]+)(?<after>@)"#.into(),
         ];
         let mut texts: Vec<_> = known.chain(shapes).filter_map(|pattern| own(&pattern)).collect();
-        texts.extend(given("spark.redaction.string.regex", "()")?);
-        texts.extend(given("spark.sql.redaction.string.regex", "()")?);
+        texts.extend(given("spark.redaction.string.regex")?);
+        texts.extend(given("spark.sql.redaction.string.regex")?);
         Ok(Self { settings, texts })
     }
 
@@ -76,7 +74,10 @@ impl Redaction {
 
     fn hide(&self, text: &mut String) {
         for rule in &self.texts {
-            if let Cow::Owned(hidden) = rule.replace_all(text, "${1}*********(redacted)") {
+            if let Cow::Owned(hidden) = rule.replace_all(text, |found: &Captures| {
+                let kept = |name| found.name(name).map_or("", |kept| kept.as_str());
+                [kept("before"), HIDDEN, kept("after")].concat()
+            }) {
                 *text = hidden;
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use firesteel_runtime::Metric;
-use firesteel_runtime::events::RddDescription;
+use firesteel_runtime::events::{OperatorDescription, RddDescription};
 
 use super::{Finding, NOTABLE, elapsed, seconds};
 use crate::store::{Execution, Stage, StageStatus, Store};
@@ -52,15 +52,27 @@ pub fn of_rdd(store: &Store, stage: &Stage) -> Option<Finding> {
     Some(Finding { kind: KIND, stage: Some(id), cause, cure, cost })
 }
 
+/// What two runs of the same work have in common.
+fn essence(operator: &OperatorDescription) -> Vec<&str> {
+    match operator.details.split_once(", files=") {
+        // Text is parsed whole, whichever columns are wanted.
+        Some((files, _)) if ["CSV", "JSON", "XML"].iter().any(|format| files.starts_with(format)) => vec![files],
+        // The number in `name#12` differs between queries.
+        _ => operator.details.split('#').map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit())).collect(),
+    }
+}
+
 /// For each operator, a hash of it and all that is below it, and the nanoseconds that those took.
 fn subtrees(execution: &Execution) -> BTreeMap<u64, (u64, u64)> {
     let mut found = BTreeMap::<u64, (u64, u64)>::new();
     for (&id, (operator, metrics)) in &execution.operators {
         let (hashes, times): (Vec<_>, Vec<_>) =
             operator.inputs.iter().filter_map(|input| found.get(input).copied()).unzip();
+        // Each query numbers its columns anew, as in `id#7` and `key@0`.
+        let details = operator.details.split(['#', '@']).map(|part| part.trim_start_matches(char::is_numeric));
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((
             &operator.name,
-            &operator.details,
+            Vec::from_iter(details),
             metrics.rows,
             hashes,
         ));
