@@ -143,7 +143,7 @@ def test_secrets_are_hidden_wherever_text_is_shown(start):
     script = """
     import contextlib
     options = {"user": "me", "password": "hush-1"}
-    tokens = "kept words".split(" ")
+    tokens = str.split("kept words")
     sc.setJobDescription("load jdbc:postgresql://me:hush-2@db/x?user=me&password=hush-3 with PASSWORD 'hush-4'")
     key = sc.getConf().get("spark.hadoop.fs.s3a.secret.key")
     with contextlib.suppress(Exception):

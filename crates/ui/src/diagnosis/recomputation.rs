@@ -57,8 +57,8 @@ fn essence(operator: &OperatorDescription) -> Vec<&str> {
     match operator.details.split_once(", files=") {
         // Text is parsed whole, whichever columns are wanted.
         Some((files, _)) if ["CSV", "JSON", "XML"].iter().any(|format| files.starts_with(format)) => vec![files],
-        // The number in `name#12` differs between queries.
-        _ => operator.details.split('#').map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit())).collect(),
+        // Each query numbers its columns anew, as in `id#7` and `key@0`.
+        _ => operator.details.split(['#', '@']).map(|part| part.trim_start_matches(char::is_numeric)).collect(),
     }
 }
 
@@ -68,14 +68,7 @@ fn subtrees(execution: &Execution) -> BTreeMap<u64, (u64, u64)> {
     for (&id, (operator, metrics)) in &execution.operators {
         let (hashes, times): (Vec<_>, Vec<_>) =
             operator.inputs.iter().filter_map(|input| found.get(input).copied()).unzip();
-        // Each query numbers its columns anew, as in `id#7` and `key@0`.
-        let details = operator.details.split(['#', '@']).map(|part| part.trim_start_matches(char::is_numeric));
-        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((
-            &operator.name,
-            Vec::from_iter(details),
-            metrics.rows,
-            hashes,
-        ));
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&operator.name, essence(operator), hashes));
         found.insert(id, (hash, times.into_iter().fold(metrics.time, u64::saturating_add)));
     }
     found
