@@ -153,6 +153,19 @@ def shells(engines: list[str]) -> bool:
     return report("shells", {"firesteel": results}, results)
 
 
+def ui() -> bool:
+    """The jobs with the UI on and off, each at its best of seven alternate runs, and then a stage of 100,000 tasks."""
+    best: dict[str, Results] = {"firesteel": {}, "with no UI": {}}
+    for _ in range(7):
+        for own, is_on in zip(best.values(), [True, False]):
+            script: Arguments = [f"-cspark.ui.enabled={is_on}", HERE / "jobs.py", job_data()]
+            for job, result in parse(run("firesteel", script)).items():
+                own[job] = min(own.get(job, result), result, key=lambda result: result["seconds"])
+    stage = parse(run("firesteel", [HERE / "ui.py"]))
+    expected: Results = {job: {"answer": 100_000} for job in stage}
+    return report("jobs", best, best["with no UI"]) & report("a large stage", {"firesteel": stage}, expected)
+
+
 def generated(name: str, make: Callable[[Path], object]) -> Path:
     folder = CACHE / "data" / name
     if not folder.exists():
@@ -237,6 +250,7 @@ def main() -> int:
         "tpch": lambda: tpc("tpch", options.engines, options.tpch_scale, [LOCAL]),
         "tpcds": lambda: tpc("tpcds", options.engines, options.scale, [LOCAL, CLUSTER]),
         "startup": lambda: startup(options.engines) & shells(options.engines),
+        "ui": ui,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=suites, default=list(suites))

@@ -77,6 +77,7 @@ def test_a_taken_port_gives_way_to_a_later_one_and_stopping_frees_it(submit):
     [
         "spark.ui.port=70000",
         "spark.ui.enabled=maybe",
+        "spark.acls.enable=true",
         "spark.ui.retainedJobs=-1",
         "spark.redaction.regex=(",
         "spark.firesteel.ui.bindAddress=here",

@@ -25,6 +25,8 @@ use crate::store::Summary;
 use crate::{api, history, pages};
 
 const BIND_ADDRESS: &str = "spark.firesteel.ui.bindAddress";
+/// They promise a protection or an address that the server would not have.
+const UNSUPPORTED: [&str; 3] = ["spark.ui.filters", "spark.acls.enable", "spark.ui.reverseProxy"];
 /// More would use up the file descriptors that tasks need.
 const MAX_CONNECTIONS: usize = 128;
 
@@ -85,6 +87,11 @@ pub struct Server {
 impl Server {
     /// Listens on the first free port from `port` on.
     pub fn start(conf: &SparkConf, port: u16, site: Site) -> Result<Self> {
+        let is_asked =
+            |key: &&str| conf.get(key).is_some_and(|value| !["", "false"].contains(&&*value.trim().to_lowercase()));
+        if let Some(key) = UNSUPPORTED.into_iter().find(is_asked) {
+            return Err(Error::Unsupported(format!("{key}. Remove the setting, or set spark.ui.enabled=false.")));
+        }
         let address = conf.parse(BIND_ADDRESS, "an IP address such as 0.0.0.0", |text| text.parse().ok())?;
         let address: IpAddr = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let failed =
