@@ -18,7 +18,7 @@ pub use error::{from_runtime, to_runtime};
 pub use interrupt::Interrupt;
 pub use operators::{Rows, dictionary};
 pub use optimizer::{BLOCK_LENGTH, BLOCK_START, FILE_NAME};
-pub use planner::{Engine, Execution, Planning, driver};
+pub use planner::{Engine, Execution, Planning, RunningExecution, driver};
 pub use table::{CachedTable, LOCAL_RELATION, RddTable};
 pub use task::RddScanExec;
 pub use task::rdds::coalesce;

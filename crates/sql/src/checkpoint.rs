@@ -18,7 +18,7 @@ impl Session {
         eager: bool,
         interrupt: &Interrupt,
     ) -> Result<String> {
-        self.action(relation, || self.keep(relation, level, eager, interrupt))
+        self.begin(relation).run(|| self.keep(relation, level, eager, interrupt))
     }
 
     fn keep(

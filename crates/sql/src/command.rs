@@ -31,7 +31,7 @@ impl Session {
     pub fn command(&self, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {
         match command {
             Command::RegisterFunction(_) => self.obey(command, interrupt),
-            _ => self.shared.engine.execution(None, || self.obey(command, interrupt)),
+            _ => self.shared.engine.begin(None).run(|| self.obey(command, interrupt)),
         }
     }
 
@@ -41,7 +41,7 @@ impl Session {
             Command::Set { key: Some(key), value: Some(value) } => Some(format!("SET {key}={}", redacted(key, value))),
             _ => None,
         };
-        self.shared.engine.execution(Some(setting.as_deref().unwrap_or(text)), || self.obey(command, interrupt))
+        self.shared.engine.begin(Some(setting.as_deref().unwrap_or(text))).run(|| self.obey(command, interrupt))
     }
 
     fn obey(&self, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {

@@ -25,7 +25,7 @@ impl Session {
     pub fn preview(&self, text: &str, limit: usize, interrupt: &Interrupt) -> Result<Preview> {
         let ((schema, batches), limit) = match self.parse(text, Vec::new(), Vec::new())? {
             Statement::Query(query) => {
-                (self.shared.engine.execution(Some(text), || self.first(&query, limit + 1, interrupt))?, limit)
+                (self.shared.engine.begin(Some(text)).run(|| self.first(&query, limit + 1, interrupt))?, limit)
             }
             Statement::Command(command) => {
                 let is_listing = matches!(command, Command::Inspect(_) | Command::Set { .. });
@@ -58,11 +58,10 @@ impl Session {
                 let (query, engine) = (Query::new(self, stop), &self.shared.engine);
                 let mut execution = engine.begin(Some(text));
                 let plan = |(Table { schema, plan }, _, _)| Ok((schema, engine.rdd(plan, None, &query.conf, stop)?));
-                let (schema, rdd) =
-                    query.analyze(&relation).and_then(plan).inspect_err(|error| execution.fail(error))?;
-                let batches = rdd.stream(|| stop.is_cancelled()).map(move |batch| {
-                    batch.map(|batch| batch.0).map_err(from_runtime).inspect_err(|error| execution.fail(error))
-                });
+                let (schema, rdd) = execution.run(|| query.analyze(&relation).and_then(plan))?;
+                let batches = rdd
+                    .stream(|| stop.is_cancelled())
+                    .map(move |batch| execution.run(|| batch.map(|batch| batch.0).map_err(from_runtime)));
                 (schema, Box::new(batches))
             }
             Statement::Command(command) => match (self.statement(text, &command, stop)?, command) {

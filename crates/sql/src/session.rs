@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use firesteel_analyzer::{Checked, Table};
 use firesteel_functions::Zone;
 use firesteel_functions::error::spark_error;
-use firesteel_physical::{Engine, Interrupt, LOCAL_RELATION, RddTable};
+use firesteel_physical::{Engine, Execution, Interrupt, LOCAL_RELATION, RddTable};
 use firesteel_plan::parser::{Parameters, parse_statement};
 use firesteel_plan::{
     ExplainMode, Expr, Grouping, Literal, PythonFunctions, Relation, RelationKind, Result, Snapshot, SparkError,
@@ -142,19 +142,19 @@ impl Session {
         self.state.read().texts.get(id).cloned()
     }
 
-    /// Runs `work` as one execution.
-    pub(crate) fn action<T>(&self, relation: &Relation, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Starts an action on `relation`.
+    pub fn begin(&self, relation: &Relation) -> Execution {
         // `take`, `tail` and `count` add an operator to the user's DataFrame.
         let frame = match &relation.kind {
             RelationKind::Limit { input, .. } | RelationKind::Tail { input, .. } => input,
             RelationKind::Aggregate { input, grouping: Grouping::By(keys), .. } if keys.is_empty() => input,
             _ => relation,
         };
-        self.shared.engine.execution(self.text_of(frame).as_deref(), work)
+        self.shared.engine.begin(self.text_of(frame).as_deref())
     }
 
     pub fn execute(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
-        self.action(relation, || self.all(relation, interrupt))
+        self.begin(relation).run(|| self.all(relation, interrupt))
     }
 
     fn all(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<Rows> {
@@ -195,7 +195,7 @@ impl Session {
         truncate: usize,
         interrupt: &Interrupt,
     ) -> Result<Vec<Vec<String>>> {
-        let (schema, batches) = self.action(relation, || self.first(relation, rows + 1, interrupt))?;
+        let (schema, batches) = self.begin(relation).run(|| self.first(relation, rows + 1, interrupt))?;
         show::cells(&schema.fields, &batches, truncate, &self.conf())
     }
 
@@ -214,7 +214,7 @@ impl Session {
 
     /// Each block of the RDD is an Arrow IPC stream.
     pub fn to_rdd(&self, relation: &Arc<Relation>, interrupt: &Interrupt) -> Result<(StructType, RddHandle<Encoded>)> {
-        self.action(relation, || {
+        self.begin(relation).run(|| {
             let query = Query::new(self, interrupt);
             let Table { schema, plan } = query.analyze(relation)?.0;
             Ok((StructType::new(schema), self.shared.engine.encoded(plan, &query.conf, interrupt)?))

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::marker::PhantomData;
 
-use firesteel_plan::{Result, SparkError};
+use firesteel_plan::Result;
 use firesteel_runtime::events::{Event, OperatorDescription};
 use firesteel_runtime::{CALL_SITE, Driver, EXECUTION_ID, JOB_DESCRIPTION};
 
@@ -31,55 +31,71 @@ struct Graph {
 
 /// Until it is dropped, this thread's queries and jobs are parts of it.
 pub struct Execution {
-    driver: Driver,
     /// None inside another, which then has all that this would.
-    id: Option<u64>,
-    error: Option<String>,
+    own: Option<(Entered, RunningExecution)>,
+}
+
+/// Ties a thread to an execution.
+struct Entered {
+    driver: Driver,
     /// The property's earlier value.
     outer: Option<String>,
     stays_on_thread: PhantomData<*const ()>,
 }
 
+/// It ends when this is dropped.
+pub struct RunningExecution {
+    driver: Driver,
+    pub id: u64,
+    pub error: Option<String>,
+}
+
 impl Engine {
     /// `text` is the SQL that is being run.
     pub fn begin(&self, text: Option<&str>) -> Execution {
-        let (driver, properties) = (self.driver.clone(), self.driver.local_properties());
-        let id = GRAPH.with_borrow(Option::is_none).then(|| driver.next_execution_id());
-        if let Some(id) = id {
-            let call_site = properties.get(CALL_SITE).cloned();
-            let description = properties.get(JOB_DESCRIPTION).map(String::as_str).or(text).or(call_site.as_deref());
-            let description = description.unwrap_or_default().trim().to_owned();
-            driver.post(Event::ExecutionStarted { id, description, call_site });
-            driver.set_local_property(EXECUTION_ID, Some(&id.to_string()));
-            GRAPH.set(Some(Graph { execution: id, ..Graph::default() }));
+        if is_running() {
+            return Execution { own: None };
         }
+        let (driver, properties) = (self.driver.clone(), self.driver.local_properties());
+        let (id, call_site) = (driver.next_execution_id(), properties.get(CALL_SITE).cloned());
+        let description = properties.get(JOB_DESCRIPTION).map(String::as_str).or(text).or(call_site.as_deref());
+        let description = description.unwrap_or_default().trim().to_owned();
+        driver.post(Event::ExecutionStarted { id, description, call_site });
+        driver.set_local_property(EXECUTION_ID, Some(&id.to_string()));
+        GRAPH.set(Some(Graph { execution: id, ..Graph::default() }));
         let outer = properties.get(EXECUTION_ID).cloned();
-        Execution { driver, id, error: None, outer, stays_on_thread: PhantomData }
-    }
-
-    pub fn execution<T>(&self, text: Option<&str>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut execution = self.begin(text);
-        work().inspect_err(|error| execution.fail(error))
+        let entered = Entered { driver: driver.clone(), outer, stays_on_thread: PhantomData };
+        Execution { own: Some((entered, RunningExecution { driver, id, error: None })) }
     }
 }
 
 impl Execution {
-    pub fn fail(&mut self, error: &SparkError) {
-        self.error = Some(error.to_string());
+    /// An error of `work` becomes the execution's.
+    pub fn run<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        work().inspect_err(|error| self.own.iter_mut().for_each(|(_, own)| own.error = Some(error.to_string())))
+    }
+
+    /// Frees this thread, for when another will run the jobs that are left.
+    pub fn hand_over(self) -> Option<RunningExecution> {
+        self.own.map(|(_, running)| running)
     }
 }
 
-impl Drop for Execution {
+impl Drop for Entered {
     fn drop(&mut self) {
-        let Some(id) = self.id else { return };
         let ends = unread();
         if ends.len() > 1 {
             post(&self.driver, &Explain::new(self.driver.next_id(), ROOT.into(), ends));
         }
         GRAPH.take();
         self.driver.set_local_property(EXECUTION_ID, self.outer.as_deref());
+    }
+}
+
+impl Drop for RunningExecution {
+    fn drop(&mut self) {
         let crash = || std::thread::panicking().then(|| "The query crashed. This is a bug in Firesteel.".into());
-        self.driver.post(Event::ExecutionEnded { id, error: self.error.take().or_else(crash) });
+        self.driver.post(Event::ExecutionEnded { id: self.id, error: self.error.take().or_else(crash) });
     }
 }
 

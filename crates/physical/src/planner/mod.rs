@@ -37,7 +37,7 @@ use firesteel_functions::node::{NodeKind, SparkNode};
 use firesteel_plan::{SparkError, SqlConf};
 use firesteel_runtime::{Driver, Encoded, RddHandle};
 
-pub use self::execution::Execution;
+pub use self::execution::{Execution, RunningExecution};
 pub(crate) use self::explain::Explain;
 use self::fragment::Fragment;
 use crate::error::{for_user, wrap};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use firesteel_connect::{Client, Server, encode_error};
-use firesteel_physical::{Interrupt, from_runtime};
+use firesteel_physical::{Interrupt, RunningExecution, from_runtime};
 use firesteel_plan::parser::parse_schema;
 use firesteel_plan::{DataType, Result, SparkError, SqlConf};
 use pyo3::prelude::*;
@@ -38,11 +38,14 @@ impl ConnectServer {
     }
 
     /// The JSON schema and the Arrow blocks of an encoded relation. Planning it may run its earlier stages.
-    fn blocks(&self, py: Python, session_id: &str, relation: &[u8]) -> PyResult<(String, Blocks)> {
+    fn blocks(&self, py: Python, session_id: &str, relation: &[u8]) -> PyResult<(String, Blocks, Execution)> {
         let (client, relation) = (self.0.client(session_id), Bytes::copy_from_slice(relation));
-        let (schema, rdd) =
-            wait(py, client, move |client, stop| client.session.to_rdd(&client.relation(&relation)?, stop))?;
-        Ok((DataType::Struct(schema).to_json().to_string(), Blocks(rdd)))
+        wait(py, client, move |client, stop| {
+            let relation = client.relation(&relation)?;
+            let mut execution = client.session.begin(&relation);
+            let (schema, rdd) = execution.run(|| client.session.to_rdd(&relation, stop))?;
+            Ok((DataType::Struct(schema).to_json().to_string(), Blocks(rdd), Execution(execution.hand_over())))
+        })
     }
 
     /// Checks an encoded relation, which requests can then name by its plan id.
@@ -74,6 +77,24 @@ impl ConnectServer {
 
     fn unregister(&self, session_id: &str, id: &str) {
         self.0.client(session_id).session.unregister(id);
+    }
+}
+
+/// A query whose last jobs Python runs. It ends when this is dropped, if not before.
+#[pyclass]
+pub struct Execution(Option<RunningExecution>);
+
+#[pymethods]
+impl Execution {
+    #[getter]
+    fn id(&self) -> Option<String> {
+        self.0.as_ref().map(|running| running.id.to_string())
+    }
+
+    fn end(&mut self, error: Option<String>) {
+        if let Some(mut running) = self.0.take() {
+            running.error = error;
+        }
     }
 }
 

@@ -16,13 +16,13 @@ from firesteel.sql import bridge
 from firesteel.sql.classic import overrides
 
 _frame: Any = DataFrame
-_frame.rdd = property(bridge.to_rdd)
+_frame.rdd = property(bridge.rdd)
 _frame._sc = property(lambda frame: frame.sparkSession.sparkContext)
 _frame.sql_ctx = property(lambda frame: SQLContext(frame._sc, frame.sparkSession))
 _frame.__reduce__ = lambda frame: frame.sparkSession.__reduce__()
-_frame.foreach = lambda frame, f: frame.rdd.foreach(f)
-_frame.foreachPartition = lambda frame, f: frame.rdd.foreachPartition(f)
-_frame.toLocalIterator = lambda frame, prefetchPartitions=False: frame.rdd.toLocalIterator(prefetchPartitions)
+_frame.foreach = bridge.foreach
+_frame.foreachPartition = bridge.foreachPartition
+_frame.toLocalIterator = bridge.toLocalIterator
 # Scripts change `df.schema` in place, and then pass it to `createDataFrame`.
 _frame.schema = cached_property(_frame.schema.fget)
 _frame.schema.__set_name__(DataFrame, "schema")
