@@ -71,7 +71,7 @@ def test_a_shuffle_a_skipped_stage_and_a_cache(run, master):
         assert [each["id"] == "driver" for each in get("executors")] == [True] + [False] * 2 * is_cluster
 
         assert get("storage/rdd") == [] and during(pairs.cache().count)["inputRecords"] == 0
-        assert pick(get("jobs")[0], "jobId numTasks numCompletedTasks numSkippedTasks numSkippedStages") == [1, 7, 3, 4, 1]
+        assert pick(get("jobs/1"), "numTasks numCompletedTasks numSkippedTasks numSkippedStages") == [7, 3, 4, 1]
         assert [stage["stageId"] for stage in get("stages?status=skipped")] == [2]
         [stored] = get("storage/rdd")
         assert stored == get(f"storage/rdd/{pairs.id()}")
@@ -99,7 +99,8 @@ def test_files_and_databases(run, master):
             assert read["inputRecords"] == 5000 and size(kind) / 2 < read["inputBytes"] < size(kind) * 3, read
         # So many directories are written on several threads.
         spread = spark.range(0, 200, 1, 1).selectExpr("id", "id AS k").write.partitionBy("k")
-        assert during(lambda: spread.csv(f"{folder}/spread"))["outputBytes"] == sum(size(f"spread/k={k}") for k in range(200))
+        saved = during(lambda: spread.csv(f"{folder}/spread"))
+        assert saved["outputBytes"] == sum(size(f"spread/k={k}") for k in range(200))
         url = f"jdbc:sqlite:{folder}/db"
         assert during(lambda: spark.range(30).write.jdbc(url, "t"))["outputRecords"] == 30
         assert during(spark.read.jdbc(url, "t").collect)["inputRecords"] == 30
@@ -124,7 +125,8 @@ def test_failures_retries_and_a_killed_executor(run):
         sc.parallelize(range(3), 3).map(flaky).collect()
         assert pick(get("jobs/0"), "status numCompletedTasks numFailedTasks") == ["SUCCEEDED", 3, 1]
         [failed] = get("stages/0/0/taskList?status=failed")
-        assert pick(failed, "index attempt status") == [0, 0, "FAILED"] and "ZeroDivisionError" in failed["errorMessage"]
+        assert pick(failed, "index attempt status") == [0, 0, "FAILED"]
+        assert "ZeroDivisionError" in failed["errorMessage"]
         assert get("stages/0/0?taskStatus=failed")["tasks"] == {str(failed["taskId"]): failed}
         try:
             sc.parallelize([0], 1).map(lambda n: 1 // n).collect()
@@ -144,7 +146,8 @@ def test_failures_retries_and_a_killed_executor(run):
         sc.parallelize([0], 1).foreach(kill_own_executor)
         lost, repeated = get("stages/2/0/taskList")
         [dead] = [each for each in get("allexecutors") if not each["isActive"]]
-        assert dead["id"] == lost["executorId"] != repeated["executorId"] and dead["removeReason"] and dead["removeTime"]
+        assert dead["id"] == lost["executorId"] != repeated["executorId"]
+        assert dead["removeReason"] and dead["removeTime"]
         assert [lost["status"], repeated["status"], dead["activeTasks"]] == ["FAILED", "SUCCESS", 0]
         assert dead["id"] not in [each["id"] for each in get("executors")]
     """
@@ -185,11 +188,11 @@ def test_spills_memory_and_the_time_of_workers(run):
         wide.groupByKey(1).count()
         grouped, written = get("stages")[:2]
         for stage in [grouped, written]:
-            assert stage["memoryBytesSpilled"] > 10e6 and 0 < stage["diskBytesSpilled"] < stage["memoryBytesSpilled"], stage
+            assert stage["memoryBytesSpilled"] > 10e6 > stage["diskBytesSpilled"] > 0, stage
         assert 2 << 20 < grouped["peakExecutionMemory"] <= 32 << 20, grouped
 
         from pyspark.sql import SparkSession
-        rows = SparkSession(sc).range(0, 100_000, 1, 1).selectExpr("lpad(string(hash(id)), 1000, 'x') AS text")
+        rows = SparkSession(sc).range(0, 100_000, 1, 1).selectExpr("concat(hash(id), repeat('x', 1000)) AS text")
         ordered = during(lambda: rows.sortWithinPartitions("text").selectExpr("last(text)").collect())
         assert ordered["diskBytesSpilled"] > 10e6 and ordered["peakExecutionMemory"] > 10e6, ordered
     """
@@ -200,7 +203,8 @@ def test_pages_quantiles_and_parameters(run):
     script = """
         sc.parallelize(range(30), 30).flatMap(lambda n: [(n, 0)] * (n * 7 % 30)).partitionBy(1).count()
         def written(query):
-            return [task["taskMetrics"]["shuffleWriteMetrics"]["recordsWritten"] for task in get(f"stages/0/0/taskList?{query}")]
+            tasks = get(f"stages/0/0/taskList?{query}")
+            return [task["taskMetrics"]["shuffleWriteMetrics"]["recordsWritten"] for task in tasks]
 
         assert written("") == [n * 7 % 30 for n in range(20)] and written("offset=30") == written("length=0") == []
         assert written("sortBy=shuffleWriteRecords&length=-1") == list(range(30))
@@ -215,18 +219,19 @@ def test_pages_quantiles_and_parameters(run):
         assert [len(stage["tasks"]) for stage in get("stages/?details=true")] == [1, 30]
 
         started = get("")["attempts"][0]["startTime"]
-        for query in ["status=running", f"minDate={started}&maxDate={started}", "minDate=2015-02-03T16:42:40.000GMT+08:00"]:
+        for query in ["status=running", f"minDate={started}&maxDate={started}", "minDate=2015-02-03T16:42:40GMT+08"]:
             assert [app["id"] for app in get(f"/api/v1/applications?{query}")] == [sc.applicationId], query
         for query in ["status=completed", "maxDate=2015-02-10", "maxEndDate=2015-02-10", "limit=0"]:
             assert get(f"/api/v1/applications?{query}") == [], query
         assert ["spark.my.password", "*********(redacted)"] in get("environment")["sparkProperties"]
 
-        bad = ["jobs?status=done", "stages?details=1", "stages/0/0/taskList?offset=-1", "stages/0/0/taskList?sortBy=age"]
-        bad += ["stages/0/0/taskSummary?quantiles=2", "stages/0?quantiles=NaN", "sql?length=x", "/api/v1/applications?minDate=5"]
-        for path in bad:
+        bad = ["jobs?status=done", "stages?details=1", "stages/0/0/taskList?offset=-1", "stages/0?quantiles=NaN"]
+        bad += ["stages/0/0/taskSummary?quantiles=2", "stages/0/0/taskList?sortBy=age", "sql?length=x"]
+        for path in [*bad, "/api/v1/applications?minDate=5"]:
             code, message = refusal(path)
             assert code == 400 and path.partition("?")[2].partition("=")[0] in message, path
-        for path in ["jobs/7", "stages/x", "stages/0/5", "storage/rdd/9", "sql/3", "executors/driver/threads", "/metrics/json"]:
+        missing = ["jobs/7", "stages/x", "stages/0/5", "storage/rdd/9", "sql/3"]
+        for path in [*missing, "executors/0/threads", "/metrics/json"]:
             code, message = refusal(path)
             assert code == 404 and path.rpartition("/")[2] in message, path
     """
@@ -257,7 +262,8 @@ def test_prometheus_counts_what_is_no_longer_retained(run, master):
         assert [job["jobId"] for job in get("jobs")] == [4, 3] and refusal("jobs/0")[0] == 404
         assert [stage["stageId"] for stage in get("stages")] == [9, 8, 7]
         assert len(get("stages/8/0/taskList")) == 4 and get("stages/8/0")["numCompleteTasks"] == 6
-        print(fetch("/metrics/prometheus/").read().decode(), fetch("/metrics/executors/prometheus").read().decode(), sep="", end="")
+        for path in ["/metrics/prometheus/", "/metrics/executors/prometheus"]:
+            sys.stdout.write(fetch(path).read().decode())
     """
     limits = ["spark.ui.retainedJobs=2", "spark.ui.retainedStages=3", "spark.ui.retainedTasks=4"]
     found = samples(run(script, master, *limits, "spark.metrics.namespace=${spark.ui.retainedJobs}-x"))

@@ -12,8 +12,9 @@ import spark_rest
 
 # Spark's fields that ours lacks.
 LEFT_OUT = {
-    r"peakMemoryMetrics|peakExecutorMetrics": "the JVM's pools and collectors; Spark, too, omits them until it has polled",
+    r"peakMemoryMetrics|peakExecutorMetrics": "the JVM's pools and collectors, which Spark also omits at first",
     r"Merged|shufflePushReadMetrics": "push-based shuffle needs an external shuffle service",
+    r"jobTags\[\]": "Spark tags the jobs of a query for its own use, and the script sets no tag",
     r"wholeStageCodegenId": "no code is generated",
     r"queryId|modifiedConfigs": "a query has only its number, and its session's settings are not recorded",
     r"\.accumulatorUpdates\[\]": "the lists are empty, since accumulators have no names and SQL metrics are under /sql",

@@ -51,8 +51,9 @@ impl State {
     }
 
     pub fn describe(&mut self, id: RddId, mut steps: Vec<RddDescription>) {
+        let shown = |id: RddId| if self.resources.rdds.contains_key(&id) { self.shown_id(id) } else { Some(id.0) };
         for step in &mut steps {
-            step.parents.iter_mut().for_each(|parent| *parent = self.shown_id(RddId(*parent)).unwrap_or(*parent));
+            step.parents = step.parents.iter().filter_map(|&parent| shown(RddId(parent))).collect();
         }
         self.resources.rdds.entry(id).and_modify(|rdd| rdd.steps = Some(steps));
     }
@@ -95,7 +96,10 @@ impl State {
                     shown.parents = parents.filter(|parent| *parent != shown.id).collect();
                 }
                 let is_last = steps.last().is_none_or(|last| last.id == shown.id);
-                RddDescription { partitions: info.partitions, level: rdd.definition.level.filter(|_| is_last), ..shown }
+                let mut level = rdd.definition.level.filter(|_| is_last);
+                // Steps run in workers, whose batches are encoded already.
+                level.iter_mut().for_each(|level| level.deserialized &= steps.is_empty());
+                RddDescription { partitions: info.partitions, level, ..shown }
             })
         })
     }

@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use super::remote::{Patience, block_on, broken, in_time, runtime};
 use super::{FileStatus, Remote};
+use crate::Metric;
 
 /// Many readers want only a header, so a stream's requests start small.
 const FIRST_CHUNK: u64 = 256 << 10;
@@ -178,7 +179,7 @@ impl Read for Stream {
             let Some((start, request)) = self.pending.pop_front() else { return Ok(0) };
             // A caller that reads again must not skip what failed.
             self.ready = request.wait().inspect_err(|_| (self.next, self.pending) = (start, VecDeque::new()))?;
-            crate::Metric::InputBytes.count(self.ready.len());
+            Metric::InputBytes.count(self.ready.len());
         }
         let length = buffer.len().min(self.ready.len());
         self.ready.copy_to_slice(&mut buffer[..length]);

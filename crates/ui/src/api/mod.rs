@@ -5,9 +5,11 @@ mod executors;
 mod fields;
 mod jobs;
 mod parameters;
+mod pieces;
 mod prometheus;
 mod sql;
 mod stages;
+mod storage;
 mod tasks;
 
 use std::sync::Arc;
@@ -49,8 +51,8 @@ pub fn routes() -> Router<Arc<Site>> {
         ("/executors", get(executors::active)),
         ("/allexecutors", get(executors::all)),
         ("/allmiscellaneousprocess", get(async |_: App| json(serde_json::json!([])))),
-        ("/storage/rdd", get(executors::rdds)),
-        ("/storage/rdd/{RDD}", get(executors::rdd)),
+        ("/storage/rdd", get(storage::list)),
+        ("/storage/rdd/{RDD}", get(storage::one)),
         ("/sql", get(sql::list)),
         ("/sql/{query}", get(sql::one)),
     ];

@@ -1,35 +1,18 @@
 //! Stages. One that runs again has a new id, so each has only attempt 0.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::iter::once;
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use super::executors::Hosts;
 use super::fields::{Record, with_fields};
 use super::parameters::Wanted;
-use super::{Answer, App, JSON, Parameters, date, killed_tasks, tasks, unknown, without_nulls};
+use super::pieces::{Pieces, joined, piece, send};
+use super::{Answer, App, Parameters, date, killed_tasks, tasks, unknown, without_nulls};
 use crate::server::Refusal;
 use crate::status::Status;
 use crate::store::{Stage, StageStatus, Store, Task, Totals};
-
-/// JSON that is made as it is sent, because a stage's tasks can take 100 MB.
-pub type Pieces = Box<dyn Iterator<Item = String> + Send>;
-
-pub fn joined(open: String, items: impl Iterator<Item = Pieces> + Send + 'static, close: &str) -> Pieces {
-    let items = items.enumerate().flat_map(|(at, item)| (at > 0).then(|| ",".into()).into_iter().chain(item));
-    Box::new(once(open).chain(items).chain(once(close.into())))
-}
-
-pub fn send(mut pieces: Pieces) -> Answer {
-    let chunks =
-        std::iter::from_fn(move || Some(String::from_iter(pieces.by_ref().take(64))).filter(|text| !text.is_empty()));
-    Ok((JSON, Body::from_stream(futures::stream::iter(chunks.map(Ok::<_, Infallible>)))).into_response())
-}
 
 /// What a request wants to know of each stage.
 struct View {
@@ -55,7 +38,7 @@ impl View {
         let found = store.stages.get(&id)?;
         let mut record = stage(found);
         if !self.has_details && self.quantiles.is_none() {
-            return Some(Box::new(once(record.to_string())));
+            return Some(piece(record));
         }
         let (mut all, executors, hosts) =
             (Vec::from_iter(store.tasks(found).cloned()), found.executors.clone(), Hosts::of(&store));
@@ -66,14 +49,14 @@ impl View {
             record = without_nulls(record);
         }
         if !self.has_details {
-            return Some(Box::new(once(record.to_string())));
+            return Some(piece(record));
         }
         record["executorSummary"] = executor_summary(&executors, &hosts);
         let mut open = record.to_string();
         open.replace_range(open.len() - 1.., r#","tasks":{"#);
         all.retain(|task| self.tasks.has(tasks::status(task)));
         let entry = move |task: Task| format!(r#""{}":{}"#, task.description.id, tasks::task(&task, &hosts));
-        Some(joined(open, all.into_iter().map(entry).map(|entry| Box::new(once(entry)) as Pieces), "}}"))
+        Some(joined(open, all.into_iter().map(entry).map(piece), "}}"))
     }
 
     fn stages(self, app: Arc<Status>, ids: Vec<u64>) -> Answer {

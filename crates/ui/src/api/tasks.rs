@@ -1,7 +1,5 @@
 //! A stage's tasks: a page of them, or their quantiles.
 
-use std::iter::once;
-
 use axum::http::StatusCode;
 use firesteel_runtime::Metric;
 use firesteel_runtime::events::{Locality, Outcome};
@@ -9,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::executors::Hosts;
 use super::fields::{FIELDS, Record, with_fields};
-use super::stages::{Pieces, joined, named, send};
+use super::pieces::{joined, piece, send};
+use super::stages::named;
 use super::{Answer, App, Parameters, date, json, without_nulls};
 use crate::server::Refusal;
 use crate::status::now;
@@ -83,7 +82,7 @@ pub async fn list(App(app): App, parameters: Parameters) -> Answer {
     ranked.sort_unstable_by_key(|(rank, _)| *rank);
     let (page, hosts) =
         (Vec::from_iter(ranked.into_iter().skip(offset).map(|(_, task)| task.clone())), Hosts::of(&store));
-    let records = page.into_iter().map(move |found| Box::new(once(task(&found, &hosts).to_string())) as Pieces);
+    let records = page.into_iter().map(move |found| piece(task(&found, &hosts)));
     let mut response = send(joined("[".into(), records, "]"))?;
     response.headers_mut().insert("x-total-count", total.into());
     Ok(response)
