@@ -24,6 +24,7 @@ dev: prepare
 	$(call install,python/firesteel)
 
 test: lint test-package
+	command -v chromium > /dev/null || bash scripts/install-packages chromium
 	scripts/quick test --workspace
 	$(PYTEST)
 

@@ -41,5 +41,5 @@ export function rddGraph(rdds) {
     content: [h("div.line.title", rddName(rdd)), h("div.line", h("span.muted.cut", plural(rdd.partitions, "partition")), placeLink(rdd.callSite))],
     lines: 2,
   });
-  return graph("Graph of RDDs", rdds.map(box), { width: 216, legend: "Each task computes one partition of the last RDD." });
+  return graph("Graph of RDDs", rdds.map(box), { width: 200, legend: "Each task computes one partition of the last RDD." });
 }

@@ -49,5 +49,5 @@ export function graph(title, nodes, { width, isDownward, legend }) {
     h("svg", { "aria-hidden": "true" }, h("path", { d: places.map((place) => edges(place, point)).join("") })),
     h("ol", places.filter((place) => !place.isPass).map(box)),
   );
-  return h("div.card.graph", h("div.scrolls", { role: "region", "aria-label": title, tabindex: 0 }, canvas), h("div.legend", legend, zoomButtons(zoom)));
+  return h("div.card.graph", h("div.legend", legend, zoomButtons(zoom)), h("div.scrolls", { role: "region", "aria-label": title, tabindex: 0 }, canvas));
 }

@@ -2,10 +2,10 @@
 
 import { greatest } from "./format.js";
 
-const RANK_GAP = 36;
+const RANK_GAP = 30;
 const NODE_GAP = 16;
 
-/** Each node's rank is its greatest distance from a node that nothing reads. */
+/** A node's `rank` is its greatest distance from a node that nothing reads, and its `depth` from one that reads nothing. */
 function rank(places) {
   for (const place of places) for (const input of place.inputs) input.readers++;
   const ready = places.filter((place) => !place.readers);
@@ -15,12 +15,13 @@ function rank(places) {
       if (--input.readers === 0) ready.push(input);
     }
   }
+  for (const place of ready.reverse()) place.depth = 1 + greatest(place.inputs, (input) => input.depth);
 }
 
 /** What stands for `input` in a rank: itself or, short of its own, a point that all its long edges pass through. */
 function stand(input, rank) {
   if (input.rank === rank) return input;
-  input.passes[rank] ??= { inputs: [input], length: 0, breadth: 0, anchor: 0, isPass: true };
+  input.passes[rank] ??= { inputs: [input], length: 0, breadth: 0, anchor: 0, depth: 0, isPass: true };
   return input.passes[rank];
 }
 
@@ -42,8 +43,8 @@ export function layOut(nodes) {
       place.across = Math.max(free, wish - place.anchor);
       free = place.across + place.breadth + NODE_GAP;
       place.sources = place.inputs.map((input) => stand(input, ranks.length));
-      // Nodes come before passing edges, which keeps a chain straight.
-      for (const source of place.sources.toSorted((a, b) => !!a.isPass - !!b.isPass)) {
+      // The longest chain comes first, which keeps it straight and in view.
+      for (const source of place.sources.toSorted((a, b) => b.depth - a.depth)) {
         if (!next.has(source)) next.set(source, place.across + place.anchor);
       }
     }

@@ -1,10 +1,11 @@
 // Small pieces that several pages share.
 
-import { address, app, cancel, data } from "./app.js";
+import { address, api, app, cancel, data } from "./app.js";
 import { h } from "./dom.js";
 import { bytes, count, duration, gist, instant, lines, percent, plural, time } from "./format.js";
 import { amount } from "./table.js";
 
+const CALL_OR_SETTING = /(\w+\([^)]*\)|spark(?:\.\w+)+)/;
 const STATUSES = { active: "running", complete: "succeeded", completed: "succeeded", success: "succeeded" };
 
 /** Spark has several words for the same status of a job, a stage, a task and a query. */
@@ -42,25 +43,28 @@ export const described = ({ name, description }) => [
   h("div", { class: description && description !== name && "muted" }, siteLink(name)),
 ];
 
+/** On a cluster the REST API also lists the driver, which runs no tasks. */
+export const loadExecutors = async () => (await api("allexecutors")).filter((executor) => executor.totalCores > 0);
+
 export const loadSource = (site) => (parseSite(site) ? data("source", { site }) : null);
 
 /** The lines of the user's code within `reach` of a call site. */
 export function excerpt(site, source, reach = 3) {
   if (!source) return null;
-  const { line, path } = parseSite(site);
+  const { line } = parseSite(site);
   const numbered = lines(source.text).map((text, at) => [source.first + at, text]);
   const row = ([number, text]) => h(number === line ? "mark" : "span", { "data-line": number }, `${text}\n`);
   return h(
     "figure.card.excerpt",
-    h("figcaption", h("a", { href: address("source", { site }) }, `${path}:${line}`)),
+    h("figcaption", placeLink(site)),
     h("pre.scrolls", { tabindex: 0 }, h("code", numbered.filter(([number]) => Math.abs(number - line) <= reach).map(row))),
   );
 }
 
 export function diagnosis(findings) {
-  // Calls and settings come between backticks.
-  const prose = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
-  const item = ({ stage, cause, cure }) => h("li", h("p", stage != null && [stageLink(stage), ": "], h("strong", prose(cause))), h("p", prose(cure)));
+  const prose = (text) => text.split(CALL_OR_SETTING).map((part, at) => (at % 2 ? h("code", part) : part));
+  const item = ({ kind, stage, cause, cure }) =>
+    h("li", h("p.cause", h("strong", kind, stage != null && [" in ", stageLink(stage)], ". "), cause), h("p", prose(cure)));
   return findings.length > 0 && h("section.diagnosis", h("h2", "Diagnosis"), h("ul", findings.map(item)));
 }
 
@@ -80,7 +84,7 @@ export function meter(label, part, all, { running = 0, status, text }) {
 }
 
 export function progress(status, all, done, running, failed) {
-  const text = [`${count(done)}/${count(all)}`, failed > 0 && h("span.bad", ` ${count(failed)} failed`)];
+  const text = [`${count(done)}/${count(all)}`, failed > 0 && [", ", h("span.bad", `${count(failed)} failed`)]];
   return meter("Tasks done", done, all, { running, status, text });
 }
 

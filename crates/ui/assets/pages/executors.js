@@ -1,20 +1,22 @@
 // The executors, and the log of one.
 
-import { address, api, data, parameter, subject } from "../app.js";
+import { address, app, data, parameter, subject } from "../app.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, sum } from "../format.js";
-import { badge, facts, heading, meter } from "../parts.js";
+import { badge, facts, heading, loadExecutors, meter } from "../parts.js";
 import { amount, table } from "../table.js";
 
-const statusOf = (executor) => (executor.isActive ? "alive" : "removed");
+const statusOf = (executor) => (!executor.isActive ? "removed" : app.ended ? "ended" : "alive");
 const memory = (used, all) => meter("Memory used by the cache", used, all, { text: `${bytes(used)} of ${bytes(all)}` });
+const cache = (executor) => [bytes(executor.memoryUsed), h("div.muted", `of ${bytes(executor.maxMemory)}`)];
 const field = (title, name, format = count, more = {}) => amount(title, (executor) => executor[name], format, more);
 
 const COLUMNS = [
   { title: "Executor", value: (executor) => executor.id, cell: (executor) => [executor.id, h("div.muted", executor.hostPort)] },
+  { title: "Log", cell: ({ id }) => h("a", { href: address("executors/log", { id }), "aria-label": `Log of executor ${id}` }, "Log") },
   { title: "Status", value: statusOf, cell: (executor) => badge(statusOf(executor)) },
   { title: "Reason", value: (executor) => executor.removeReason ?? "", optional: true, class: "wide" },
-  { title: "Cache", value: (executor) => executor.memoryUsed, cell: (executor) => memory(executor.memoryUsed, executor.maxMemory) },
+  { title: "Cache", value: (executor) => executor.memoryUsed, cell: cache, numeric: true },
   field("On disk", "diskUsed", bytes),
   field("Blocks", "rddBlocks"),
   field("Cores", "totalCores"),
@@ -25,19 +27,18 @@ const COLUMNS = [
   field("Input", "totalInputBytes", bytes),
   field("Shuffle read", "totalShuffleRead", bytes),
   field("Shuffle write", "totalShuffleWrite", bytes),
-  { title: "Log", cell: ({ id, totalCores }) => totalCores > 0 && h("a", { href: address("executors/log", { id }), "aria-label": `Log of executor ${id}` }, "Log") },
 ];
 
 export const executors = {
   title: () => "Executors",
-  load: () => api("allexecutors"),
+  load: loadExecutors,
   render(rows) {
     const alive = rows.filter((executor) => executor.isActive);
     const total = (name, among = alive) => sum(among, (executor) => executor[name]);
     return [
       heading("Executors"),
       facts({
-        Alive: count(alive.length),
+        Executors: count(alive.length),
         "Busy cores": `${count(total("activeTasks"))} of ${count(total("totalCores"))}`,
         Cache: memory(total("memoryUsed"), total("maxMemory")),
         Tasks: count(total("totalTasks", rows)),

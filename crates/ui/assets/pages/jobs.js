@@ -16,7 +16,7 @@ const tasksOf = (job) =>
 
 const stagesOf = (job) => [
   `${count(job.numCompletedStages)}/${count(job.stageIds.length - job.numSkippedStages)}`,
-  job.numSkippedStages > 0 && h("span.muted", ` ${count(job.numSkippedStages)} skipped`),
+  job.numSkippedStages > 0 && h("span.muted", `, ${count(job.numSkippedStages)} skipped`),
 ];
 
 export function jobTable(title, jobs) {
@@ -47,7 +47,7 @@ function executorBar({ id, addTime, removeTime, removeReason }) {
 
 export const jobs = {
   title: () => "Jobs",
-  load: () => Promise.all([api("jobs"), api("allexecutors")]),
+  load: () => Promise.all([api("jobs"), parts.loadExecutors()]),
   render([jobs, executors]) {
     const bars = jobs.map((job) => bar(`Job ${job.jobId}`, parts.jobAddress(job.jobId), job));
     // The axis fits the jobs, so that they do not shrink away while the application is idle.

@@ -21,7 +21,8 @@ export const source = {
     const [jobs, stages] = lists.map((rows) => rows.filter(isFromHere));
     return [
       heading(this.title()),
-      excerpt(site, source, Infinity) ?? h("p.empty", `The code of ${parsed?.path ?? "this call"} was not recorded.`),
+      h("div.subtitle.muted", parsed?.path),
+      excerpt(site, source, Infinity) ?? h("p.empty", "The code of this call was not recorded."),
       jobs.length > 0 && jobTable("Jobs from this line", jobs),
       stages.length > 0 && stageTable("Stages from this line", stages),
     ];

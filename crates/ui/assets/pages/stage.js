@@ -11,7 +11,7 @@ import { STAGE_TRAFFIC, tasksOf } from "./stages.js";
 
 const { executorLink, panel, statusOf, traffic } = parts;
 
-const QUANTILES = ["Least", "25%", "Median", "75%", "Most"];
+const QUANTILES = ["Min", "25%", "Median", "75%", "Max"];
 const TASK_ORDER = "index";
 
 function quantileTable(summary) {

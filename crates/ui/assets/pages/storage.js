@@ -7,8 +7,8 @@ import { executorLink, facts, heading, links, meter } from "../parts.js";
 import { amount, table } from "../table.js";
 
 const SIZES = [
-  amount("In memory", (row) => row.memoryUsed, bytes, { optional: false }),
-  amount("On disk", (row) => row.diskUsed, bytes, { optional: false }),
+  amount("In memory", (row) => row.memoryUsed, bytes),
+  amount("On disk", (row) => row.diskUsed, bytes),
 ];
 
 const cached = ({ numCachedPartitions: part, numPartitions: all }) =>
