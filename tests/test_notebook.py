@@ -1,6 +1,9 @@
 """Jupyter, with a real kernel."""
 
+from urllib.parse import quote
+
 import pytest
+from history import get
 from jupyter_client.manager import start_new_kernel
 from test_submit import eventually, is_running
 
@@ -71,3 +74,12 @@ def test_interrupting_the_kernel_cancels_the_job(kernel, action):
     eventually(lambda: not is_running(worker.readlink()))
     worker.unlink()
     assert shown(client, "spark.range(3).count()")["text/plain"] == "3"
+
+
+def test_a_job_links_to_its_cell(kernel):
+    _, client, _ = kernel
+    shown(client, cell := "sc = spark.sparkContext\nspark.range(3).collect()")
+    url, app = shown(client, "f'{sc.uiWebUrl} {sc.applicationId}'")["text/plain"][1:-1].split()
+    site = get(f"{url}/api/v1/applications/{app}/jobs")[0]["name"]
+    assert site.startswith("collect at ") and site.endswith(":2")
+    assert get(f"{url}/data/{app}/source?site={quote(site)}") == {"first": 1, "text": cell}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use firesteel_macros::call_sites;
 use firesteel_physical::{ArrowBatch, to_runtime};
 use firesteel_plan::{Command, ExplainMode, Relation, StructType};
 use firesteel_rdd::{Data, Rdd, Result, StorageLevel, capture};
@@ -14,6 +15,7 @@ use crate::functions::{count, lit};
 use crate::records::from_batch;
 use crate::{DataFrame, DataFrameWriter};
 
+#[call_sites(self.session.driver())]
 impl DataFrame {
     pub(crate) fn run<T>(
         &self,

@@ -1,5 +1,6 @@
 //! Files and tables.
 
+use firesteel_macros::call_sites;
 use firesteel_plan::parser::parse_name;
 use firesteel_plan::{Command, CreateTable, DataSource, Ddl, Options, RelationKind, SaveMode, TableLayout, Write};
 use firesteel_rdd::Result;
@@ -25,12 +26,14 @@ pub struct DataFrameWriter {
 
 macro_rules! formats {
     ($($format:ident)*) => {
+        #[call_sites(self.session.driver())]
         impl DataFrameReader {$(
             pub fn $format(self, path: &str) -> Result<DataFrame> {
                 self.format(stringify!($format)).load([path])
             }
         )*}
 
+        #[call_sites(self.input.session.driver())]
         impl DataFrameWriter {$(
             pub fn $format(self, path: &str) -> Result<()> {
                 self.format(stringify!($format)).save(path)
@@ -41,6 +44,7 @@ macro_rules! formats {
 
 formats!(parquet csv json text);
 
+#[call_sites(self.session.driver())]
 impl DataFrameReader {
     pub(crate) fn new(session: &SparkSession) -> Self {
         Self { session: session.clone(), source: DataSource::default(), schema: None }
@@ -71,6 +75,7 @@ impl DataFrameReader {
     }
 }
 
+#[call_sites(self.input.session.driver())]
 impl DataFrameWriter {
     pub(crate) fn new(input: &DataFrame) -> Self {
         let (input, mode) = (input.clone(), SaveMode::ErrorIfExists);

@@ -1,10 +1,11 @@
 //! Where DataFrames come from.
 
+use firesteel_macros::call_sites;
 use firesteel_physical::{ArrowBatch, to_runtime};
 use firesteel_plan::parser::{Parameters, parse_name};
 use firesteel_plan::{Origin, RelationKind, SqlConf, Statement, StructType};
 use firesteel_rdd::{Data, Rdd, Result, SparkContext, capture};
-use firesteel_runtime::{Batch, Encoded};
+use firesteel_runtime::{Batch, Driver, Encoded};
 use firesteel_sql::{Interrupt, STACK_SIZE, Session};
 
 use crate::part::Inputs;
@@ -18,6 +19,7 @@ pub struct SparkSession {
     pub(crate) session: Session,
 }
 
+#[call_sites(self.driver())]
 impl SparkSession {
     /// Starts with the context's `spark.sql` settings.
     pub fn new(context: &SparkContext) -> Result<Self> {
@@ -32,6 +34,10 @@ impl SparkSession {
 
     pub fn spark_context(&self) -> &SparkContext {
         &self.context
+    }
+
+    pub(crate) fn driver(&self) -> &Driver {
+        self.context.driver()
     }
 
     /// Runs `work` on a stack that is large enough for the deepest plan.

@@ -2,16 +2,28 @@
 
 use bytes::Bytes;
 use firesteel_rdd::batches::{self, Pipeline};
+use firesteel_runtime::events::RddDescription;
 use firesteel_runtime::storage::Compression;
 use firesteel_runtime::{Encoded, RddHandle, StorageLevel};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyString};
 
 use crate::context::Broadcast;
 use crate::errors::{from_py, to_py, wait};
 
 pub fn encoded(bytes: &[u8], records: usize) -> Encoded {
     Encoded { records, bytes: Bytes::copy_from_slice(bytes) }
+}
+
+/// The id, name, call site and parents of one of Python's RDDs.
+type Step<'py> = (u64, Bound<'py, PyString>, String, Vec<u64>);
+
+fn described(steps: Vec<Step>) -> Vec<RddDescription> {
+    let describe = |(id, name, call_site, parents): Step| {
+        let (name, call_site) = (name.to_string_lossy().into(), Some(call_site));
+        RddDescription { id, name, call_site, parents, ..RddDescription::default() }
+    };
+    steps.into_iter().map(describe).collect()
 }
 
 #[pyclass(frozen)]
@@ -24,19 +36,33 @@ impl Blocks {
         self.0.partitions()
     }
 
+    #[getter]
+    fn id(&self) -> u64 {
+        self.0.id().number()
+    }
+
+    fn describe(&self, steps: Vec<Step>) {
+        self.0.describe(described(steps));
+    }
+
+    fn rename(&self, name: Bound<PyString>) {
+        self.0.rename(name.to_string_lossy().into());
+    }
+
     /// Runs a pickled function over each partition of these blocks and `others`.
     fn pipeline(
         &self,
         others: Vec<PyRef<Self>>,
         name: String,
+        steps: Vec<Step>,
         function: (Bound<PyBytes>, Vec<PyRef<Broadcast>>),
         is_barrier: bool,
         reducers: Option<usize>,
     ) -> PyResult<Self> {
         let others: Vec<_> = others.iter().map(|other| other.0.clone()).collect();
         let needs = function.1.iter().map(|broadcast| broadcast.0.dependency()).collect();
-        let pipeline =
-            Pipeline { name, function: Bytes::copy_from_slice(function.0.as_bytes()), needs, is_barrier, reducers };
+        let function = Bytes::copy_from_slice(function.0.as_bytes());
+        let pipeline = Pipeline { name, steps: described(steps), function, needs, is_barrier, reducers };
         batches::in_worker(&self.0, &others, pipeline).map(Self).map_err(to_py)
     }
 

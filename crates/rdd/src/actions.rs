@@ -2,11 +2,14 @@
 
 use std::collections::HashMap;
 use std::iter::Sum;
+use std::panic::Location;
 
+use firesteel_macros::call_sites;
 use firesteel_runtime::{Closure, Job};
 
 use crate::{Data, Function, Key, Rdd, Records, Result, capture};
 
+#[call_sites(self.driver)]
 impl<T: Data> Rdd<T> {
     /// Applies `f` to each of these partitions, and returns the results in the same order.
     pub fn run_job<U: Data>(
@@ -48,7 +51,11 @@ impl<T: Data> Rdd<T> {
 
     /// Runs a job for each partition as it is reached, so that the driver holds only that one.
     pub fn to_local_iterator(&self) -> Result<impl Iterator<Item = Result<Vec<T>>>> {
-        Ok((0..self.handle()?.partitions()).map(|partition| self.submit([partition])?.wait()))
+        let caller = Location::caller();
+        Ok((0..self.handle()?.partitions()).map(move |partition| {
+            let _entered = self.driver.enter("to_local_iterator", caller);
+            self.submit([partition])?.wait()
+        }))
     }
 
     pub fn count(&self) -> Result<u64> {
@@ -163,6 +170,7 @@ impl<T: Data> Rdd<T> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Data + Ord> Rdd<T> {
     pub fn max(&self) -> Result<Option<T>> {
         self.reduce(Ord::max)
@@ -173,12 +181,14 @@ impl<T: Data + Ord> Rdd<T> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Key> Rdd<T> {
     pub fn count_by_value(&self) -> Result<HashMap<T, u64>> {
         self.map(|record| (record, 1)).reduce_by_key(|a, b| a + b).collect_as_map()
     }
 }
 
+#[call_sites(self.driver)]
 impl<K: Key, V: Data> Rdd<(K, V)> {
     /// Of several values for one key, the last is kept.
     pub fn collect_as_map(&self) -> Result<HashMap<K, V>> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use firesteel_macros::call_sites;
 use firesteel_runtime::{Driver, Programs, run_executor};
 use firesteel_ui::Application;
 
@@ -77,7 +78,10 @@ impl SparkContext {
     pub fn stop(&self) {
         self.application().stop();
     }
+}
 
+#[call_sites(self.driver())]
+impl SparkContext {
     /// Spreads a collection evenly over `partitions` partitions, in order.
     pub fn parallelize<T: Data>(&self, records: impl IntoIterator<Item = T>, partitions: usize) -> Rdd<T> {
         Rdd::build(self.driver(), || {

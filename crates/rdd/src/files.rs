@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use firesteel_macros::call_sites;
 use firesteel_runtime::storage::{Compression, InvalidText};
 use firesteel_runtime::{Batch, Closure, Encoded, Job, RddHandle};
 
@@ -36,6 +37,7 @@ fn convert<A: Batch, B: Batch>(input: &RddHandle<A>, f: impl Fn(A) -> Result<B> 
 }
 
 /// In each of these, `patterns` is paths, directories or globs, separated by commas.
+#[call_sites(self.driver())]
 impl SparkContext {
     fn read<T: Data>(
         &self,
@@ -89,6 +91,7 @@ impl SparkContext {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Data> Rdd<T> {
     /// Writes a new directory with a file for each partition. If the job fails, nothing is written.
     pub fn save_as_object_file(&self, path: &str) -> Result<()> {
@@ -97,6 +100,7 @@ impl<T: Data> Rdd<T> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Data + Display> Rdd<T> {
     fn as_lines(&self) -> Result<RddHandle<Encoded>> {
         Ok(convert(self.handle()?, |chunk| {

@@ -1,5 +1,7 @@
 //! Cogrouping, and the joins that are made of it.
 
+use firesteel_macros::call_sites;
+
 use crate::collections::Chunks;
 use crate::pairs::{combine, extended};
 use crate::rdd::{Partitioner, derive_zipped};
@@ -31,6 +33,7 @@ fn or_none<T>(values: Vec<T>) -> Vec<Option<T>> {
 /// A key's values on the left and on the right.
 type Groups<V, W> = (Vec<V>, Vec<W>);
 
+#[call_sites(self.driver)]
 impl<K: Key, V: Data> Rdd<(K, V)> {
     /// Each key's values in this RDD and in `other`. A side that is already partitioned suitably is not shuffled.
     pub fn cogroup<W: Data>(&self, other: &Rdd<(K, W)>) -> Rdd<(K, Groups<V, W>)> {

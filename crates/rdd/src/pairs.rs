@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use firesteel_macros::call_sites;
 use firesteel_runtime::{Closure, Task};
 
 use crate::collections::{self, Aggregator, Chunks, HashKey, decode_pairs};
 use crate::rdd::{Partitioner, derive};
 use crate::{Data, Error, Function, Key, Rdd, Result, batches, capture};
 
+#[call_sites(self.driver)]
 impl<K: Data, V: Data> Rdd<(K, V)> {
     pub fn keys(&self) -> Rdd<K> {
         self.map(|(key, _)| key)
@@ -73,6 +75,7 @@ impl<K: Data, V: Data> Rdd<(K, V)> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<K: Key, V: Data> Rdd<(K, V)> {
     /// Moves each pair to one of `partitions` partitions by the hash of its key, unless it is there already.
     pub fn partition_by(&self, partitions: usize) -> Self {

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::marker::PhantomData;
 
+use firesteel_macros::call_sites;
 use firesteel_runtime::{Batch, Batches, Closure, Driver, Operator, RddHandle, RddRef, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -164,6 +165,7 @@ fn map_batches<A: Batch, C: Batch>(
     )
 }
 
+#[call_sites(self.driver)]
 impl<T: Data> Rdd<T> {
     pub(crate) fn build(driver: &Driver, handle: impl FnOnce() -> Result<RddHandle<Vec<T>>>) -> Self {
         Self {

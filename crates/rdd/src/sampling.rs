@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
+use firesteel_macros::call_sites;
 use firesteel_runtime::Closure;
 
 use crate::{Data, Error, Function, Key, Rdd, Result, capture};
@@ -23,6 +24,7 @@ fn check(mut fractions: impl Iterator<Item = f64>) -> Result<()> {
     fractions.find(|fraction| !(0.0..f64::INFINITY).contains(fraction)).map_or(Ok(()), invalid)
 }
 
+#[call_sites(self.driver)]
 impl<T: Data> Rdd<T> {
     fn repeat_randomly(
         &self,
@@ -86,6 +88,7 @@ impl<T: Data> Rdd<T> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<K: Key, V: Data> Rdd<(K, V)> {
     /// [`sample`](Rdd::sample) with a fraction for each key. Keys that have none are left out.
     pub fn sample_by_key(&self, with_replacement: bool, fractions: &HashMap<K, f64>, seed: u64) -> Self {

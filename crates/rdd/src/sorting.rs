@@ -1,10 +1,12 @@
 //! Sorting: sample the keys, shuffle by range, and sort each range.
 
+use firesteel_macros::call_sites;
 use firesteel_runtime::Closure;
 
 use crate::collections::{self, range_bounds, range_of, sample_keys};
 use crate::{Data, Function, Rdd, capture};
 
+#[call_sites(self.driver)]
 impl<K: Data + Ord, V: Data> Rdd<(K, V)> {
     /// Pairs with equal keys keep their order. This runs a job to sample the keys, if the result has several partitions.
     ///
@@ -41,6 +43,7 @@ impl<K: Data + Ord, V: Data> Rdd<(K, V)> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Data> Rdd<T> {
     /// See [`sort_by_key`](Rdd::sort_by_key).
     pub fn sort_by<K: Data + Ord>(&self, key: impl Fn(&T) -> K + Function, ascending: bool) -> Self {
@@ -62,6 +65,7 @@ impl<T: Data> Rdd<T> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Data + Ord> Rdd<T> {
     /// The `count` smallest records, in ascending order.
     pub fn take_ordered(&self, count: usize) -> crate::Result<Vec<T>> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use firesteel_macros::call_sites;
+
 use crate::collections::{estimate_distinct, sketch, sketch_precision};
 use crate::{Data, Error, Key, Rdd, Result, capture};
 
@@ -76,6 +78,7 @@ impl Estimate {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Data> Rdd<T> {
     /// The count, from the partitions that finish within `timeout`.
     pub fn count_approx(&self, timeout: Duration) -> Result<Estimate> {
@@ -83,6 +86,7 @@ impl<T: Data> Rdd<T> {
     }
 }
 
+#[call_sites(self.driver)]
 impl Rdd<f64> {
     /// ```
     /// # firesteel_rdd::run(|sc| {
@@ -136,6 +140,7 @@ impl Rdd<f64> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Key> Rdd<T> {
     /// Estimates the number of distinct records in one pass and with no shuffle.
     pub fn count_approx_distinct(&self, relative_sd: f64) -> Result<u64> {

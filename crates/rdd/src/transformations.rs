@@ -1,10 +1,12 @@
 //! Transformations of records of any type.
 
+use firesteel_macros::call_sites;
 use firesteel_runtime::Closure;
 
 use crate::rdd::{chunked, derive_zipped};
 use crate::{Data, Error, Function, Key, Rdd, Records, batches, capture};
 
+#[call_sites(self.driver)]
 impl<T: Data> Rdd<T> {
     /// ```
     /// # use firesteel_rdd::capture;
@@ -169,6 +171,7 @@ impl<T: Data> Rdd<T> {
     }
 }
 
+#[call_sites(self.driver)]
 impl<T: Key> Rdd<T> {
     fn as_keys(&self) -> Rdd<(T, ())> {
         self.map(|record| (record, ())).shuffling_like(self)

@@ -31,7 +31,7 @@ class Actions(Shuffles):
     def _in_background(self, action: Callable[..., T], *arguments: object) -> "FutureAction[T]":
         from firesteel.core.threads import FutureAction
 
-        return FutureAction(self.ctx, functools.partial(action, *arguments))
+        return FutureAction(self.ctx, functools.partial(self.ctx._call_sites.here().run, action, *arguments))
 
     def collectAsync(self) -> "FutureAction[list[Any]]":
         return self._in_background(self.collect)
@@ -53,7 +53,8 @@ class Actions(Shuffles):
 
     def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[Any]:
         """Run one job for each partition as it is reached, so that the driver holds only that one."""
-        return chain.from_iterable(self._collect([index]) for index in range(self.getNumPartitions()))
+        site = self.ctx._call_sites.here()
+        return chain.from_iterable(site.run(self._collect, [index]) for index in range(self.getNumPartitions()))
 
     def count(self) -> int:
         return sum(self._counts())

@@ -1,7 +1,6 @@
 """PySpark's `SparkContext`."""
 
 import atexit
-import itertools
 import os
 import sys
 import threading
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 from firesteel import _native, launch
 from firesteel.core import jvm
 from firesteel.core.broadcast import Broadcast
+from firesteel.core.call_sites import CallSites
 from firesteel.core.files import SparkFiles, make_importable
 from firesteel.core.lineage import Lineage
 from firesteel.core.rdd import RDD
@@ -61,7 +61,6 @@ class SparkContext(Sources):
         self.master, self.appName = self._settings["spark.master"], self._settings["spark.app.name"]
         self.sparkHome, self.environment = sparkHome, environment or {}
         self.pythonExec, self.pythonVer = sys.executable, "{}.{}".format(*sys.version_info)
-        self._next_rdd_id: Callable[[], int] = itertools.count().__next__
         self._pinned: list[_native.Broadcast] = []
         self._on_stop: list[Callable[[], object]] = []
         self._persistent: weakref.WeakValueDictionary[int, Lineage] = weakref.WeakValueDictionary()
@@ -85,6 +84,7 @@ class SparkContext(Sources):
                 )
             system = [("python.executable", sys.executable), ("python.version", sys.version)]
             self._native = _native.Context(for_workers | self._settings, launch.EXECUTOR, launch.WORKER, system)
+            self._call_sites = CallSites(self._native)
             SparkContext._active_spark_context = self
         self._settings |= {key: self._native.setting(key) for key in ("spark.app.id", "spark.app.startTime")}
         self.applicationId, self.startTime = self._settings["spark.app.id"], int(self._settings["spark.app.startTime"])

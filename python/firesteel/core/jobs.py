@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from firesteel import _native
+from firesteel.core.call_sites import CALL_SITE
 
 if TYPE_CHECKING:
     from firesteel.core.status import StatusTracker
@@ -20,6 +21,13 @@ class Jobs:
 
     def setJobDescription(self, value: str | None) -> None:
         self.setLocalProperty("spark.job.description", value)
+
+    def setCallSite(self, shortCallSite: str) -> None:
+        """The UI shows this in place of the line that makes each later RDD and job."""
+        self.setLocalProperty(CALL_SITE, shortCallSite)
+
+    def clearCallSite(self) -> None:
+        self.setLocalProperty(CALL_SITE, None)
 
     def setInterruptOnCancel(self, interruptOnCancel: bool) -> None:
         """Cancelled tasks are interrupted whatever this says."""

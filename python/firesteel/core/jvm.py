@@ -45,6 +45,7 @@ class JavaSparkContext(Absent):
     def __init__(self, context: "SparkContext") -> None:
         super().__init__("sc._jsc")
         self._context = context
+        self.setCallSite, self.clearCallSite = context.setCallSite, context.clearCallSite
 
     def __bool__(self) -> bool:
         return True

@@ -15,12 +15,15 @@ from firesteel.errors import exception
 if TYPE_CHECKING:
     from pyspark.storagelevel import StorageLevel
 
+    from firesteel.core.call_sites import CallSite
     from firesteel.core.context import SparkContext
     from firesteel.core.rdd import RDD
 
 
 # A longer chain is cut into several pipelines, because its iterators would nest too deeply for Python.
 _MAX_STEPS = 1000
+# How many of a pipeline's last steps the UI is told of.
+_MAX_SHOWN = 100
 
 
 class Partitioner:
@@ -54,7 +57,13 @@ class Lineage:
     ) -> None:
         """A leaf has a `source` and an input step. It is called late, so a missing file is the action's error."""
         self.ctx, self.partitioner, self.is_cached = ctx, partitioner, False
-        self._id, self._operator = ctx._next_rdd_id(), operator
+        self._operator, self._site = operator, ctx._call_sites.here()
+        self._id, self._given_site = ctx._native.next_rdd()
+        # A step that one of our own methods made on the way to its result. The UI leaves it out.
+        self._is_internal = False
+        for parent in parents:
+            parent._read_by(self._site, operator)
+        self._site.first_operator = self._site.first_operator or operator
         self._step, self._parents, self._source = step, parents, source
         # A leaf with as many partitions.
         self._root: Lineage | None = (parents[0]._root or parents[0]) if parents else None
@@ -92,6 +101,10 @@ class Lineage:
         partitioner = self.partitioner if keep_partitioner else None
         return cast("RDD[Any]", type(self)(self.ctx, operator, step, (self, *others), None, partitioner))
 
+    def _read_by(self, site: "CallSite", operator: str | None = None) -> None:
+        """An RDD is internal if the call that made it goes on to read it, in an action or with another operator."""
+        self._is_internal |= site is self._site and operator != site.first_operator
+
     def _with_distinct_keys(self, known: bool = True) -> Self:
         self._has_distinct_keys = known
         return self
@@ -108,11 +121,29 @@ class Lineage:
     def _blocks(self) -> tuple[_native.Blocks, pipeline.Decoder]:
         """This RDD's records as blocks, and how to read them."""
         if self._own_blocks is None:
-            self._own_blocks = self._source() if self._source else self._compile(pipeline.records_sink)
+            if self._source:
+                self._own_blocks = self._source()
+                self._own_blocks.describe([] if self._is_internal else [self._description()])
+            else:
+                self._own_blocks = self._compile(pipeline.records_sink)
         return self._own_blocks, self._step[1] if self._source else pipeline.decode_records
 
     def _to_blocks(self, encode: Callable[[Iterator[Any]], Iterable[tuple[bytes, int]]]) -> _native.Blocks:
+        self._read_by(self.ctx._call_sites.here())
         return self._compile(pipeline.blocks_sink(encode))
+
+    def _description(self) -> tuple[int, str, str, list[int]]:
+        return self._id, str(self._name or self._site.method), self._given_site or self._site.text, self._inputs()
+
+    def _inputs(self) -> list[int]:
+        """The ids of the nearest ancestors that are shown. The runtime finds those that stand for its blocks."""
+        found, unvisited = [], list(self._parents)
+        for rdd in unvisited:
+            if rdd._is_internal and not rdd._source:
+                unvisited += rdd._parents
+            else:
+                found.append(rdd._blocks()[0].id if rdd._source else rdd._id)
+        return found
 
     def _pipeline(self, ends_at: "Callable[[Lineage], object]" = lambda _: False) -> "list[tuple[Lineage, bool]]":
         """The RDDs that are computed with this one, parents first, each with whether it is one of the inputs."""
@@ -131,7 +162,10 @@ class Lineage:
         function = pickling.dump_function(partial(pipeline.run, [rdd._step for rdd, _ in rdds], sink))
         operators = [rdd._operator for rdd, is_input in rdds if not is_input] or [self._operator]
         is_barrier = any(rdd._is_barrier for rdd, is_input in rdds if not is_input)
-        return first.pipeline(others, f"{self._label()} at {', '.join(operators[-8:])}", function, is_barrier, reducers)
+        shown = {rdd._id: rdd for rdd, is_input in rdds if not (is_input or rdd._is_internal)}
+        steps = [rdd._description() for rdd in list(shown.values())[-_MAX_SHOWN:]]
+        name = f"{self._label()} at {', '.join(operators[-8:])}"
+        return first.pipeline(others, name, steps, function, is_barrier, reducers)
 
     def _frozen(self) -> Self:
         """A copy whose functions see variables as they are now.
@@ -148,8 +182,9 @@ class Lineage:
         return cast(Self, stack[0])
 
     def _collect(self, partitions: Iterable[int] | None = None) -> list[Any]:
+        self._read_by(site := self.ctx._call_sites.here())
         blocks, decode = self._blocks()
-        results = blocks.run(list(range(blocks.partitions) if partitions is None else partitions))
+        results = site.run(blocks.run, list(range(blocks.partitions) if partitions is None else partitions))
         return list(decode(block for partition in results for block in partition))
 
     def _summarise(self, f: Callable[[Iterator[Any]], Any], partitions: Iterable[int] | None = None) -> list[Any]:
@@ -168,6 +203,8 @@ class Lineage:
 
     def setName(self, name: str) -> Self:
         self._name = name
+        if self._own_blocks:
+            self._own_blocks.rename(str(name or self._site.method))
         return self
 
     def getNumPartitions(self) -> int:
@@ -204,7 +241,7 @@ class Lineage:
 
     def checkpoint(self) -> None:
         """Have the next job that needs this RDD save it under the checkpoint directory, and then drop its lineage."""
-        self._blocks()[0].checkpoint()
+        self.ctx._call_sites.here().run(self._blocks()[0].checkpoint)
         self.is_checkpointed = True
         self._become_leaf()
 

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from firesteel import pickling, pipeline
-from firesteel._native import portable_hash
+from firesteel._native import Blocks, portable_hash
 from firesteel.core.jvm import refusal
 from firesteel.core.lineage import Partitioner
 from firesteel.core.statistics import BoundedFloat, Statistics
@@ -29,11 +29,14 @@ class RDD(Statistics, Generic[T_co]):
 
     def saveAsTextFile(self, path: str, compressionCodecClass: str | None = None) -> None:
         """Write a new directory with a file for each partition. If the job fails, nothing is written."""
-        self._to_blocks(partial(_lines, _text)).save(str(path), compressionCodecClass)
+        self._save(self._to_blocks(partial(_lines, _text)), path, compressionCodecClass)
 
     def saveAsPickleFile(self, path: str, batchSize: int = 10) -> None:
         """As `saveAsTextFile`, in a format that `pickleFile` reads here and in Spark. Batches are sized for speed."""
-        self._to_blocks(_pickles).to_object_files().save(str(path), None)
+        self._save(self._to_blocks(_pickles).to_object_files(), path, None)
+
+    def _save(self, blocks: Blocks, path: str, codec: str | None) -> None:
+        self.ctx._call_sites.here().run(blocks.save, str(path), codec)
 
     def pipe(self, command: str, env: dict[str, str] | None = None, checkCode: bool = False) -> "RDD[str]":
         """Send each partition through a command, a line for each record. No shell reads the command."""

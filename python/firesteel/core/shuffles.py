@@ -31,7 +31,9 @@ class Shuffles(Transformations):
         target = Partitioner(self._reducers(numPartitions), partitionFunc)
         if self.partitioner == target:
             return self  # type: ignore[return-value]
-        blocks = self._compile(pipeline.shuffle_sink(target.numPartitions, partitionFunc), target.numPartitions)
+        site, sink = self.ctx._call_sites.here(), pipeline.shuffle_sink(target.numPartitions, partitionFunc)
+        self._read_by(site, "partitionBy")
+        blocks = site.run(self._compile, sink, target.numPartitions)
         shuffled = self._from_blocks(self.ctx, blocks, _native.decode_pairs, "partitionBy", target)
         return shuffled._with_distinct_keys(self._has_distinct_keys)
 
@@ -50,7 +52,7 @@ class Shuffles(Transformations):
         reducers = self._reducers(numPartitions)
         pairs: Shuffles = self
         if self.partitioner != Partitioner(reducers, partitionFunc):
-            partly = self._natively("combineByKey", _native.combine_partially, createCombiner, mergeValue)
+            partly = self._natively("combinePartially", _native.combine_partially, createCombiner, mergeValue)
             pairs, createCombiner, mergeValue = partly.partitionBy(reducers, partitionFunc), None, mergeCombiners
         combined = pairs._natively("combineByKey", _native.combine, createCombiner, mergeValue, mergeCombiners)
         return combined._with_distinct_keys()

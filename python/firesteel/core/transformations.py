@@ -83,8 +83,8 @@ class Transformations(Lineage):
     def cartesian(self, other: "RDD[Any]") -> "RDD[Any]":
         (left, decode_left), (right, decode_right) = self._blocks(), other._blocks()
         left, right = left.cartesian(right)
-        return self._from_blocks(self.ctx, left, decode_left, "cartesian")._streams(
-            "cartesian", _product, self._from_blocks(self.ctx, right, decode_right, "cartesian")
+        return self._from_blocks(self.ctx, left, decode_left, "repeat")._streams(
+            "cartesian", _product, self._from_blocks(self.ctx, right, decode_right, "repeat")
         )
 
     def zip(self, other: "RDD[Any]") -> "RDD[Any]":

@@ -1,5 +1,6 @@
 """`firesteel sql`"""
 
+import itertools
 import os
 import re
 import stat
@@ -10,6 +11,7 @@ from collections.abc import Iterable
 
 from firesteel import _native, launch
 from firesteel._native import Console, SqlError, split_statements
+from firesteel.core.call_sites import CallSite
 from firesteel.core.context import SparkContext
 from firesteel.shells import table
 from firesteel.shells.sql_words import Words
@@ -34,6 +36,7 @@ class Shell:
             **launch.settings,
         }
         self._arguments, self._context, self._sources = arguments, SparkContext(), 0
+        self._inputs = itertools.count(1)
         variables = {f"hivevar:{key}": value for key, value in arguments.define}
         self._console = Console(self._context._native, self._context._settings | variables)
         if arguments.database:
@@ -65,9 +68,11 @@ class Shell:
 
     def run(self, text: str, file: str = "") -> None:
         """Stops at the first error."""
+        name = os.path.abspath(os.path.expanduser(file)) if file else f"<input-{next(self._inputs)}>"
+        lines = text.split("\n")
         for line, statement in split_statements(text)[0]:
             try:
-                self._run_statement(statement)
+                self._run_statement(statement, CallSite(self._context._native, "sql", name, line, lines))
             except SqlError as error:
                 if file and not hasattr(error, "__notes__"):
                     error.add_note(f"The statement starts on line {line} of {file}.")
@@ -75,7 +80,7 @@ class Shell:
                     raise
                 _report(error)
 
-    def _run_statement(self, statement: str) -> None:
+    def _run_statement(self, statement: str, site: CallSite) -> None:
         if statement.lower() in ("quit", "exit"):
             sys.exit(0)
         if self._arguments.verbose:
@@ -91,11 +96,14 @@ class Shell:
         start = time.perf_counter()
         self._context.setJobDescription(statement)
         try:
-            outcome = self._show(statement) if sys.stdout.isatty() else _rows(self._console.print(statement))
+            outcome = site.run(self._show if sys.stdout.isatty() else self._print, statement)
         finally:
             self._context.setJobDescription(None)
         if sys.stderr.isatty() and not self._arguments.silent:
             say(f"{outcome} in {time.perf_counter() - start:.3f} s")
+
+    def _print(self, statement: str) -> str:
+        return _rows(self._console.print(statement))
 
     def _show(self, statement: str) -> str:
         columns, rows, has_more = self._console.preview(statement, int(self._console.setting(_MAX_ROWS) or 0))

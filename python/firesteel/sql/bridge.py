@@ -16,7 +16,7 @@ from firesteel.sql import worker
 EXECUTION_ID = "spark.sql.execution.id"
 
 
-def _plan(frame: Any) -> tuple[RDD, "_native.Execution"]:
+def _plan(frame: Any) -> tuple[RDD[Any], "_native.Execution"]:
     session = frame.sparkSession
     if session.is_stopped:
         raise PySparkRuntimeError("This DataFrame's SparkSession has stopped. Build it again in a new session.")
@@ -26,7 +26,7 @@ def _plan(frame: Any) -> tuple[RDD, "_native.Execution"]:
     return RDD._from_blocks(session.sparkContext, blocks, decode), execution
 
 
-def _within(execution: "_native.Execution", rdd: RDD, job: Callable[..., Any], *arguments: Any) -> Any:
+def _within(execution: "_native.Execution", rdd: RDD[Any], job: Callable[..., Any], *arguments: Any) -> Any:
     outer = rdd.ctx.getLocalProperty(EXECUTION_ID)
     rdd.ctx.setLocalProperty(EXECUTION_ID, execution.id)
     try:

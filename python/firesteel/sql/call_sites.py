@@ -1,16 +1,12 @@
 """Marks each column expression with the line that built it, so that an error can name that line."""
 
-import os
-import sys
 from typing import Any
 
-import pyspark
 from pyspark.errors import PySparkException, utils
 from pyspark.sql.connect.functions import builtin
 
-import firesteel
+from firesteel.core.call_sites import caller
 
-_LIBRARIES = tuple(package.__path__[0] + os.sep for package in (pyspark, firesteel))
 _invoke_function = builtin._invoke_function
 
 
@@ -25,10 +21,8 @@ def record() -> None:
 
 
 def _call_site(depth: int = 1) -> str:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    _, file, line = caller()
+    return f"{file}:{line}"
 
 
 def _invoke_marked(name: str, *arguments: Any) -> Any:

@@ -11,7 +11,8 @@ from pyspark.errors.exceptions.connect import PythonException, SparkException, c
 from pyspark.sql.connect.client import ChannelBuilder, SparkConnectClient
 from pyspark.sql.connect.proto import FetchErrorDetailsResponse
 
-from firesteel._native import ConnectServer, Context
+from firesteel._native import ConnectServer
+from firesteel.core.context import SparkContext
 from firesteel.py4j.protocol import Py4JJavaError
 from firesteel.sql import call_sites
 
@@ -29,7 +30,7 @@ SparkException.__bases__ += (Py4JJavaError,)
 class LocalChannel(ChannelBuilder):
     """Loopback, with the application's token and no limit on the size of a message."""
 
-    def __init__(self, context: Context, server: ConnectServer) -> None:
+    def __init__(self, context: SparkContext, server: ConnectServer) -> None:
         unlimited = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
         params = {"authorization": f"Bearer {server.token}", self.PARAM_GRPC_KEEPALIVE_ENABLED: "false"}
         # Otherwise gRPC starts a thread for each query.
@@ -42,9 +43,8 @@ class LocalChannel(ChannelBuilder):
         return "127.0.0.1"
 
     def metadata(self) -> list[tuple[str, Any]]:
-        properties = self._context.local_properties()
-        header = [("local-properties-bin", json.dumps(properties).encode())] if properties else []
-        return [*super().metadata(), *header]
+        properties = self._context._call_sites.here().run(self._context._native.local_properties)
+        return [*super().metadata(), ("local-properties-bin", json.dumps(properties).encode())]
 
     def toChannel(self) -> grpc.Channel:
         return self._insecure_channel(f"ipv4:{self.host}:{self._port}")

@@ -36,8 +36,8 @@ def _init(frame: Any, plan: Any, session: Any) -> None:
     _encoding.saw_outer = False
     relation = _walk(plan.plan, session.client)
     if relation.WhichOneof("rel_type") not in _ACTIONS:
-        plan._frame = server.define(
-            session.session_id, plan._plan_id, relation.SerializeToString(), _encoding.saw_outer
+        plan._frame = session._sc._call_sites.here().run(
+            server.define, session.session_id, plan._plan_id, relation.SerializeToString(), _encoding.saw_outer
         )
         plan.plan = partial(_reference, plan._plan_id)
 

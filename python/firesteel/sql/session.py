@@ -55,7 +55,7 @@ class Session(ConnectSession, SparkSession):  # type: ignore[misc]
     def _connect(cls, context: Any, server: ConnectServer) -> Self:
         session = object.__new__(cls)
         session._sc, session._server = context, server
-        ConnectSession.__init__(session, LocalChannel(context._native, server))  # type: ignore[arg-type]
+        ConnectSession.__init__(session, LocalChannel(context, server))  # type: ignore[arg-type]
         drop_network_precautions(session.client)
         context._on_stop.append(session._close)
         return session

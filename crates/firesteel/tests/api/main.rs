@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod call_sites;
 mod chains;
 mod control;
 mod examples;

@@ -5,6 +5,7 @@ mod object_file;
 mod pipe;
 
 use bytes::Bytes;
+use firesteel_runtime::events::RddDescription;
 use firesteel_runtime::{
     Batch, Batches, BroadcastRef, Bucket, Dependency, Driver, Encoded, Error, Narrow, Operator, RddHandle, RddRef,
     Result, ShuffleRef, Task,
@@ -151,6 +152,8 @@ impl Operator for InWorker {
 /// What a worker runs for each partition.
 pub struct Pipeline {
     pub name: String,
+    /// The user's RDDs that it computes, as [`RddHandle::describe`] takes them.
+    pub steps: Vec<RddDescription>,
     pub function: Bytes,
     /// The broadcasts that the function reads.
     pub needs: Vec<Dependency>,
@@ -165,7 +168,7 @@ pub fn in_worker(
     others: &[RddHandle<Encoded>],
     pipeline: Pipeline,
 ) -> Result<RddHandle<Encoded>> {
-    let Pipeline { name, function, needs, is_barrier, reducers } = pipeline;
+    let Pipeline { name, steps, function, needs, is_barrier, reducers } = pipeline;
     let inputs = || std::iter::once(first).chain(others);
     others.iter().try_for_each(|other| check_zippable(first, other))?;
     let operator = InWorker { function, inputs: inputs().map(RddHandle::id).collect() };
@@ -174,10 +177,15 @@ pub fn in_worker(
     if is_barrier {
         buckets.require_barrier()?;
     }
-    Ok(match reducers {
-        Some(reducers) => shuffle(&buckets, check_partitions(reducers)?),
-        None => derive(&buckets, "", |buckets, _, _| Ok(Box::new(buckets.map(|bucket| Ok(bucket?.batch))))),
-    })
+    if let Some(reducers) = reducers {
+        buckets.describe(steps);
+        return Ok(shuffle(&buckets, check_partitions(reducers)?));
+    }
+    // The steps go with the RDD that can be persisted.
+    let output = derive(&buckets, "", |buckets, _, _| Ok(Box::new(buckets.map(|bucket| Ok(bucket?.batch)))));
+    buckets.describe(Vec::new());
+    output.describe(steps);
+    Ok(output)
 }
 
 pub(crate) fn check_zippable<A: Batch, B: Batch>(left: &RddHandle<A>, right: &RddHandle<B>) -> Result<()> {

@@ -153,15 +153,17 @@ impl<B: Batch> RddHandle<B> {
         self.driver().state().debug_string(self.id.id)
     }
 
-    /// Has the UI show, in this RDD's place, the user's RDDs that it computes, parents first.
+    /// Has the UI show, in this RDD's place, the user's RDDs that it computes, parents first. With none it is hidden.
     ///
-    /// Their ids come from [`Driver::next_id`]. One with no parents reads this RDD's own. Sizes and levels are filled in.
+    /// Their ids come from [`Driver::next_id`]. A parent is another of them or the number of an input, and one with no
+    /// parents reads this RDD's own. Sizes and levels are filled in.
     pub fn describe(&self, steps: Vec<RddDescription>) {
-        let mut state = self.driver().state();
-        state.resources.rdds.entry(self.id.id).and_modify(|rdd| rdd.steps = steps);
-        if state.persisted.contains_key(&self.id.id) {
-            state.report_persisted(self.id.id);
-        }
+        self.driver().state().describe(self.id.id, steps);
+    }
+
+    /// Renames the last of the RDDs that it was described as.
+    pub fn rename(&self, name: String) {
+        self.driver().state().rename(self.id.id, name);
     }
 
     /// Another RDD with the same operator and lineage.

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use firesteel_scheduler::{BlockId, Dependency, Event, RddId, RddInfo, ShuffleId};
 use foldhash::{HashMap, HashSet};
 
-use super::ShuffleStatistics;
 use super::state::State;
+use super::{ShuffleStatistics, call_sites};
 use crate::StorageLevel;
 use crate::batch::Parcel;
 use crate::events::{BlockSize, RddDescription};
@@ -30,8 +30,8 @@ pub(super) struct Rdd {
     /// Empty for plumbing that a user never asked for.
     pub name: String,
     pub call_site: Option<String>,
-    /// The user's RDDs that were fused into this one, parents first.
-    pub steps: Vec<RddDescription>,
+    /// The user's RDDs that were fused into this one, parents first. They are shown in its place.
+    pub steps: Option<Vec<RddDescription>>,
     pub definition: Definition,
     /// The partitions computed since it was persisted, whose accumulator updates have been counted, and their sizes.
     pub computed: HashMap<usize, BlockSize>,
@@ -109,7 +109,7 @@ impl State {
         needs: Vec<ResourceId>,
     ) {
         let definition = Definition { operator, level: None };
-        let (name, call_site, (steps, computed, checkpoint)) = (name.into(), super::call_site(), Default::default());
+        let (name, call_site, (steps, computed, checkpoint)) = (name.into(), call_sites::current(), Default::default());
         self.resources.rdds.insert(id, Rdd { name, call_site, steps, definition, computed, checkpoint });
         self.register(ResourceId::Rdd(id), needs);
         self.handle(Event::RddCreated(id, info));
@@ -118,6 +118,7 @@ impl State {
     pub fn duplicate_rdd(&mut self, original: RddId, copy: RddId) {
         if let (Some(rdd), Some(info)) = (self.resources.rdds.get(&original), self.scheduler.lineage().rdd(original)) {
             let needs = self.resources.uses.get(&ResourceId::Rdd(original)).map(|(_, needs)| needs.clone());
+            let shown = (rdd.call_site.clone(), rdd.steps.clone());
             self.add_rdd(
                 copy,
                 &rdd.name.clone(),
@@ -125,6 +126,7 @@ impl State {
                 info.clone(),
                 needs.unwrap_or_default(),
             );
+            self.resources.rdds.entry(copy).and_modify(|copy| (copy.call_site, copy.steps) = shown);
         }
     }
 
@@ -167,6 +169,9 @@ impl State {
 
     /// Makes the RDD depend on one shuffle or on nothing.
     fn replace_lineage(&mut self, rdd: RddId, shuffle: Option<ShuffleId>) {
+        if let Some(steps) = self.resources.rdds.get_mut(&rdd).and_then(|rdd| rdd.steps.as_mut()) {
+            *steps = Vec::from_iter(steps.pop().map(|last| RddDescription { parents: Vec::new(), ..last }));
+        }
         let needs: Vec<_> = shuffle.map(ResourceId::Shuffle).into_iter().collect();
         self.retain(&needs);
         let Some((_, old)) = self.resources.uses.get_mut(&ResourceId::Rdd(rdd)) else { return };
