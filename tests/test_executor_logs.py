@@ -65,6 +65,26 @@ def test_a_line_is_shown_while_its_task_runs(submit_command, master):
         process.kill()
 
 
+def test_the_last_words_of_an_executor_that_crashes_are_kept(submit, monkeypatch):
+    monkeypatch.setenv("PYTHONFAULTHANDLER", "1")
+    script = f"""{START}
+        import resource, signal, subprocess
+
+        def abort_executor(_):
+            executor = int(subprocess.check_output(["ps", "-o", "ppid=", str(os.getppid())]))
+            resource.prlimit(executor, resource.RLIMIT_CORE, (0, 0))
+            os.kill(executor, signal.SIGABRT)
+            time.sleep(600)
+
+        with suppress(Exception):
+            one.foreach(abort_executor)
+        one.count()
+        print(logs())
+    """
+    process = submit(script, "--master", "local-cluster[1,1,1024]", "--conf", "spark.task.maxFailures=1")
+    assert "Fatal Python error: Aborted" in process.stderr and "Fatal Python error: Aborted" in process.stdout
+
+
 def test_the_engines_notices_are_in_the_drivers_log(submit):
     script = f"""{START}
         sc.setLogLevel("INFO")

@@ -228,6 +228,14 @@ def test_the_server_keeps_to_its_folder_and_its_host_name(logs):
         assert refusal(Request(f"{server.url}/api/v1/applications", headers={"Host": "example.invalid"}))[0] == 403
 
 
-def test_a_missing_folder_is_explained(logs):
-    process = subprocess.run([FIRESTEEL, "history", logs], capture_output=True, text=True, timeout=60)
-    assert process.returncode == 1 and f"cannot list the event logs in {logs}" in process.stderr
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ([], "cannot list the event logs in"),
+        (["--port", "70000"], "is not a port number"),
+        (["--conf", "spark.history.fs.cleaner.enabled=true"], "does not support spark.history.fs.cleaner.enabled"),
+    ],
+)
+def test_a_server_that_cannot_start_says_why(logs, flags, message):
+    process = subprocess.run([FIRESTEEL, "history", logs, *flags], capture_output=True, text=True, timeout=60)
+    assert process.returncode != 0 and message in process.stderr and "Traceback" not in process.stderr

@@ -19,6 +19,10 @@ use crate::server::{Applications, Server, Site};
 use crate::status::Status;
 use crate::store::Summary;
 
+const DIRECTORY: &str = "spark.history.fs.logDirectory";
+const PORT: &str = "spark.history.ui.port";
+const MAX_OPEN: &str = "spark.history.retainedApplications";
+
 /// How long a look at the files serves.
 const FRESH: Duration = Duration::from_millis(250);
 /// Logs that are looked at together, since on a store each takes several requests.
@@ -30,13 +34,18 @@ pub struct HistoryServer(Server);
 impl HistoryServer {
     /// Shows the logs in `spark.history.fs.logDirectory`.
     pub fn start(conf: SparkConf) -> Result<Self> {
+        let is_unknown = |key: &&str| key.starts_with("spark.history.") && ![DIRECTORY, PORT, MAX_OPEN].contains(key);
+        if let Some(key) = conf.iter().map(|(key, _)| key).find(is_unknown) {
+            return Err(Error::Unsupported(format!("{key}. The settings are {DIRECTORY}, {PORT} and {MAX_OPEN}.")));
+        }
         storage::settings::load(&conf)?;
+        // A bad setting or folder fails now, and not at the first request.
         Status::without_events(&conf)?;
         let default = format!("file:{DEFAULT_DIRECTORY}");
-        let directory = storage::qualify(conf.get("spark.history.fs.logDirectory").unwrap_or(&default))?;
+        let directory = storage::qualify(conf.get(DIRECTORY).unwrap_or(&default))?;
         children(&directory)?;
-        let port = conf.parse("spark.history.ui.port", "a port number", |text| text.parse().ok())?.unwrap_or(18080);
-        let max_open = conf.count("spark.history.retainedApplications")?.unwrap_or(4);
+        let port = conf.parse(PORT, "a port number", |text| text.parse().ok())?.unwrap_or(18080);
+        let max_open = conf.count(MAX_OPEN)?.unwrap_or(4);
         let (logs, scanned, open) = Default::default();
         let history = History { conf: conf.clone(), directory, max_open, logs, scanned, open };
         Server::start(&conf, port, Site { applications: Box::new(Mutex::new(history)), driver: None }).map(Self)
@@ -195,7 +204,10 @@ impl History {
     }
 
     fn catch_up(&self, path: &str, open: &mut Option<Open>) -> Result<()> {
-        let Some(listing) = Listing::new(path, &list_recursive(path)?)? else { return Ok(*open = None) };
+        let Some(listing) = Listing::new(path, &list_recursive(path)?)? else {
+            *open = None;
+            return Ok(());
+        };
         // One that was taken for crashed has come back, or its files were replaced.
         open.take_if(|open| open.listing != listing && open.status.store().ended.is_some());
         let open = match open {

@@ -32,8 +32,14 @@ pub struct EventLog {
     waiting: Arc<Waiting>,
     /// How much each executor has printed, and the end of what has not been logged.
     output: Mutex<BTreeMap<u64, (usize, Tail)>>,
-    /// The thread takes the last line from the first, and closes the second as it ends.
-    thread: Mutex<Option<(Sender<Vec<u8>>, Receiver<()>)>>,
+    thread: Mutex<Option<Thread>>,
+}
+
+struct Thread {
+    /// Takes the last line.
+    end: Sender<Vec<u8>>,
+    /// Closes as the thread ends.
+    ended: Receiver<()>,
 }
 
 #[derive(Serialize)]
@@ -75,7 +81,7 @@ impl EventLog {
         };
         let thread = std::thread::Builder::new().name("event log".into()).spawn(run);
         thread.map_err(|error| Error::io("cannot start a thread", error))?;
-        *self.thread.lock() = Some((end, ended));
+        *self.thread.lock() = Some(Thread { end, ended });
         Ok(())
     }
 
@@ -107,7 +113,7 @@ impl EventLog {
 
     /// Records the application's end, and returns once all is written.
     pub fn end(&self, time: Time) {
-        let Some((end, ended)) = self.thread.lock().take() else { return };
+        let Some(Thread { end, ended }) = self.thread.lock().take() else { return };
         for (&executor, (_, tail)) in self.output.lock().iter_mut() {
             tail.take(executor, true).inspect(|event| self.push(time, event));
         }
