@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 DEMO = Path(__file__).parents[1] / "examples" / "flights.py"
 MARKUP = "<img src=x onerror=alert(1)></script>&amp;"
-FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+FLAGS = ["--disable-" + name for name in ["gpu", "quic", "background-networking", "component-update", "sync"]]
 
 # Runs each file that it is told of. The demo stops its session, which would take the pages away.
 HOST = """
@@ -69,7 +69,7 @@ def browser():
     chromium = shutil.which("chromium")
     assert chromium, "These tests need chromium on the PATH."
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
+        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS, "--no-first-run"])
 
 
 @pytest.fixture(scope="module")

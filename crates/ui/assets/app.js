@@ -17,7 +17,8 @@ export async function request(address, options) {
 
 const withQuery = (address, query) => (query ? `${address}?${new URLSearchParams(query)}` : address);
 
-export const api = (path, query) => request(withQuery(`api/v1/applications/${encodeURIComponent(app.id)}/${path}`, query));
+export const api = (path, query) =>
+  request(withQuery(`api/v1/applications/${encodeURIComponent(app.id)}/${path}`, query));
 export const data = (path, query) => request(withQuery(`data/${encodeURIComponent(app.id)}/${path}`, query));
 export const address = (page, query) => withQuery(`${prefix && `${prefix}/`}${page}/`, query);
 

@@ -24,12 +24,14 @@ function stageBox({ id, status, tasks, parents, rdds }) {
     h("div.line.title", stageLink(id), h("span.muted.cut", plural(tasks, "task")), badge(statusOf({ status }))),
     ...shown.map((rdd) => h("div.line", { class: rdd.isCached && "cached" }, rddName(rdd), placeLink(rdd.callSite))),
   ];
-  if (shown.length < rdds.length) lines.push(h("div.line.muted", `and ${plural(rdds.length - shown.length, "more RDD")}`));
+  if (shown.length < rdds.length)
+    lines.push(h("div.line.muted", `and ${plural(rdds.length - shown.length, "more RDD")}`));
   return { id, inputs: parents, class: statusOf({ status }), content: lines, lines: lines.length };
 }
 
 export function stageGraph(stages) {
-  const legend = "Each box is a stage with its RDDs, and each arrow a shuffle. A skipped stage's output existed already.";
+  const legend =
+    "Each box is a stage with its RDDs, and each arrow a shuffle. A skipped stage's output existed already.";
   return graph("Graph of stages", stages.map(stageBox), { width: 264, legend });
 }
 
@@ -38,8 +40,14 @@ export function rddGraph(rdds) {
     id: rdd.id,
     inputs: rdd.parents,
     class: rdd.isCached && "cached",
-    content: [h("div.line.title", rddName(rdd)), h("div.line", h("span.muted.cut", plural(rdd.partitions, "partition")), placeLink(rdd.callSite))],
+    content: [
+      h("div.line.title", rddName(rdd)),
+      h("div.line", h("span.muted.cut", plural(rdd.partitions, "partition")), placeLink(rdd.callSite)),
+    ],
     lines: 2,
   });
-  return graph("Graph of RDDs", rdds.map(box), { width: 200, legend: "Each task computes one partition of the last RDD." });
+  return graph("Graph of RDDs", rdds.map(box), {
+    width: 200,
+    legend: "Each task computes one partition of the last RDD.",
+  });
 }

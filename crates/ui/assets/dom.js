@@ -25,14 +25,17 @@ const isAbsent = (value) => value == null || value === false;
 function flatten(children, path, into) {
   children.forEach((child, at) => {
     if (Array.isArray(child)) flatten(child, `${path}${at}.`, into);
-    else if (!isAbsent(child)) into.set(child.key == null ? `${path}${at} ${child.tag}` : `${path} ${child.key}`, child);
+    else if (!isAbsent(child))
+      into.set(child.key == null ? `${path}${at} ${child.tag}` : `${path} ${child.key}`, child);
   });
   return into;
 }
 
 function create(parent, { tag }) {
   if (!tag) return document.createTextNode("");
-  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  return tag === "svg" || parent.namespaceURI === SVG
+    ? document.createElementNS(SVG, tag)
+    : document.createElement(tag);
 }
 
 function setText(node, text) {

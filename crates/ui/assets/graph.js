@@ -16,13 +16,17 @@ function edges(place, point) {
     const curve = `C${point(middle, from)} ${point(middle, to)} ${point(end - (place.isPass ? 0 : 6), to)}L${point(end, to)}`;
     return `M${point(source.along + source.length, from)}L${point(source.rankEnd, from)}${curve}`;
   };
-  const arrow = place.sources.length && !place.isPass ? `M${point(end - 6, to - 4)}L${point(end - 1, to)}L${point(end - 6, to + 4)}` : "";
+  const arrow =
+    place.sources.length && !place.isPass
+      ? `M${point(end - 6, to - 4)}L${point(end - 1, to)}L${point(end - 6, to + 4)}`
+      : "";
   return place.sources.map(edge).join("") + arrow;
 }
 
 function zoomButtons(zoom) {
   const set = (zoom) => setParameters({ zoom: Math.min(100, Math.max(10, zoom)) });
-  const button = (label, text, step) => h("button.control", { "aria-label": label, onclick: () => set(zoom + step) }, text);
+  const button = (label, text, step) =>
+    h("button.control", { "aria-label": label, onclick: () => set(zoom + step) }, text);
   return h("div.zoom", button("Zoom out", "−", -15), button("Zoom in", "+", 15));
 }
 
@@ -36,12 +40,20 @@ export function graph(title, nodes, { width, isDownward, legend }) {
       : { ...node, length: width, breadth: heightOf(node), anchor: (LINE + PADDING) / 2 };
   const places = layOut(nodes.map(sized));
   const point = (along, across) => (isDownward ? [across, along] : [along, across]);
-  const pixels = (names, along, across) => Object.fromEntries(point(along, across).map((size, at) => [names[at], `${size}px`]));
+  const pixels = (names, along, across) =>
+    Object.fromEntries(point(along, across).map((size, at) => [names[at], `${size}px`]));
   const box = (place) => {
-    const style = { ...pixels(["left", "top"], place.along, place.across), ...pixels(["width", "height"], place.length, place.breadth) };
+    const style = {
+      ...pixels(["left", "top"], place.along, place.across),
+      ...pixels(["width", "height"], place.length, place.breadth),
+    };
     return h("li", { key: place.id, class: place.class, style }, place.content);
   };
-  const size = pixels(["width", "height"], greatest(places, (place) => place.rankEnd), greatest(places, (place) => place.across + place.breadth));
+  const size = pixels(
+    ["width", "height"],
+    greatest(places, (place) => place.rankEnd),
+    greatest(places, (place) => place.across + place.breadth),
+  );
   const zoom = Number(parameter("zoom")) || 100;
   const canvas = h(
     "div.canvas",
@@ -49,5 +61,9 @@ export function graph(title, nodes, { width, isDownward, legend }) {
     h("svg", { "aria-hidden": "true" }, h("path", { d: places.map((place) => edges(place, point)).join("") })),
     h("ol", places.filter((place) => !place.isPass).map(box)),
   );
-  return h("div.card.graph", h("div.legend", legend, zoomButtons(zoom)), h("div.scrolls", { role: "region", "aria-label": title, tabindex: 0 }, canvas));
+  return h(
+    "div.card.graph",
+    h("div.legend", legend, zoomButtons(zoom)),
+    h("div.scrolls", { role: "region", "aria-label": title, tabindex: 0 }, canvas),
+  );
 }

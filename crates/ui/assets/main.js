@@ -30,10 +30,17 @@ const PAGES = new Map(
     source,
   }),
 );
-const TABS = { jobs: "Jobs", stages: "Stages", SQL: "SQL", storage: "Storage", executors: "Executors", environment: "Environment" };
+const TABS = {
+  jobs: "Jobs",
+  stages: "Stages",
+  SQL: "SQL",
+  storage: "Storage",
+  executors: "Executors",
+  environment: "Environment",
+};
 const PAUSE = 1000;
 /** A page that is slow to load waits this many times as long, which leaves the processor to the application. */
-const PATIENCE = 10;
+const PATIENCE = 20;
 
 const page = app.id ? PAGES.get(app.page) : applications;
 let [loaded, refusal, version, trouble] = [];
@@ -46,23 +53,28 @@ function notice() {
 }
 
 function header() {
-  const tab = ([path, name]) => h("a", { href: address(path), "aria-current": app.page.split("/")[0] === path && "page" }, name);
+  const tab = ([path, name]) =>
+    h("a", { href: address(path), "aria-current": app.page.split("/")[0] === path && "page" }, name);
   return h(
     "header",
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
     h("a.brand", { href: "./" }, h("img", { src: "assets/icon.svg", alt: "" }), "Firesteel"),
     app.id && h("nav", { "aria-label": "Pages" }, Object.entries(TABS).map(tab)),
-    app.id && h("span.application", { title: app.id, class: !notice() && "live" }, app.name),
+    app.id && h("span.application", { title: app.id, class: app.isReachable && !app.ended && "live" }, app.name),
   );
+}
+
+function content() {
+  if (refusal) return [h("h1", page.title()), h("p.empty", refusal)];
+  return loaded == null ? !trouble && h("p.loading", "Loading…") : page.render(loaded);
 }
 
 function draw() {
   document.title = [page.title(), app.name, "Firesteel"].filter(Boolean).join(" · ");
-  const content = refusal ? [h("h1", page.title()), h("p.empty", refusal)] : loaded && page.render(loaded);
   patch(document.body, [
     header(),
     h("div", { role: "status" }, notice() ? h("p.notice", { class: trouble && "trouble" }, notice()) : null),
-    h("main", { tabindex: -1 }, content),
+    h("main", { tabindex: -1 }, content()),
   ]);
   page.drawn?.();
 }
@@ -74,6 +86,14 @@ async function load() {
     if (error instanceof Refusal) return [null, error.message];
     throw error;
   }
+}
+
+function explain(error) {
+  if (!(error instanceof Refusal))
+    return "The server does not answer: it has ended or cannot be reached. This page may be out of date.";
+  return app.isHistory || !app.id
+    ? error.message
+    : "The application has ended, and another has its address. Reload to see that one.";
 }
 
 /** Asks only for the application's state, unless something has happened or is running. */
@@ -89,8 +109,7 @@ async function poll() {
   } catch (error) {
     if (mine !== turn) return;
     app.isReachable = false;
-    const cause = error instanceof Refusal ? error.message : "The server does not answer: it has ended, or cannot be reached.";
-    trouble = loaded ? `${cause} This is the last that it showed.` : cause;
+    trouble = explain(error);
   }
   const pause = trouble || !app.id ? 5 * PAUSE : Math.max(PAUSE, PATIENCE * (performance.now() - start));
   if (!app.ended) timer = setTimeout(() => document.hidden || poll(), Math.min(pause, 10 * PAUSE));
@@ -104,4 +123,5 @@ addEventListener("reload", () => {
 });
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 document.body.replaceChildren();
+draw();
 poll();

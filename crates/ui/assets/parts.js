@@ -26,7 +26,7 @@ export function links(ids, link, most = 20) {
 
 /** Takes `collect at /home/me/job.py:12` apart. */
 export function parseSite(site) {
-  const [, call, path, line] = site?.match(/^(.*?) at (.+):(\d+)$/s) ?? [];
+  const [, call, path, line] = site?.match(/^(\S+) at (.+):(\d+)$/) ?? [];
   return path && { call, path, line: Number(line), place: `${path.split("/").at(-1)}:${line}` };
 }
 
@@ -57,19 +57,28 @@ export function excerpt(site, source, reach = 3) {
   return h(
     "figure.card.excerpt",
     h("figcaption", placeLink(site)),
-    h("pre.scrolls", { tabindex: 0 }, h("code", numbered.filter(([number]) => Math.abs(number - line) <= reach).map(row))),
+    h(
+      "pre.scrolls",
+      { tabindex: 0 },
+      h("code", numbered.filter(([number]) => Math.abs(number - line) <= reach).map(row)),
+    ),
   );
 }
 
 export function diagnosis(findings) {
   const prose = (text) => text.split(CALL_OR_SETTING).map((part, at) => (at % 2 ? h("code", part) : part));
   const item = ({ kind, stage, cause, cure }) =>
-    h("li", h("p.cause", h("strong", kind, stage != null && [" in ", stageLink(stage)], ". "), cause), h("p", prose(cure)));
+    h(
+      "li",
+      h("p.cause", h("strong", kind, stage != null && [" in ", stageLink(stage)], ". "), cause),
+      h("p", prose(cure)),
+    );
   return findings.length > 0 && h("section.diagnosis", h("h2", "Diagnosis"), h("ul", findings.map(item)));
 }
 
 export const failure = (error, { open, note, key } = {}) =>
-  error && h("details.failure", { open, key }, h("summary", note && h("span.muted", note, " "), gist(error)), h("pre", error));
+  error &&
+  h("details.failure", { open, key }, h("summary", note && h("span.muted", note, " "), gist(error)), h("pre", error));
 
 export function cancelButton(kind, id, status) {
   const onclick = () => confirm(`Cancel ${kind} ${id}?`) && cancel(kind, id).catch((error) => alert(error.message));
@@ -93,21 +102,33 @@ export const heading = (title, ...beside) => h("div.heading", h("h1", title), be
 /** Those with no value are left out. */
 export function facts(named) {
   const known = Object.entries(named).filter(([, value]) => value);
-  return h("dl.facts", known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
-export const panel = (title, content) => content && h("details.panel", { key: title, open: true }, h("summary", h("h2", title)), content);
+export const panel = (title, content) =>
+  content && h("details.panel", { key: title, open: true }, h("summary", h("h2", title)), content);
 
 /** When a job or a stage began and ended. One that is running ends now. */
 export const span = (row) => ({ start: instant(row.submissionTime), end: instant(row.completionTime) ?? app.now });
 export const elapsed = (row) => row.submissionTime && Math.max(0, span(row).end - span(row).start);
 
 export const STATUS = { title: "Status", name: "status", value: statusOf, cell: (row) => badge(statusOf(row)) };
-export const SUBMITTED = { title: "Submitted", value: (row) => span(row).start, cell: (row) => time(span(row).start), numeric: true };
+export const SUBMITTED = {
+  title: "Submitted",
+  value: (row) => span(row).start,
+  cell: (row) => time(span(row).start),
+  numeric: true,
+};
 export const DURATION = { title: "Duration", value: elapsed, cell: (row) => duration(elapsed(row)), numeric: true };
 
 /** A column of bytes, each with its number of records. */
 export function traffic(title, size, records, more) {
-  const cell = (row) => [size(row) > 0 && bytes(size(row)), records(row) > 0 && h("div.muted", plural(records(row), "record"))];
+  const cell = (row) => [
+    size(row) > 0 && bytes(size(row)),
+    records(row) > 0 && h("div.muted", plural(records(row), "record")),
+  ];
   return amount(title, (row) => size(row) || records(row), bytes, { cell, ...more });
 }

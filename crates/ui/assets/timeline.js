@@ -34,11 +34,24 @@ export function timeline(title, rows) {
   const height = Math.max(3, Math.min(LANE, Math.floor(HEIGHT / rows.reduce((all, row) => all + lanes(row), 0))));
   const place = (offset) => percent(offset, length);
   const bar = ({ key, start, end, lane, status, title, label, href }) => {
-    const style = { left: place(start - from), width: place(end - start), top: `${lane * height}px`, height: `${height - 1}px` };
-    const isRoomy = height === LANE && (end - start) / length > 0.05;
+    const style = {
+      left: place(start - from),
+      width: place(end - start),
+      top: `${lane * height}px`,
+      height: `${height - 1}px`,
+    };
+    const isRoomy = height === LANE && (end - start) / length > 0.06;
     return h(href ? "a" : "span", { key, class: status, style, title, href, tabindex: href && -1 }, isRoomy && label);
   };
-  const row = (row) => [h("div.name", row.name), h("div.lanes", { style: { height: `${lanes(row) * height}px` } }, row.bars.map(bar))];
+  const row = (row) => [
+    h("div.name", row.name),
+    h("div.lanes", { style: { height: `${lanes(row) * height}px` } }, row.bars.map(bar)),
+  ];
   const tick = (offset) => h("span", { style: { left: place(offset) } }, offset ? `+${duration(offset)}` : time(from));
-  return h("div.card.timeline", { role: "img", "aria-label": `${title} over ${duration(length)}` }, rows.map(row), h("div.axis", ticks(length).map(tick)));
+  return h(
+    "div.card.timeline",
+    { role: "img", "aria-label": `${title} over ${duration(length)}` },
+    rows.map(row),
+    h("div.axis", ticks(length).map(tick)),
+  );
 }

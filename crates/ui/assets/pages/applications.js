@@ -7,7 +7,11 @@ import { STATUS, heading, statusOf } from "../parts.js";
 import { table } from "../table.js";
 
 const COLUMNS = [
-  { title: "Application", value: (row) => row.id, cell: ({ id }) => h("a", { href: `history/${encodeURIComponent(id)}/jobs/` }, id) },
+  {
+    title: "Application",
+    value: (row) => row.id,
+    cell: ({ id }) => h("a", { href: `history/${encodeURIComponent(id)}/jobs/` }, id),
+  },
   { title: "Name", value: (row) => row.name, class: "wide" },
   STATUS,
   { title: "User", value: (row) => row.sparkUser },
@@ -32,8 +36,25 @@ export const applications = {
     const empty = "This folder has no event logs yet. An application writes one with spark.eventLog.enabled=true.";
     return [
       heading("History"),
-      table({ id: "applications", title: "Applications", columns: COLUMNS, rows: found.map(rowOf), key, text, sort: "-Started", status: statusOf, empty }),
-      unreadable.length > 0 && table({ id: "unreadable", title: "Unreadable logs", columns: UNREADABLE, rows: unreadable, key: (log) => log.name }),
+      table({
+        id: "applications",
+        title: "Applications",
+        columns: COLUMNS,
+        rows: found.map(rowOf),
+        key,
+        text,
+        sort: "-Started",
+        status: statusOf,
+        empty,
+      }),
+      unreadable.length > 0 &&
+        table({
+          id: "unreadable",
+          title: "Unreadable logs",
+          columns: UNREADABLE,
+          rows: unreadable,
+          key: (log) => log.name,
+        }),
     ];
   },
 };

@@ -11,7 +11,8 @@ const COLUMNS = [
 ];
 
 const properties = (id, title, rows) =>
-  rows?.length > 0 && table({ id, title, columns: COLUMNS, rows, key: ([name]) => name, sort: "Name", text: (row) => row.join(" ") });
+  rows?.length > 0 &&
+  table({ id, title, columns: COLUMNS, rows, key: ([name]) => name, sort: "Name", text: (row) => row.join(" ") });
 
 export const environment = {
   title: () => "Environment",

@@ -12,8 +12,15 @@ const cache = (executor) => [bytes(executor.memoryUsed), h("div.muted", `of ${by
 const field = (title, name, format = count, more = {}) => amount(title, (executor) => executor[name], format, more);
 
 const COLUMNS = [
-  { title: "Executor", value: (executor) => executor.id, cell: (executor) => [executor.id, h("div.muted", executor.hostPort)] },
-  { title: "Log", cell: ({ id }) => h("a", { href: address("executors/log", { id }), "aria-label": `Log of executor ${id}` }, "Log") },
+  {
+    title: "Executor",
+    value: (executor) => executor.id,
+    cell: (executor) => [executor.id, h("div.muted", executor.hostPort)],
+  },
+  {
+    title: "Log",
+    cell: ({ id }) => h("a", { href: address("executors/log", { id }), "aria-label": `Log of executor ${id}` }, "Log"),
+  },
   { title: "Status", value: statusOf, cell: (executor) => badge(statusOf(executor)) },
   { title: "Reason", value: (executor) => executor.removeReason ?? "", optional: true, class: "wide" },
   { title: "Cache", value: (executor) => executor.memoryUsed, cell: cache, numeric: true },
@@ -44,7 +51,15 @@ export const executors = {
         Tasks: count(total("totalTasks", rows)),
         "Task time": duration(total("totalDuration", rows)),
       }),
-      table({ id: "executors", title: "All executors", columns: COLUMNS, rows, key: (executor) => executor.id, sort: "Executor", status: statusOf }),
+      table({
+        id: "executors",
+        title: "All executors",
+        columns: COLUMNS,
+        rows,
+        key: (executor) => executor.id,
+        sort: "Executor",
+        status: statusOf,
+      }),
     ];
   },
 };

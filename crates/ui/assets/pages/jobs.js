@@ -12,7 +12,13 @@ import { stageTable } from "./stages.js";
 const { badge, cancelButton, elapsed, facts, heading, panel, statusOf } = parts;
 
 const tasksOf = (job) =>
-  parts.progress(statusOf(job), job.numTasks - job.numSkippedTasks, job.numCompletedIndices, job.numActiveTasks, job.numFailedTasks);
+  parts.progress(
+    statusOf(job),
+    job.numTasks - job.numSkippedTasks,
+    job.numCompletedIndices,
+    job.numActiveTasks,
+    job.numFailedTasks,
+  );
 
 const stagesOf = (job) => [
   `${count(job.numCompletedStages)}/${count(job.stageIds.length - job.numSkippedStages)}`,
@@ -31,7 +37,17 @@ export function jobTable(title, jobs) {
     { title: "Tasks", value: (job) => job.numTasks, cell: tasksOf },
   ];
   const text = (job) => [job.jobId, job.name, job.description, job.jobGroup, job.jobTags].join(" ");
-  return table({ id: "jobs", title, columns, rows: jobs, key: (job) => job.jobId, sort: "-Job", status: statusOf, text, empty: "No jobs." });
+  return table({
+    id: "jobs",
+    title,
+    columns,
+    rows: jobs,
+    key: (job) => job.jobId,
+    sort: "-Job",
+    status: statusOf,
+    text,
+    empty: "No jobs.",
+  });
 }
 
 function bar(label, href, row) {
@@ -42,7 +58,14 @@ function bar(label, href, row) {
 function executorBar({ id, addTime, removeTime, removeReason }) {
   const label = `Executor ${id}`;
   const [start, end] = [instant(addTime), instant(removeTime) ?? app.now];
-  return { key: id, start, end, label, status: removeTime ? "killed" : "pending", title: removeTime ? `${label}: ${removeReason}` : label };
+  return {
+    key: id,
+    start,
+    end,
+    label,
+    status: removeTime ? "killed" : "pending",
+    title: removeTime ? `${label}: ${removeReason}` : label,
+  };
 }
 
 export const jobs = {
@@ -53,14 +76,22 @@ export const jobs = {
     // The axis fits the jobs, so that they do not shrink away while the application is idle.
     const [from, to] = [Math.min(...bars.map((bar) => bar.start)), Math.max(...bars.map((bar) => bar.end))];
     const clipped = (bar) => ({ ...bar, start: Math.max(from, bar.start), end: Math.min(to, bar.end) });
-    const lives = executors.map(executorBar).map(clipped).filter((bar) => bar.start <= bar.end);
+    const lives = executors
+      .map(executorBar)
+      .map(clipped)
+      .filter((bar) => bar.start <= bar.end);
     const rows = [
       { name: "Jobs", bars: packed(bars) },
       { name: "Executors", bars: packed(lives) },
     ];
     return [
       heading("Jobs"),
-      facts({ User: app.user, Started: time(app.started), Uptime: duration(app.now - app.started), Application: app.id }),
+      facts({
+        User: app.user,
+        Started: time(app.started),
+        Uptime: duration(app.now - app.started),
+        Application: app.id,
+      }),
       panel("Timeline", timeline(plural(jobs.length, "job"), rows)),
       jobTable("All jobs", jobs),
     ];
@@ -74,7 +105,9 @@ export const job = {
     return { job, ...more, source: await parts.loadSource(job.name) };
   },
   render({ job, error, execution, findings, graph, stages, source }) {
-    const bars = stages.filter((stage) => stage.submissionTime).map((stage) => bar(`Stage ${stage.stageId}`, parts.stageAddress(stage.stageId), stage));
+    const bars = stages
+      .filter((stage) => stage.submissionTime)
+      .map((stage) => bar(`Stage ${stage.stageId}`, parts.stageAddress(stage.stageId), stage));
     return [
       heading(this.title(), badge(statusOf(job)), cancelButton("job", job.jobId, statusOf(job))),
       h("div.subtitle", parts.described(job)),

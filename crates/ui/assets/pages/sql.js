@@ -19,7 +19,10 @@ export const executions = {
   title: () => "SQL",
   load: () => api("sql", { details: false, planDescription: false, length: 1_000_000 }),
   render(rows) {
-    const description = (query) => [h("div.clamped", { title: query.description }, parts.siteLink(query.description)), parts.failure(query.errorMessage)];
+    const description = (query) => [
+      h("div.clamped", { title: query.description }, parts.siteLink(query.description)),
+      parts.failure(query.errorMessage),
+    ];
     const columns = [
       { title: "Query", value: (query) => query.id, cell: (query) => parts.queryLink(query.id) },
       { title: "Description", value: (query) => query.description, cell: description, class: "wide" },
@@ -29,7 +32,20 @@ export const executions = {
       { title: "Jobs", cell: (query) => parts.links(jobsOf(query), parts.jobLink, 4) },
     ];
     const [key, text] = [(query) => query.id, (query) => `${query.id} ${query.description}`];
-    return [parts.heading("SQL"), table({ id: "queries", title: "All queries", columns, rows, key, text, sort: "-Query", status: statusOf, empty: "No queries." })];
+    return [
+      parts.heading("SQL"),
+      table({
+        id: "queries",
+        title: "All queries",
+        columns,
+        rows,
+        key,
+        text,
+        sort: "-Query",
+        status: statusOf,
+        empty: "No queries.",
+      }),
+    ];
   },
 };
 
@@ -40,12 +56,18 @@ function planGraph(operators) {
     const content = [
       h("div.line.title", h("span.cut", name), h("span.muted", `#${id}`)),
       details && h("div.details", { title: details, style: { webkitLineClamp: detailLines } }, details),
-      h("div.line.measures", h("span", plural(rows, "row")), spill > 0 && h("span.bad", `${bytes(spill)} spilled`), h("span", nanoseconds(time))),
+      h(
+        "div.line.measures",
+        h("span", plural(rows, "row")),
+        spill > 0 && h("span.bad", `${bytes(spill)} spilled`),
+        h("span", nanoseconds(time)),
+      ),
       h("div.heat", { style: { width: percent(time, longest) } }),
     ];
     return { id, inputs, content, lines: 2 + detailLines };
   };
-  const legend = "Rows flow downward. Time is summed over tasks, without that of the inputs, and the orange bars compare it.";
+  const legend =
+    "Rows flow downward. Time is summed over tasks, without that of the inputs, and the orange bars compare it.";
   return graph("Graph of the plan", operators.map(box), { width: 320, isDownward: true, legend });
 }
 
@@ -81,7 +103,7 @@ export const execution = {
       parts.diagnosis(query.findings),
       parts.excerpt(query.callSite, query.source),
       parts.panel("Physical plan", planGraph(query.operators)),
-      operatorTable(query.operators),
+      query.operators.length > 0 && operatorTable(query.operators),
       stageTable("Stages", query.stages),
     ];
   },

@@ -47,8 +47,16 @@ function executorTable(executors) {
     amount("Killed", (row) => row.killedTasks, count),
     ...STAGE_TRAFFIC,
   ];
-  const rows = Object.entries(executors).map(([id, row]) => ({ id, ...row, shuffleReadBytes: row.shuffleRead, shuffleWriteBytes: row.shuffleWrite }));
-  return rows.length > 0 && table({ id: "executors", title: "By executor", columns, rows, key: (row) => row.id, sort: "Executor" });
+  const rows = Object.entries(executors).map(([id, row]) => ({
+    id,
+    ...row,
+    shuffleReadBytes: row.shuffleRead,
+    shuffleWriteBytes: row.shuffleWrite,
+  }));
+  return (
+    rows.length > 0 &&
+    table({ id: "executors", title: "By executor", columns, rows, key: (row) => row.id, sort: "Executor" })
+  );
 }
 
 /** A column's `name` is the server's `sortBy`. */
@@ -56,9 +64,23 @@ function taskColumns(stage) {
   const metric = (read) => (task) => (task.taskMetrics ? read(task.taskMetrics) : 0);
   // The stage decides which columns there are, since one page of its tasks may have only zeros.
   const ifAny = (column) => stage[column.name] > 0 && { ...column, optional: false };
-  const measure = (title, name, format) => ifAny(amount(title, metric((all) => all[name]), format, { name }));
+  const measure = (title, name, format) =>
+    ifAny(
+      amount(
+        title,
+        metric((all) => all[name]),
+        format,
+        { name },
+      ),
+    );
   const flow = (title, name, size, records) => ifAny(traffic(title, metric(size), metric(records), { name }));
-  const field = (title, name, format = String, numeric = false) => ({ title, name, numeric, value: (task) => task[name], cell: (task) => format(task[name]) });
+  const field = (title, name, format = String, numeric = false) => ({
+    title,
+    name,
+    numeric,
+    value: (task) => task[name],
+    cell: (task) => format(task[name]),
+  });
   const fetched = ({ shuffleReadMetrics: read }) => read.localBytesRead + read.remoteBytesRead;
   return [
     field("Index", "index"),
@@ -71,10 +93,25 @@ function taskColumns(stage) {
     field("Duration", "duration", duration, true),
     measure("CPU time", "executorCpuTime", nanoseconds),
     measure("Peak memory", "peakExecutionMemory", bytes),
-    flow("Input", "inputBytes", (all) => all.inputMetrics.bytesRead, (all) => all.inputMetrics.recordsRead),
-    flow("Output", "outputBytes", (all) => all.outputMetrics.bytesWritten, (all) => all.outputMetrics.recordsWritten),
+    flow(
+      "Input",
+      "inputBytes",
+      (all) => all.inputMetrics.bytesRead,
+      (all) => all.inputMetrics.recordsRead,
+    ),
+    flow(
+      "Output",
+      "outputBytes",
+      (all) => all.outputMetrics.bytesWritten,
+      (all) => all.outputMetrics.recordsWritten,
+    ),
     flow("Shuffle read", "shuffleReadBytes", fetched, (all) => all.shuffleReadMetrics.recordsRead),
-    flow("Shuffle write", "shuffleWriteBytes", (all) => all.shuffleWriteMetrics.bytesWritten, (all) => all.shuffleWriteMetrics.recordsWritten),
+    flow(
+      "Shuffle write",
+      "shuffleWriteBytes",
+      (all) => all.shuffleWriteMetrics.bytesWritten,
+      (all) => all.shuffleWriteMetrics.recordsWritten,
+    ),
     measure("Spill", "diskBytesSpilled", bytes),
     { title: "Error", cell: (task) => parts.failure(task.errorMessage), optional: true, class: "wide" },
   ];
@@ -82,11 +119,26 @@ function taskColumns(stage) {
 
 function taskTable(stage, tasks, retained) {
   const statuses = Object.entries(retained).filter(([, number]) => number > 0);
-  const [kept, ended] = [sum(statuses, ([, number]) => number), stage.numCompleteTasks + stage.numFailedTasks + stage.numKilledTasks];
+  const [kept, ended] = [
+    sum(statuses, ([, number]) => number),
+    stage.numCompleteTasks + stage.numFailedTasks + stage.numKilledTasks,
+  ];
   const served = { statuses, total: retained[choices("tasks").status] ?? kept };
   return [
-    table({ id: "tasks", title: "Tasks", columns: taskColumns(stage), rows: tasks, key: (task) => task.taskId, sort: TASK_ORDER, served }),
-    kept < ended && h("p.muted", `Of ${plural(ended, "task")}, only the last ${count(kept)} are kept. The setting is spark.ui.retainedTasks.`),
+    table({
+      id: "tasks",
+      title: "Tasks",
+      columns: taskColumns(stage),
+      rows: tasks,
+      key: (task) => task.taskId,
+      sort: TASK_ORDER,
+      served,
+    }),
+    kept < ended &&
+      h(
+        "p.muted",
+        `Of ${plural(ended, "task")}, only the last ${count(kept)} are kept. The setting is spark.ui.retainedTasks.`,
+      ),
   ];
 }
 
@@ -95,7 +147,10 @@ function taskTimeline(executors) {
     const label = tasks > 1 ? plural(tasks, "task") : `Task ${first}`;
     return { ...bar, key: first, status, label, title: `${label}, ${duration(bar.end - bar.start)}, ${status}` };
   };
-  return timeline("Tasks", executors.map(({ executor, bars }) => ({ name: `Executor ${executor}`, bars: bars.map(bar) })));
+  return timeline(
+    "Tasks",
+    executors.map(({ executor, bars }) => ({ name: `Executor ${executor}`, bars: bars.map(bar) })),
+  );
 }
 
 export const stage = {
@@ -111,10 +166,30 @@ export const stage = {
     ]);
     return { ...more, tasks, summary, source };
   },
-  render({ stage, jobs, execution, parents, localities, findings, failures, rdds, executors, bars, retained, tasks, summary, source }) {
-    const failure = ({ tasks, error }, at) => parts.failure(error, { key: at, open: at === 0, note: `${plural(tasks, "task")}:` });
+  render({
+    stage,
+    jobs,
+    execution,
+    parents,
+    localities,
+    findings,
+    failures,
+    rdds,
+    executors,
+    bars,
+    retained,
+    tasks,
+    summary,
+    source,
+  }) {
+    const failure = ({ tasks, error }, at) =>
+      parts.failure(error, { key: at, open: at === 0, note: `${plural(tasks, "task")}:` });
     return [
-      parts.heading(this.title(), parts.badge(statusOf(stage)), parts.cancelButton("stage", stage.stageId, statusOf(stage))),
+      parts.heading(
+        this.title(),
+        parts.badge(statusOf(stage)),
+        parts.cancelButton("stage", stage.stageId, statusOf(stage)),
+      ),
       h("div.subtitle", parts.described(stage)),
       parts.facts({
         Submitted: time(instant(stage.submissionTime)),
