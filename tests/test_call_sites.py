@@ -61,9 +61,9 @@ CALLS = {
     "toPandas": lambda sc, spark, path: spark.range(3).toPandas(),
     "rdd": lambda sc, spark, path: spark.range(3).repartition(2).distinct().rdd,
     "parquet": lambda sc, spark, path: spark.range(3).write.parquet(path),
-    "json": lambda sc, spark, path: (sc.range(3).map("{{\"n\": {}}}".format).saveAsTextFile(path), spark.read.json(path)),
+    "json": lambda sc, spark, path: (sc.parallelize(["{}"]).saveAsTextFile(path), spark.read.json(path)),
     "sql": lambda sc, spark, path: spark.sql(f"INSERT OVERWRITE DIRECTORY '{path}' USING csv SELECT * FROM range(3)"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("method", CALLS)

@@ -162,7 +162,8 @@ def test_a_join_of_copartitioned_rdds_adds_no_stage(sc):
     pairs.count()
     before = stage()
     assert sorted(pairs.join(pairs.mapValues(str)).reduceByKey(max).collect()) == [(1, (2, "2")), (2, (3, "3"))]
-    assert stage() == before + 2
+    # The shuffle that is skipped takes an id too.
+    assert stage() == before + 3
 
 
 def test_a_broadcast_lives_as_long_as_an_rdd_needs_it(sc):
