@@ -193,7 +193,7 @@ def test_statements_are_described_by_their_text(spark, executions):
     assert [fill["description"], count["description"]] == texts
     assert rows(fill, "Range") == rows(count, "InMemoryTableScan") == [7]
     assert {"In-memory table rest_sql", "DataFrame[rest_sql_column]"} <= names
-    assert setting["description"] == "SET my.secret.key=*********(redacted)"
+    assert setting["description"] == "set my.secret.key=*********(redacted)"
 
 
 @pytest.mark.parametrize("action", [lambda frame: frame.collect(), lambda frame: list(frame.toLocalIterator())])

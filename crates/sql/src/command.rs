@@ -37,11 +37,7 @@ impl Session {
 
     /// The same for a command that was written in SQL.
     pub fn statement(&self, text: &str, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {
-        let setting = match command {
-            Command::Set { key: Some(key), value: Some(value) } => Some(format!("SET {key}={}", redacted(key, value))),
-            _ => None,
-        };
-        self.shared.engine.begin(Some(setting.as_deref().unwrap_or(text))).run(|| self.obey(command, interrupt))
+        self.shared.engine.begin(Some(text)).run(|| self.obey(command, interrupt))
     }
 
     fn obey(&self, command: &Command, interrupt: &Interrupt) -> Result<Option<Rows>> {

@@ -35,6 +35,8 @@ impl Redaction {
             format!(
                 r#"(?<before>(?:{WORDS})[\w.-]*(?:["'`]\]?\s*[=:,]\s*|["'`]\s+|\s*[=:]?\s*)[a-z]?)(?u:"[^"\n]*"|'[^'\n]*')"#
             ),
+            // SQL's SET needs no quotes.
+            format!(r"(?<before>\bSET\s+[`\w.-]*(?:{WORDS})[`\w.-]*\s*=\s*)(?u:[^\n]+)"),
             // The parameters and the user of a URL.
             format!(r#"(?<before>[?&;][\w.-]*(?:{WORDS}|sig(?:nature)?)=)(?u:[^&; \t\n"']+)"#),
             r#"(?<before>://(?u:[^/:@ \n]+):)(?u:[^/@ \n]+)(?<after>@)"#.into(),
