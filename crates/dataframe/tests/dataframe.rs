@@ -188,3 +188,16 @@ fn text_is_never_read_against_the_settings() {
     let error = ids.select([lit("2020-01-01").cast("timestamp")]).schema().unwrap_err();
     assert!(error.to_string().contains("select_expr"), "{error}");
 }
+
+#[test]
+fn call_sites_name_the_action() {
+    let (spark, folder) = (local(), tempfile::tempdir().unwrap());
+    let (sc, path) = (spark.spark_context(), format!("{}/out", folder.path().display()));
+    let last_stage = || sc.stage(sc.jobs().pop().unwrap().stages.pop().unwrap()).unwrap().name;
+    let ((), line) = (spark.range(0..9).write().json(&path).unwrap(), line!());
+    assert_eq!(last_stage(), format!("json at {}:{line}", file!()));
+    let (frame, line) = (spark.read().json(&path).unwrap(), line!());
+    assert_eq!(last_stage(), format!("json at {}:{line}", file!()));
+    let (count, line) = (frame.count().unwrap(), line!());
+    assert_eq!((count, last_stage()), (9, format!("count at {}:{line}", file!())));
+}

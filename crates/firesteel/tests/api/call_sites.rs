@@ -4,7 +4,6 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use firesteel::SparkContext;
-use firesteel::sql::SparkSession;
 
 use crate::context;
 
@@ -30,18 +29,6 @@ fn stages_name_the_outermost_call() {
     sc.set_local_property("callSite.short", Some("nightly"));
     distinct.first().unwrap();
     assert_eq!(last_stages(&sc), [site("distinct", made), "nightly".into()]);
-}
-
-#[test]
-fn queries_name_their_action() {
-    let (sc, folder) = (context("local[2]"), tempfile::tempdir().unwrap());
-    let (spark, path) = (SparkSession::new(&sc).unwrap(), format!("{}/out", folder.path().display()));
-    let ((), line) = (spark.range(0..9).write().json(&path).unwrap(), line!());
-    assert_eq!(last_stages(&sc), [site("json", line)]);
-    let (frame, line) = (spark.read().json(&path).unwrap(), line!());
-    assert_eq!(last_stages(&sc), [site("json", line)]);
-    let (count, line) = (frame.count().unwrap(), line!());
-    assert_eq!((count, last_stages(&sc).pop()), (9, Some(site("count", line))));
 }
 
 #[test]
