@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,11 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 os.environ.update(GCE_METADATA_HOST="127.0.0.1:1", GCE_METADATA_IP="127.0.0.1:1")
 
 FIRESTEEL = str(Path(sys.executable).with_name("firesteel"))
+
+
+def beyond_address(stderr):
+    """What a program wrote to standard error, but for the line with each of its UIs' addresses."""
+    return re.sub(r"(?m)^firesteel: the web UI is at http://127\.0\.0\.1:\d+\n", "", stderr)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from functools import reduce
 import grpc
 import pandas as pd
 import pytest
+from conftest import beyond_address
 from pyspark import StorageLevel, TaskContext
 from pyspark.errors import (
     AnalysisException,
@@ -267,7 +268,7 @@ def test_a_script_can_stop_and_start_again(submit, master):
             print(SparkSession.getActiveSession())
     """
     result = submit(script, "--master", master)
-    assert (result.stdout, result.stderr) == ("again 3 4\nNone\n" * 2, "")
+    assert (result.stdout, beyond_address(result.stderr)) == ("again 3 4\nNone\n" * 2, "")
 
 
 def test_a_program_with_no_file_can_query_and_then_fork():
@@ -279,4 +280,4 @@ def test_a_program_with_no_file_can_query_and_then_fork():
         subprocess.run(["echo", "forked"], preexec_fn=os.getpid, check=True)
     """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("3\nforked\n", "")
+    assert (result.stdout, beyond_address(result.stderr)) == ("3\nforked\n", "")

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from conftest import beyond_address
 
 CLUSTER = "local-cluster[2,1,1024]"
 
@@ -53,7 +54,7 @@ def test_flags_and_arguments_reach_the_script(submit, tmp_path):
     """
     flags = ["--master", "local[3]", "--name", "n", "--conf", "spark.a=x=y", "-c", "spark.b=flag", "--driver-memory=1g"]
     process = submit(script, *flags, args=["--master", "--", "z"])
-    assert (process.returncode, process.stderr) == (3, "")
+    assert (process.returncode, beyond_address(process.stderr)) == (3, "")
     assert process.stdout.splitlines() == [
         "__main__ ['--master', '--', 'z'] local[3] n 3",
         "x=y script 1g",
@@ -65,7 +66,7 @@ def test_jvm_settings_get_one_notice(submit):
     flags = ["--conf", "spark.serializer=Kryo", "--conf", "spark.executor.extraJavaOptions=-Xss4m"]
     process = submit("import pyspark; print(pyspark.SparkContext().range(3).sum())", *flags)
     assert output(process) == ["3"]
-    [notice] = process.stderr.splitlines()
+    [notice] = beyond_address(process.stderr).splitlines()
     assert notice.endswith("ignored: spark.executor.extraJavaOptions, spark.serializer")
 
 
@@ -92,7 +93,7 @@ def test_the_users_traceback_comes_first(submit, master):
         SparkContext().parallelize([1, 0]).map(invert).map(lambda x: (x, 1)).reduceByKey(max).count()
     """
     process = submit(script, "--master", master)
-    lines = process.stderr.splitlines()
+    lines = beyond_address(process.stderr).splitlines()
     assert process.returncode == 1 and lines[1].endswith('script.py", line 4, in invert')
     assert "ZeroDivisionError: division by zero" in lines and "firesteel/" not in process.stderr
 
@@ -204,13 +205,14 @@ def test_ctrl_c_cancels_the_job_and_leaves_the_context_usable(spinning):
 
 
 @pytest.mark.parametrize("master", [CLUSTER])
-def test_every_port_is_on_loopback_and_needs_the_secret(spinning):
+def test_every_port_is_on_loopback_and_all_but_the_uis_need_the_secret(spinning):
     driver, family = spinning
     sockets = {os.readlink(link) for pid in [driver.pid, *family] for link in Path(f"/proc/{pid}/fd").iterdir()}
     table = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
     listening = [row[1].split(":") for row in table if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-    assert [host for host, _ in listening] == ["0100007F"] * 3
-    for _, port in listening:
+    assert [host for host, _ in listening] == ["0100007F"] * 4
+    # The system chooses the others, from far above the UI's.
+    for _, port in sorted(listening)[1:]:
         with socket.create_connection(("127.0.0.1", int(port, 16)), timeout=60) as peer:
             peer.sendall(bytes(64))
             # Its nonce and its proof, and then the end.

@@ -9,7 +9,8 @@ fn assert_prints(example: &str, input: &str, expected: &str) {
     let program = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(example);
     for master in ["local[2]", CLUSTER] {
         let output = Command::new(&program).arg(&file).env("MASTER", master).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        let notices = String::from_utf8_lossy(&output.stderr);
+        assert!(notices.starts_with("firesteel: the web UI is at ") && notices.lines().count() == 1, "{notices}");
         assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
     }
 }
