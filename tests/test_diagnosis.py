@@ -28,6 +28,11 @@ def of_last_job(sc):
     return by_kind(get(sc, f"data/{{}}/job/{get(sc, 'api/v1/applications/{}/jobs')[0]['jobId']}"))
 
 
+def of_last_query(sc):
+    last = get(sc, "api/v1/applications/{}/sql?length=100000&details=false")[-1]
+    return by_kind(get(sc, f"data/{{}}/execution/{last['id']}"))
+
+
 def slow(sc, seconds, partitions=2):
     return sc.parallelize(seconds, partitions).map(lambda own: time.sleep(own))
 
@@ -57,6 +62,12 @@ def test_too_few_partitions_but_not_for_take(sc):
     assert of_last_job(sc) == {}
 
 
+def test_a_window_over_everything_needs_a_key(sc, spark):
+    numbered = spark.range(2, numPartitions=2).select(F.expr("row_number() OVER (ORDER BY id) AS n"))
+    numbered.select(F.udf(lambda _: time.sleep(0.3))("n")).collect()
+    assert "partitionBy()" in of_last_query(sc)["too few partitions"]
+
+
 def test_too_many_partitions(submit):
     process = submit(FETCH.format("sc.range(6000, numSlices=6000).count()"), "--master", "local[2]")
     assert "coalesce(8)" in by_kind(json.loads(process.stdout))["too many partitions"]
@@ -82,16 +93,12 @@ def test_an_rdd_that_is_computed_twice_until_it_is_cached(sc):
 
 
 def test_a_dataframe_that_is_computed_twice_until_it_is_cached(sc, spark):
-    def of_last_query():
-        last = get(sc, "api/v1/applications/{}/sql?length=100000&details=false")[-1]
-        return by_kind(get(sc, f"data/{{}}/execution/{last['id']}"))
-
     shared = spark.range(2, numPartitions=2).select(F.udf(lambda n: time.sleep(0.3) or n, "long")("id").alias("n"))
     shared.agg(F.sum("n")).collect()
-    assert "recomputation" not in of_last_query()
+    assert "recomputation" not in of_last_query(sc)
     shared.agg(F.max("n")).collect()
-    assert "cache()" in of_last_query()["recomputation"]
+    assert "cache()" in of_last_query(sc)["recomputation"]
     for _ in range(2):
         shared.cache().agg(F.min("n")).collect()
-        assert "recomputation" not in of_last_query()
+        assert "recomputation" not in of_last_query(sc)
     shared.unpersist()

@@ -160,7 +160,7 @@ impl Application {
 fn describe(conf: &SparkConf, system: Vec<(String, String)>) -> ApplicationDescription {
     let program = std::env::args_os().next().unwrap_or_default();
     let program = std::path::Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
-    let user = ["SPARK_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+    let user = std::env::var("SPARK_USER").ok().or_else(|| whoami::username().ok());
     let (machine, folder) = (rustix::system::uname(), std::env::current_dir().unwrap_or_default());
     let facts = [
         ("firesteel.version", env!("CARGO_PKG_VERSION").into()),
@@ -172,7 +172,7 @@ fn describe(conf: &SparkConf, system: Vec<(String, String)>) -> ApplicationDescr
     ApplicationDescription {
         id: conf.get("spark.app.id").unwrap_or_default().into(),
         name: conf.get("spark.app.name").unwrap_or(&program).into(),
-        user: user.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string()),
+        user: user.unwrap_or_default(),
         version: env!("CARGO_PKG_VERSION").into(),
         settings: conf
             .iter()

@@ -78,7 +78,10 @@ pub fn partitions(store: &Store, stage: &Stage) -> Option<Finding> {
     let count = 4 * cores;
     let setting = match (stage.owner.execution, reads_shuffle(stage)) {
         (Some(_), true) => "spark.sql.shuffle.partitions",
-        (Some(_), false) => "spark.sql.files.maxPartitionBytes",
+        (Some(_), false) if stage.description.rdds.iter().any(|rdd| rdd.name == "FileScan") => {
+            "spark.sql.files.maxPartitionBytes"
+        }
+        (Some(_), false) => "the source's numPartitions",
         (None, true) => "the shuffle's numPartitions",
         (None, false) => "the source's numSlices or minPartitions",
     };
@@ -90,7 +93,11 @@ pub fn partitions(store: &Store, stage: &Stage) -> Option<Finding> {
             "The stage had {tasks} task{plural} for {cores} cores, which left {idle} idle for {}.",
             seconds(time)
         );
-        let cure = format!("Call repartition({count}) before the slow step, or change {setting}.");
+        let cure = if tasks == 1 && is_whole_window(store, stage) {
+            "A window with no partition key runs in one task. Give it partitionBy(), or filter its input first.".into()
+        } else {
+            format!("Call repartition({count}) before the slow step, or change {setting}.")
+        };
         return finding("too few partitions", stage, time * idle as u64 / cores as u64, cause, cure);
     }
     let usual = median(succeeded(stage).map(|task| task.duration(store.updated)))?;
@@ -101,6 +108,12 @@ pub fn partitions(store: &Store, stage: &Stage) -> Option<Finding> {
         seconds(time)
     );
     finding("too many partitions", stage, time / 2, cause, format!("Call coalesce({count}), or change {setting}."))
+}
+
+fn is_whole_window(store: &Store, stage: &Stage) -> bool {
+    let operators = stage.owner.execution.and_then(|id| store.executions.get(&id)).map(|query| &query.operators);
+    stage.description.rdds.iter().any(|rdd| rdd.name.starts_with("Window"))
+        && operators.is_some_and(|all| all.values().any(|(operator, _)| operator.details == "SinglePartition"))
 }
 
 /// Whether another stage used the cores that this one left, for at least half of its time.
