@@ -77,9 +77,8 @@ impl Application {
             applications: Box::new(status.clone()),
             driver: conf.flag("spark.ui.killEnabled")?.unwrap_or(true).then(|| driver.clone()),
         };
-        let port = conf.parse("spark.ui.port", "a port number", |text| text.parse().ok())?.unwrap_or(4040);
         let is_enabled = conf.flag("spark.ui.enabled")?.unwrap_or(true);
-        let server = is_enabled.then(|| Server::start(conf, port, site)).transpose()?;
+        let server = is_enabled.then(|| Server::start(conf, "spark.ui.port", 4040, site)).transpose()?;
         status.start_log()?;
         let url = server.as_ref().map(|server| server.url.clone());
         url.iter().for_each(|url| log_privately(WARN, format_args!("the web UI is at {url}")));

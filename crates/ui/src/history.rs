@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::api::{self, Answer};
-use crate::event_log::{DEFAULT_DIRECTORY, Listing, Replay, is_part};
+use crate::event_log::{DEFAULT_DIRECTORY, Listing, Replay, is_part, name};
 use crate::server::{Applications, Server, Site};
 use crate::status::Status;
 use crate::store::Summary;
@@ -44,11 +44,10 @@ impl HistoryServer {
         let default = format!("file:{DEFAULT_DIRECTORY}");
         let directory = storage::qualify(conf.get(DIRECTORY).unwrap_or(&default))?;
         children(&directory)?;
-        let port = conf.parse(PORT, "a port number", |text| text.parse().ok())?.unwrap_or(18080);
         let max_open = conf.count(MAX_OPEN)?.unwrap_or(4);
         let (logs, scanned, open) = Default::default();
         let history = History { conf: conf.clone(), directory, max_open, logs, scanned, open };
-        Server::start(&conf, port, Site { applications: Box::new(Mutex::new(history)), driver: None }).map(Self)
+        Server::start(&conf, PORT, 18080, Site { applications: Box::new(Mutex::new(history)), driver: None }).map(Self)
     }
 
     pub fn url(&self) -> &str {
@@ -122,10 +121,6 @@ fn off_server<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 
 fn panicked() -> Error {
     Error::Internal("reading an event log panicked".into())
-}
-
-fn name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// A running application may replace a file between its listing and its reading.

@@ -20,6 +20,7 @@ mod redaction;
 mod server;
 mod status;
 mod store;
+mod units;
 
 pub use application::{Application, ExecutorInfo, JobInfo, StageInfo};
 pub use history::HistoryServer;

@@ -46,7 +46,7 @@ class StatusTracker:
         return [job for job, status, *_ in self._native.jobs() if status == "RUNNING"]
 
     def getActiveStageIds(self) -> list[int]:
-        stages = (stage for _, status, stages, *_ in self._native.jobs() if status == "RUNNING" for stage in stages)
+        stages = {stage for _, status, stages, *_ in self._native.jobs() if status == "RUNNING" for stage in stages}
         return sorted(stage for stage in stages if (info := self.getStageInfo(stage)) and info.numActiveTasks)
 
     def getJobInfo(self, jobId: int) -> SparkJobInfo | None:

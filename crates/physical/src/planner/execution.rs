@@ -135,9 +135,15 @@ impl Graph {
     }
 }
 
+/// Only a pair around the whole goes, which `(a OR b) AND (c OR d)` does not have.
+fn without_brackets(text: &str) -> &str {
+    let nest = |depth: usize, byte| (depth + usize::from(byte == b'(')).checked_sub(usize::from(byte == b')'));
+    let inner = text.strip_prefix('(').and_then(|inner| inner.strip_suffix(')'));
+    inner.filter(|inner| inner.bytes().try_fold(0, nest).is_some()).unwrap_or(text)
+}
+
 fn details(node: &Node) -> String {
-    let all = node.arguments();
-    let all = all.strip_prefix('(').and_then(|inner| inner.strip_suffix(')')).unwrap_or(all);
+    let all = without_brackets(node.arguments());
     if all.len() <= MAX_DETAILS {
         return all.into();
     }

@@ -10,6 +10,7 @@ use super::{Answer, App, Parameters, date, json, without_nulls};
 use crate::server::Refusal;
 use crate::status::now;
 use crate::store::{End, Execution, JobStatus};
+use crate::units::size;
 
 /// A deeper operator is indented no further, or a long chain's text would grow with its square.
 const MAX_INDENT: usize = 40;
@@ -83,12 +84,6 @@ fn metrics(&OperatorMetrics { rows, time, spill, .. }: &OperatorMetrics) -> Valu
         milliseconds @ ..1000 => format!("{milliseconds} ms"),
         milliseconds => format!("{:.1} s", milliseconds as f64 / 1e3),
     };
-    let power = (spill.max(1).ilog2() / 10).min(4);
-    let spill = format!(
-        "{:.1} {}",
-        spill as f64 / 1024_f64.powi(power as i32),
-        ["B", "KiB", "MiB", "GiB", "TiB"][power as usize]
-    );
-    let named = [("number of output rows", rows), ("duration", time), ("spill size", spill)];
+    let named = [("number of output rows", rows), ("duration", time), ("spill size", size(spill))];
     named.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
 }

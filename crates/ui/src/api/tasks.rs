@@ -12,21 +12,13 @@ use super::stages::named;
 use super::{Answer, App, Parameters, date, json, without_nulls};
 use crate::server::Refusal;
 use crate::status::now;
-use crate::store::{Task, Time};
+use crate::store::{Task, TaskStatus, Time};
 
-pub const STATUSES: &[&str] = &["RUNNING", "SUCCESS", "FAILED", "KILLED", "UNKNOWN"];
-
-fn status_rank(task: &Task) -> usize {
-    match task.end {
-        None => 0,
-        Some((_, Outcome::Succeeded)) => 1,
-        Some((_, Outcome::Failed(_))) => 2,
-        Some((_, Outcome::Killed)) => 3,
-    }
-}
+/// In the order of [`TaskStatus`].
+pub const STATUSES: &[&str] = &["SUCCESS", "RUNNING", "KILLED", "FAILED", "UNKNOWN"];
 
 pub fn status(task: &Task) -> &'static str {
-    STATUSES[status_rank(task)]
+    STATUSES[task.status() as usize]
 }
 
 /// The part of an ended task's duration in which it did not run, in microseconds.
@@ -51,7 +43,7 @@ fn sort_key(name: &str) -> Option<SortKey> {
         "partitionid" => Box::new(|task, _| task.description.partition as u64),
         "executorid" => Box::new(|task, _| task.description.executor),
         "tasklocality" => Box::new(|task, _| task.description.locality as u64),
-        "status" => Box::new(|task, _| status_rank(task) as u64),
+        "status" => Box::new(|task, _| task.status() as u64),
         "launchtime" => Box::new(|task, _| task.launched),
         "duration" => Box::new(Task::duration),
         "schedulerdelay" => Box::new(|task, _| scheduler_delay(task)),
@@ -72,7 +64,7 @@ pub async fn list(App(app): App, parameters: Parameters) -> Answer {
     let key = parameters.parse("sortBy", expected, sort_key)?.unwrap_or(Box::new(|_, _| 0));
     let (store, now, is_wanted) =
         (app.store(), now(), Vec::from_iter(STATUSES.iter().map(|status| wanted.has(status))));
-    let tasks = store.tasks(named(&store, &parameters)?).filter(|task| is_wanted[status_rank(task)]);
+    let tasks = store.tasks(named(&store, &parameters)?).filter(|task| is_wanted[task.status() as usize]);
     let mut ranked = Vec::from_iter(tasks.map(|task| ((key(task, now), task.description.id), task)));
     let (total, end) = (ranked.len(), offset.saturating_add(length));
     if end < total {
@@ -128,7 +120,7 @@ pub fn task(task: &Task, hosts: &Hosts) -> Value {
 
 /// Of the tasks that succeeded, if any did.
 pub fn distributions(tasks: &[Task], quantiles: &[f64]) -> Option<Value> {
-    let tasks = Vec::from_iter(tasks.iter().filter(|task| matches!(task.end, Some((_, Outcome::Succeeded)))));
+    let tasks = Vec::from_iter(tasks.iter().filter(|task| task.status() == TaskStatus::Succeeded));
     tasks.first()?;
     let of = |amount: &dyn Fn(&Task) -> u64| select(tasks.iter().map(|task| amount(task)).collect(), quantiles);
     let record = json!({

@@ -51,12 +51,3 @@ fn worst(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
 fn elapsed(store: &Store, stage: &Stage) -> u64 {
     stage.first_launch.map_or(0, |start| stage.ended.unwrap_or(store.updated).saturating_sub(start))
 }
-
-fn seconds(microseconds: u64) -> String {
-    match microseconds as f64 / 1e3 {
-        milliseconds if milliseconds < 1.0 => format!("{microseconds} µs"),
-        milliseconds if milliseconds < 10.0 => format!("{milliseconds:.1} ms"),
-        milliseconds if milliseconds < 1e3 => format!("{milliseconds:.0} ms"),
-        milliseconds => format!("{:.1} s", milliseconds / 1e3),
-    }
-}

@@ -6,8 +6,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use firesteel_runtime::Metric;
 use firesteel_runtime::events::{OperatorDescription, RddDescription};
 
-use super::{Finding, NOTABLE, elapsed, seconds};
+use super::{Finding, NOTABLE, elapsed};
 use crate::store::{Execution, Stage, StageStatus, Store};
+use crate::units::seconds;
 
 const KIND: &str = "recomputation";
 /// How many earlier queries a plan is compared with.

@@ -1,10 +1,10 @@
 //! What a stage's own tasks show: skew, spill, and too few or too many partitions.
 
 use firesteel_runtime::Metric;
-use firesteel_runtime::events::Outcome;
 
-use super::{Finding, NOTABLE, elapsed, seconds};
-use crate::store::{Stage, Store, Task};
+use super::{Finding, NOTABLE, elapsed};
+use crate::store::{Stage, Store, Task, TaskStatus};
+use crate::units::{seconds, size};
 
 /// A task is out of line if it takes this many times as long as the median.
 const SKEW: u64 = 3;
@@ -19,7 +19,7 @@ fn median(values: impl Iterator<Item = u64>) -> Option<u64> {
 }
 
 fn succeeded(stage: &Stage) -> impl Iterator<Item = &Task> {
-    stage.ended_tasks.iter().filter(|task| matches!(task.end, Some((_, Outcome::Succeeded))))
+    stage.ended_tasks.iter().filter(|task| task.status() == TaskStatus::Succeeded)
 }
 
 fn finding(kind: &'static str, stage: &Stage, cost: u64, cause: String, cure: String) -> Option<Finding> {
@@ -134,13 +134,4 @@ pub fn spill(store: &Store, stage: &Stage) -> Option<Finding> {
     let cause = format!("Its tasks ran out of memory, and wrote {} to disk.", size(spilled));
     let cure = format!("Raise {memory}, or raise {partitions} so that each task holds less.");
     finding("spill", stage, elapsed(store, stage) / 2, cause, cure)
-}
-
-fn size(bytes: u64) -> String {
-    match (bytes.max(1).ilog2() / 10).min(4) {
-        0 => format!("{bytes} B"),
-        power => {
-            format!("{:.1} {}iB", bytes as f64 / 1024f64.powi(power as i32), ["K", "M", "G", "T"][power as usize - 1])
-        }
-    }
 }

@@ -30,7 +30,8 @@ pub fn is_part(name: &str) -> bool {
     part_number(name).is_some()
 }
 
-fn name(path: &str) -> &str {
+/// The last part of a path.
+pub fn name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

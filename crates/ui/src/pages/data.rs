@@ -10,7 +10,7 @@ use firesteel_runtime::OperatorMetrics;
 use firesteel_runtime::events::{Locality, OperatorDescription, Outcome, RddDescription};
 use serde_json::{Value, json};
 
-use super::timeline::{self, TaskStatus};
+use super::timeline;
 use crate::api::{self, Answer, App, Hosts, Parameters, json, unknown};
 use crate::diagnosis;
 use crate::server::Site;
@@ -96,7 +96,7 @@ async fn stage(App(app): App, parameters: Parameters) -> Answer {
     let ((_, stage), hosts) = (parameters.record("stage", &store.stages)?, Hosts::of(&store));
     let (mut retained, mut errors) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
     for task in store.tasks(stage) {
-        *retained.entry(TaskStatus::of(task)).or_default() += 1;
+        *retained.entry(task.status()).or_default() += 1;
         if let Some((_, Outcome::Failed(error))) = &task.end {
             *errors.entry(error).or_default() += 1;
         }

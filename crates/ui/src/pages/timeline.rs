@@ -2,44 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use firesteel_runtime::events::Outcome;
 use serde_json::{Value, json};
 
 use super::data::milliseconds;
 use crate::api::Hosts;
-use crate::store::{Task, Time};
+use crate::store::{Task, TaskStatus, Time};
 
 /// Tasks that follow each other share a bar if it stays within one of this many parts of the axis.
 const PARTS: u64 = 300;
 /// With many lanes, the parts are longer, so that all the lanes together have no more than this.
 const ALL_PARTS: u64 = 1200;
 
-/// In the order in which they matter: a bar has the greatest of its tasks'.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TaskStatus {
-    Succeeded,
-    Running,
-    Killed,
-    Failed,
-}
-
-impl TaskStatus {
-    pub fn of(task: &Task) -> Self {
-        match task.end {
-            None => Self::Running,
-            Some((_, Outcome::Succeeded)) => Self::Succeeded,
-            Some((_, Outcome::Killed)) => Self::Killed,
-            Some((_, Outcome::Failed(_))) => Self::Failed,
-        }
-    }
-}
-
 struct Bar {
     start: Time,
     end: Time,
     first: u64,
     tasks: usize,
+    /// The greatest of its tasks'.
     status: TaskStatus,
 }
 
@@ -58,7 +37,7 @@ pub fn bars<'a>(tasks: impl Iterator<Item = &'a Task>, hosts: &Hosts, now: Time)
     let (mut executors, mut last) = (BTreeMap::<u64, Vec<Vec<Bar>>>::new(), 0);
     for task in &tasks {
         let (start, end) = (task.launched, task.launched + task.duration(now));
-        let bar = Bar { start, end, first: task.description.id, tasks: 1, status: TaskStatus::of(task) };
+        let bar = Bar { start, end, first: task.description.id, tasks: 1, status: task.status() };
         let lanes = executors.entry(task.description.executor).or_default();
         match lanes.iter_mut().find(|lane| lane.last().is_some_and(|bar| bar.end <= start)) {
             Some(lane) => lane.push(bar),

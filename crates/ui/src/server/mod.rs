@@ -82,11 +82,13 @@ impl From<Error> for Refusal {
 pub struct Server {
     pub url: String,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    process: u32,
 }
 
 impl Server {
-    /// Listens on the first free port from `port` on.
-    pub fn start(conf: &SparkConf, port: u16, site: Site) -> Result<Self> {
+    /// Listens on the first free port from the one that `setting` names.
+    pub fn start(conf: &SparkConf, setting: &str, default: u16, site: Site) -> Result<Self> {
+        let port = conf.parse(setting, "a port number", |text| text.parse().ok())?.unwrap_or(default);
         let is_asked =
             |key: &&str| conf.get(key).is_some_and(|value| !["", "false"].contains(&&*value.trim().to_lowercase()));
         if let Some(key) = UNSUPPORTED.into_iter().find(is_asked) {
@@ -110,13 +112,20 @@ impl Server {
         };
         let guard = Guard::new(conf, address, &host)?;
         let url = format!("http://{host}:{}{}", listener.local_addr().map_err(failed)?.port(), guard.root);
-        Ok(Self { url, thread: Some(spawn(listener, Arc::new(guard), site).map_err(failed)?) })
+        Ok(Self {
+            url,
+            thread: Some(spawn(listener, Arc::new(guard), site).map_err(failed)?),
+            process: std::process::id(),
+        })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.thread.take() {
+        // A child that the program has forked has a copy of this, and no such thread.
+        if self.process != std::process::id() {
+            std::mem::forget(self.thread.take());
+        } else if let Some((stop, thread)) = self.thread.take() {
             drop(stop);
             let _ = thread.join();
         }

@@ -106,6 +106,16 @@ impl Stage {
     }
 }
 
+/// In the order in which they matter.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskStatus {
+    Succeeded,
+    Running,
+    Killed,
+    Failed,
+}
+
 #[derive(Clone)]
 pub struct Task {
     pub description: TaskDescription,
@@ -116,6 +126,15 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn status(&self) -> TaskStatus {
+        match self.end {
+            None => TaskStatus::Running,
+            Some((_, Outcome::Succeeded)) => TaskStatus::Succeeded,
+            Some((_, Outcome::Killed)) => TaskStatus::Killed,
+            Some((_, Outcome::Failed(_))) => TaskStatus::Failed,
+        }
+    }
+
     /// In microseconds. `now` serves for one that is running.
     pub fn duration(&self, now: Time) -> u64 {
         self.end.as_ref().map_or(now, |end| end.0).saturating_sub(self.launched)
