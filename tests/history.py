@@ -1,13 +1,12 @@
 """A history server to ask, and applications that log their events."""
 
-import json
 import signal
 import subprocess
 import sys
-import time
-import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
+
+from rest import get
 
 
 def flags(settings):
@@ -16,19 +15,6 @@ def flags(settings):
 
 def logging_to(folder, settings=()):
     return flags({"spark.eventLog.enabled": "true", "spark.eventLog.dir": folder, **dict(settings)})
-
-
-def get(url):
-    with urllib.request.urlopen(url, timeout=60) as response:
-        return json.load(response)
-
-
-def eventually(check, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (found := check()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
 
 
 class History:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pexpect
 from conftest import FIRESTEEL
-from test_submit import eventually
+from processes import eventually
 
 
 def piped(*arguments, input=""):

@@ -8,20 +8,13 @@ from threading import Barrier
 from urllib.parse import quote
 
 import pytest
-from history import get, logging_to
+from history import logging_to
+from rest import api, data
 from terminal import piped
 
 
 def here(method, lines_up=0):
     return f"{method} at {__file__}:{sys._getframe(1).f_lineno - lines_up}"
-
-
-def api(sc, path):
-    return get(f"{sc.uiWebUrl}/api/v1/applications/{sc.applicationId}/{path}")
-
-
-def data(sc, path):
-    return get(f"{sc.uiWebUrl}/data/{sc.applicationId}/{path}")
 
 
 def last_job(sc):

@@ -12,6 +12,7 @@ from operator import add
 from pathlib import Path
 
 import pytest
+from processes import eventually
 from pyspark import BarrierTaskContext, InheritableThread, StorageLevel, TaskContext
 from pyspark.errors import PySparkNotImplementedError, PySparkRuntimeError, PythonException
 
@@ -22,14 +23,6 @@ def spin(_):
     os.fork()
     while True:
         pass
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    return value
 
 
 def cached_bytes(sc):
@@ -59,7 +52,7 @@ def test_cancelling_frees_the_slots_of_stuck_functions(sc, how):
 
     (thread := threading.Thread(target=start)).start()
     thread.join()
-    [action], [stage] = actions, until(tracker.getActiveStageIds)
+    [action], [stage] = actions, eventually(tracker.getActiveStageIds)
     [job] = action.jobIds()
     assert tracker.getActiveJobsIds() == [job] == tracker.getJobIdsForGroup("stuck")[:1]
     assert tracker.getStageInfo(stage)[3:] == (4, 2, 0, 0)
@@ -78,6 +71,18 @@ def test_cancelling_frees_the_slots_of_stuck_functions(sc, how):
         action.get(60)
     assert tracker.getJobInfo(job) == (job, [stage], "FAILED")
     assert sc.range(2, numSlices=2).barrier().mapPartitions(iter).countAsync().get(60) == 2
+
+
+def test_a_stage_that_two_jobs_share_is_active_once(sc):
+    tracker, shared = sc.statusTracker(), sc.range(2, numSlices=2).keyBy(lambda _: time.sleep(600)).partitionBy(2)
+    actions = [shared.countAsync(), shared.countAsync()]
+    try:
+        eventually(lambda: len(tracker.getActiveJobsIds()) == 2)
+        [stage] = eventually(tracker.getActiveStageIds)
+        assert all(stage in tracker.getJobInfo(job).stageIds for job in tracker.getActiveJobsIds())
+    finally:
+        for action in actions:
+            action.cancel()
 
 
 def test_properties_belong_to_a_thread_and_reach_its_tasks(sc):
@@ -243,7 +248,7 @@ def test_added_files_reach_tasks_and_go_with_the_driver(submit_command, master, 
     command = submit_command(script, "--master", master, "--py-files", packed, args=[tmp_path])
     process = subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch)}, capture_output=True, text=True)
     assert process.stdout == """{('packed', 'late', "NAME = 'data'")}\n""", process.stderr
-    until(lambda: not os.listdir(scratch))
+    eventually(lambda: not os.listdir(scratch))
 
 
 def test_dead_idle_workers_and_forks_of_the_driver_do_no_harm(submit):

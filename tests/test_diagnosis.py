@@ -2,22 +2,20 @@
 
 import json
 import time
-from urllib.request import urlopen
 
 from pyspark.sql import functions as F
+from rest import IMPORT, api, data
 
-FETCH = """
-import json, sys, urllib.request
+FETCH = (
+    IMPORT
+    + """
+import json
 from pyspark import SparkContext
 sc = SparkContext()
 {}
-print(urllib.request.urlopen(f"{{sc.uiWebUrl}}/data/{{sc.applicationId}}/job/0").read().decode())
+print(json.dumps(rest.data(sc, "job/0")))
 """
-
-
-def get(sc, path):
-    with urlopen(f"{sc.uiWebUrl}/{path.format(sc.applicationId)}") as response:
-        return json.load(response)
+)
 
 
 def by_kind(page):
@@ -25,12 +23,12 @@ def by_kind(page):
 
 
 def of_last_job(sc):
-    return by_kind(get(sc, f"data/{{}}/job/{get(sc, 'api/v1/applications/{}/jobs')[0]['jobId']}"))
+    return by_kind(data(sc, f"job/{api(sc, 'jobs')[0]['jobId']}"))
 
 
 def of_last_query(sc):
-    last = get(sc, "api/v1/applications/{}/sql?length=100000&details=false")[-1]
-    return by_kind(get(sc, f"data/{{}}/execution/{last['id']}"))
+    last = api(sc, "sql?details=false")[-1]
+    return by_kind(data(sc, f"execution/{last['id']}"))
 
 
 def slow(sc, seconds, partitions=2):

@@ -5,21 +5,21 @@ import re
 import subprocess
 
 import pytest
-from history import get, history, logging_to
+from history import history, logging_to
+from rest import IMPORT, get
 
-START = """
+START = f"""
+        {IMPORT}
         import json, os, sys, time
         from contextlib import suppress
-        from urllib.request import urlopen
         from pyspark import SparkContext
 
         sc = SparkContext()
         one = sc.range(1, numSlices=1)
 
         def logs():
-            get = lambda path: json.load(urlopen(sc.uiWebUrl + path))
-            executors = get(f"/api/v1/applications/{sc.applicationId}/allexecutors")
-            return "".join(get(f"/data/{sc.applicationId}/log/{e['id']}") for e in executors if e["totalCores"])
+            executors = (executor["id"] for executor in rest.api(sc, "allexecutors") if executor["totalCores"])
+            return "".join(rest.data(sc, "log/" + executor) for executor in executors)
 """
 
 

@@ -5,12 +5,13 @@ import shutil
 import stat
 import subprocess
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import Request
 
 import pytest
 from conftest import FIRESTEEL
-from history import OBEDIENT, eventually, get, history, logging_to, running
+from history import OBEDIENT, history, logging_to, running
+from processes import eventually
+from rest import get, refusal
 
 SAMPLES = Path(__file__).with_name("cases") / "event_log_format_1"
 FIRST_PART = "events-000000.jsonl"
@@ -30,13 +31,6 @@ def sample():
 def put(folder, text, name=FIRST_PART):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / name).write_text(text)
-
-
-def refusal(url):
-    with pytest.raises(HTTPError) as raised:
-        urlopen(url)
-    with raised.value as response:
-        return response.code, response.read().decode()
 
 
 @pytest.mark.parametrize(

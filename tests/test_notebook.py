@@ -3,9 +3,9 @@
 from urllib.parse import quote
 
 import pytest
-from history import get
 from jupyter_client.manager import start_new_kernel
-from test_submit import eventually, is_running
+from processes import eventually, is_running
+from rest import get
 
 EAGER = "spark.sql.repl.eagerEval.enabled"
 

@@ -5,27 +5,30 @@ import re
 import textwrap
 
 import pytest
+from rest import IMPORT
 
-PRELUDE = """
-import json, os, sys, threading, time, urllib.error, urllib.request
+PRELUDE = (
+    IMPORT
+    + """
+import os, threading, time, urllib.request
 from operator import add
+from processes import eventually
 from pyspark import SparkContext, StorageLevel, TaskContext
 
 sc, folder = SparkContext(appName='a "name"\\\\\\n'), sys.argv[1]
 is_cluster = "cluster" in sc.master
 
+def address(path):
+    return sc.uiWebUrl + (path if path.startswith("/") else f"/api/v1/applications/{sc.applicationId}/{path}")
+
 def fetch(path):
-    whole = path if path.startswith("/") else f"/api/v1/applications/{sc.applicationId}/{path}"
-    return urllib.request.urlopen(sc.uiWebUrl + whole)
+    return urllib.request.urlopen(address(path))
 
 def get(path):
-    return json.load(fetch(path))
+    return rest.get(address(path))
 
 def refusal(path):
-    try:
-        fetch(path)
-    except urllib.error.HTTPError as error:
-        return error.code, error.read().decode()
+    return rest.refusal(address(path))
 
 def pick(record, names):
     return [record.get(name) for name in names.split()]
@@ -40,6 +43,7 @@ def during(action):
 def size(name):
     return sum(entry.stat().st_size for entry in os.scandir(f"{folder}/{name}") if entry.name.startswith("part-"))
 """
+)
 
 
 @pytest.fixture
@@ -156,16 +160,12 @@ def test_failures_retries_and_a_killed_executor(run):
 
 def test_running_and_cancelled(run):
     script = """
-        def wait_for(condition):
-            while not condition():
-                time.sleep(0.01)
-
         threading.Thread(target=sc.parallelize([60] * 3, 3).map(time.sleep).count, daemon=True).start()
-        wait_for(lambda: [job["numActiveTasks"] for job in get("jobs?status=running")] == [2])
+        eventually(lambda: [job["numActiveTasks"] for job in get("jobs?status=running")] == [2])
         assert "completionTime" not in get("jobs/0") and get("stages?status=active")[0]["numActiveTasks"] == 2
         assert [task["status"] for task in get("stages/0/0/taskList")] == ["RUNNING"] * 2
         sc.cancelAllJobs()
-        wait_for(lambda: get("executors")[0]["activeTasks"] == 0)
+        eventually(lambda: get("executors")[0]["activeTasks"] == 0)
         assert pick(get("jobs/0"), "status numKilledTasks killedTasksSummary") == ["FAILED", 2, {"cancelled": 2}]
     """
     run(script)

@@ -3,23 +3,24 @@
 import json
 import threading
 import time
-from urllib.request import urlopen
 
 import pytest
+from processes import eventually
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
+from rest import IMPORT, api, data
 
-PRELUDE = """
-    import json, sys
-    from urllib.request import urlopen
+PRELUDE = f"""
+    {IMPORT}
+    import json
     from pyspark.sql import SparkSession, Window, functions as F
 
     spark = SparkSession.builder.getOrCreate()
     sc = spark.sparkContext
 
     def report():
-        print(urlopen(f"{sc.uiWebUrl}/api/v1/applications/{sc.applicationId}/sql").read().decode())
+        print(json.dumps(rest.api(sc, "sql")))
 """
 
 QUERIES = """
@@ -67,19 +68,14 @@ def root(execution):
     return last["nodeName"]
 
 
-def get(sc, path):
-    with urlopen(f"{sc.uiWebUrl}/api/v1/applications/{sc.applicationId}/{path}") as answer:
-        return json.load(answer)
-
-
 @pytest.fixture
 def executions(sc):
     """Gives those that have started since its last call."""
-    seen = max((execution["id"] for execution in get(sc, "sql?details=false")), default=-1)
+    seen = max((execution["id"] for execution in api(sc, "sql?details=false")), default=-1)
 
     def new():
         nonlocal seen
-        found = [execution for execution in get(sc, "sql") if execution["id"] > seen]
+        found = [execution for execution in api(sc, "sql") if execution["id"] > seen]
         seen += len(found)
         return found
 
@@ -184,7 +180,7 @@ def test_statements_are_described_by_their_text(spark, executions):
     spark.sql(texts[1]).count()
     frame = spark.range(3).toDF("rest_sql_column").cache()
     frame.count()
-    names = {rdd["name"] for rdd in get(spark.sparkContext, "storage/rdd")}
+    names = {rdd["name"] for rdd in api(spark.sparkContext, "storage/rdd")}
     frame.unpersist()
     spark.sql("drop view rest_sql")
     spark.sql("set my.secret.key=hunter2")
@@ -213,9 +209,7 @@ def test_a_running_plan_is_visible_and_a_cancel_ends_it(spark, sc, executions):
     thread = threading.Thread(target=count)
     thread.start()
     try:
-        deadline = time.monotonic() + 30
-        while not (running := [execution for execution in get(sc, "sql") if execution["runningJobIds"]]):
-            assert time.monotonic() < deadline
+        running = eventually(lambda: [execution for execution in api(sc, "sql") if execution["runningJobIds"]])
     finally:
         sc.cancelAllJobs()
         thread.join()
@@ -228,5 +222,12 @@ def test_details_are_bounded_and_stages_name_their_operators(spark, sc, executio
     spark.range(9).filter("id > 2").select(*(F.col("id") + n for n in range(500))).collect()
     [execution] = executions()
     assert 900 < len(execution["nodes"][-1]["desc"]) < 1100
-    with urlopen(f"{sc.uiWebUrl}/data/{sc.applicationId}/job/{execution['successJobIds'][0]}") as page:
-        assert '"Filter, Project"' in page.read().decode()
+    [stage] = data(sc, f"job/{execution['successJobIds'][0]}")["graph"]
+    assert "Filter, Project" in [rdd["name"] for rdd in stage["rdds"]]
+
+
+def test_details_keep_their_brackets_in_pairs(spark, executions):
+    flags = spark.range(30).selectExpr("id > 1 a", "id % 2 = 0 b", "id % 3 = 0 c", "id % 5 = 0 d").localCheckpoint()
+    flags.filter("(a OR b) AND (c OR d)").collect()
+    details = {node["nodeName"]: node["desc"] for execution in executions() for node in execution["nodes"]}
+    assert (details["Range"], details["Filter"]) == ("0, 30, step=1, splits=2", "(a OR b) AND (c OR d)")

@@ -7,8 +7,8 @@ import textwrap
 import pexpect
 import pytest
 from conftest import FIRESTEEL
+from processes import eventually, is_running
 from terminal import Terminal, piped
-from test_submit import eventually, is_running
 
 GATE = """import os, time
 def wait(n):

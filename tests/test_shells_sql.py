@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 from conftest import FIRESTEEL
+from processes import descendants, eventually
 from pyspark.errors import ParseException
 from terminal import Terminal, piped, status
 from test_shells import home  # noqa: F401
-from test_submit import descendants, eventually
 
 FLIGHTS = "origin,delay,tail number\nSFO,3,N1\nLAX,40,\n"
 

@@ -1,7 +1,6 @@
 """Parquet, text, partition directories, and writes that are all or nothing."""
 
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -10,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from processes import eventually
 from pyspark.errors import PySparkException
 
 
@@ -249,13 +249,6 @@ spark, out = SparkSession.builder.getOrCreate(), sys.argv[1]
 """
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def test_retried_tasks_commit_once_on_a_cluster(spark, submit, out):
     code = """
 @F.udf("long")
@@ -285,11 +278,11 @@ spark.range(0, 10, 1, 2).select(stall("id").alias("id")).write.parquet(out, "ove
     command = submit_command(PRELUDE + code, "--master", "local[1]", args=[folder / "out", stalled])
     with subprocess.Popen(command) as driver:
         try:
-            wait_until(stalled.exists)
+            eventually(stalled.exists)
             assert sorted(folder.rglob("*")) != before
         finally:
             driver.kill()
-    wait_until(lambda: [path.name for path in folder.iterdir()] == ["out"])
+    eventually(lambda: [path.name for path in folder.iterdir()] == ["out"])
     assert sorted(folder.rglob("*")) == before
     assert ids(spark.read.parquet(f"{folder}/out")) == [0, 1, 2]
 

@@ -4,13 +4,13 @@ import random
 import sqlite3
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
+from processes import eventually
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
@@ -36,13 +36,6 @@ def rows(frame):
 
 def plan(frame):
     return frame._explain_string()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 class Database:
@@ -227,12 +220,12 @@ class EveryDatabase:
         db.write(spark.range(2))
         with pytest.raises(PySparkException, match="queryTimeout"):
             db.read(spark, db.slow, queryTimeout="1").collect()
-        canceller = threading.Thread(target=lambda: (wait_until(db.leftovers), spark.interruptAll()))
+        canceller = threading.Thread(target=lambda: (eventually(db.leftovers), spark.interruptAll()))
         canceller.start()
         with pytest.raises(PySparkException, match="CANCELED"):
             db.write(db.read(spark, db.slow), "overwrite")
         canceller.join()
-        wait_until(lambda: not db.leftovers())
+        eventually(lambda: not db.leftovers())
         # The abandoned queries would hold this up.
         db.write(spark.range(2), "overwrite", queryTimeout="20")
         assert db.ids() == [0, 1]
@@ -366,7 +359,7 @@ class TestSqlite(EveryDatabase):
         """
         with subprocess.Popen(submit_command(script)) as driver:
             try:
-                wait_until(db.path.with_name("data.db-journal").exists)
+                eventually(db.path.with_name("data.db-journal").exists)
             finally:
                 driver.kill()
         assert db.ids() == [0, 1] and db.leftovers()

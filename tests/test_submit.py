@@ -5,11 +5,11 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from conftest import beyond_address
+from processes import descendants, eventually, is_running
 
 CLUSTER = "local-cluster[2,1,1024]"
 
@@ -17,27 +17,6 @@ CLUSTER = "local-cluster[2,1,1024]"
 def output(process):
     assert process.returncode == 0, process.stderr
     return process.stdout.splitlines()
-
-
-def descendants(pid):
-    children = [
-        int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
-    ]
-    return children + [grandchild for child in children for grandchild in descendants(child)]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_flags_and_arguments_reach_the_script(submit, tmp_path):

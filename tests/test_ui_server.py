@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from conftest import beyond_address
+from rest import IMPORT
 
 PRELUDE = """
 import sys
@@ -70,6 +72,16 @@ def test_a_taken_port_gives_way_to_a_later_one_and_stopping_frees_it(submit):
         refused = submit(script, f"-cspark.ui.port={port}", "-cspark.port.maxRetries=0")
     assert first == second and port < urlsplit(first).port < port + 100
     assert refused.returncode == 1 and f"port {port}" in refused.stderr
+
+
+def test_a_forked_child_exits_quietly_and_leaves_the_ui_up(submit):
+    script = f"""{IMPORT}; import os
+if not os.fork():
+    sys.exit()
+print(os.wait()[1], sc.range(9).count(), len(rest.api(sc, "jobs")))
+"""
+    process = submit(PRELUDE + script)
+    assert (process.stdout, beyond_address(process.stderr)) == ("0 9 1\n", "")
 
 
 @pytest.mark.parametrize(
@@ -178,6 +190,5 @@ def test_what_is_retained_has_bounds(start):
     assert [job["jobId"] for job in get("jobs")] == [30, 29, 28, 27, 26]
     stages = get("stages")
     assert [stage["numCompleteTasks"] for stage in stages] == [40] + [10] * 7
-    assert [len(get(f"stages/{stage['stageId']}/0/taskList?length=99")) for stage in stages] == [25, 10, 10, 5] + [
-        0
-    ] * 4
+    tasks = [len(get(f"stages/{stage['stageId']}/0/taskList?length=99")) for stage in stages]
+    assert tasks == [25, 10, 10, 5, 0, 0, 0, 0]

@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, nullcontext
 
 import pytest
 from buckets import ON_REQUEST
+from processes import eventually
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 from relay import DROP, LOSE_REPLY, PASS, Relay
@@ -84,13 +85,6 @@ def assert_plain(target, files):
     assert len([name for name in target.names() if name.startswith("_firesteel")]) <= 1
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @contextmanager
 def tampering(pid, calls, fault):
     """Has strace inject a fault into a process's system calls."""
@@ -133,7 +127,7 @@ def test_a_driver_killed_at_each_system_call_leaves_a_whole_set(spark, target, d
             fault = f"signal=KILL:when={step}"
             code = drive({}, writing(NEW, target.url, mode), lambda pid: tampering(pid, calls, fault))
             found = read(spark, target.url)
-            wait_until(lambda: os.listdir(target.path.parent) == ["out"])
+            eventually(lambda: os.listdir(target.path.parent) == ["out"])
             if code == 0:
                 assert found == AFTER[mode]
                 break
@@ -237,7 +231,7 @@ def test_a_write_waits_to_see_whether_a_pending_one_is_alive(spark, target, is_a
     os.utime(marker, (renewed, renewed))
     with ThreadPoolExecutor() as pool:
         done = pool.submit(write, spark, NEW, target.url)
-        wait_until(lambda: done.done() or is_alive and marker.touch())
+        eventually(lambda: done.done() or is_alive and marker.touch())
         done.result()
     assert read(spark, target.url) == NEW
     assert ("k=a/new.json" in target.names()) == is_alive
@@ -382,7 +376,7 @@ def test_a_failed_or_cancelled_write_changes_nothing(spark, target, tmp_path, mo
     stall = F.udf(lambda n: n if n < 2 else stalled.touch() or time.sleep(60), "long")
     with ThreadPoolExecutor() as pool:
         done = pool.submit(spark.range(0, 3, 1, 3).select(stall("id").alias("id")).write.json, target.url, mode)
-        wait_until(stalled.exists)
+        eventually(stalled.exists)
         spark.interruptAll()
         assert "cancel" in str(done.exception()).lower()
     assert read(spark, target.url) == OLD
@@ -404,7 +398,7 @@ def test_a_write_leaves_a_running_one_alone(spark, target, tmp_path):
     frame = spark.range(0, 2, 1, 2).select(stall("id").alias("id"), F.lit("z").alias("k"))
     with ThreadPoolExecutor() as pool:
         done = pool.submit(frame.write.partitionBy("k").json, target.url, "append")
-        wait_until(stalled.exists)
+        eventually(stalled.exists)
         write(spark, NEW, target.url)
         resumed.touch()
         done.result()

@@ -10,9 +10,10 @@ from decimal import Decimal
 
 import pytest
 from databases import MariaDb, PostgreSql
+from processes import eventually
 from pyspark.errors import PySparkException
 from relay import LOSE_REPLY, PASS, Relay
-from test_sources_jdbc import WORDS, EveryDatabase, rows, wait_until
+from test_sources_jdbc import WORDS, EveryDatabase, rows
 
 # Each statement of a write from the loading of its rows on.
 STEP = re.compile(rb"count\(\*\)|advisory_lock|GET_LOCK\(\?, 3|BEGIN|DROP |CREATE |DELETE|INSERT|RENAME|COMMIT")
@@ -129,7 +130,7 @@ class EveryServer(EveryDatabase):
 
             code = drive({}, write, killing)
             relay.drain()
-            wait_until(lambda: db.sql(self.sessions) == ["0"])
+            eventually(lambda: db.sql(self.sessions) == ["0"])
             seen.append(db.ids())
             if code != -signal.SIGKILL:
                 break

@@ -4,7 +4,8 @@ import json
 import uuid
 
 import pytest
-from history import OBEDIENT, eventually, history, logging_to, running
+from history import OBEDIENT, history, logging_to, running
+from processes import eventually
 from targets import InBucket, OnHdfs
 
 
