@@ -66,6 +66,23 @@ def test_a_window_over_everything_needs_a_key(sc, spark):
     assert "partitionBy()" in of_last_query(sc)["too few partitions"]
 
 
+def test_advice_names_what_decided_the_partitions(sc, spark):
+    rows, wait = spark.range(1, 3, numPartitions=2), F.udf(lambda _: time.sleep(0.3))("id")
+    for frame, advice in [
+        (rows.select(wait).coalesce(1), "Call repartition(1) in its place."),
+        (rows.repartition(1).select(wait), "or change the number given to repartition()."),
+        (rows.limit(2).select(wait), "before the slow step."),
+    ]:
+        frame.collect()
+        assert of_last_query(sc)["too few partitions"].endswith(advice)
+
+
+def test_a_loop_over_different_rows_repeats_nothing(sc, spark):
+    for n in range(2):
+        spark.createDataFrame([[n]], "own long").select(F.udf(lambda _: time.sleep(0.3))("own")).collect()
+        assert "recomputation" not in of_last_query(sc)
+
+
 def test_too_many_partitions(submit):
     process = submit(FETCH.format("sc.range(6000, numSlices=6000).count()"), "--master", "local[2]")
     assert "coalesce(8)" in by_kind(json.loads(process.stdout))["too many partitions"]

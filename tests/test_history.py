@@ -127,6 +127,27 @@ def test_secrets_never_reach_the_log(submit, logs):
         assert secret not in text
 
 
+def test_secrets_in_the_code_never_reach_the_log(submit, logs):
+    lines = [
+        'pair = f"fs.azure.account.key.{sc.appName}.blob", "hush"',
+        'pair = "fs.azure.account.key." + sc.appName + ".blob", "hush"',
+        'password: str = "hush"',
+        'db_pass, kept = dict(db_pass="hush"), "kept words"',
+        "secret = '''hush'''",
+        r"""text = "OPTIONS (password 'a\\'hush', token 'a''hush')" """,
+        'text = "host=db password=hush", "Pwd=hush;User=me", "db;password={a;hush}", "postgresql://me:a@hush@db/x"',
+        "# export AWS_SECRET_ACCESS_KEY=hush",
+        f'token = "hush{"x" * 300}"',
+        'pair = (\n    "fs.s3a.secret.key",\n    "hush",\n)',
+    ]
+    # Each line is the first of some call's surroundings.
+    call = "sc.range(1, numSlices=1).count()"
+    script = ["from pyspark import SparkContext", "sc = SparkContext()", *(f"{line}\n{call}" for line in lines)]
+    assert submit("\n".join(script + [call] * 8), *logging_to(logs)).returncode == 0
+    [text] = (part.read_text() for part in logs.glob("*/*"))
+    assert "hush" not in text and "kept words" in text and ";User=me" in text
+
+
 def test_a_log_that_cannot_grow_costs_one_warning_and_no_job(submit, logs):
     script = f"""
         import resource, time

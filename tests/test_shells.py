@@ -32,6 +32,7 @@ def shell(*flags, **variables):
 def test_definitions_errors_and_cancelling(master, tmp_path):
     with shell("--master", master, "--name", "mine", "-c", "spark.sql.shuffle.partitions=3") as terminal:
         assert master in terminal.banner
+        assert terminal.enter("SparkSession.active() is spark, SparkContext.getOrCreate() is sc") == "(True, True)\n"
         assert terminal.enter("sc.appName, spark.conf.get('spark.sql.shuffle.partitions')") == "('mine', '3')\n"
         for line in "class Box:", "  def __init__(self, n): self.inverse = 1 / n", "":
             assert terminal.enter(line) == ""

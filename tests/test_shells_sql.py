@@ -53,11 +53,13 @@ def test_tables_errors_and_cancelling(master):
         answer = terminal.enter("SELECT nope; SELECT 'skipped';")
         assert "UNRESOLVED_COLUMN" in answer and "skipped" not in answer
 
-        terminal.sendline("SELECT sum(hash(id)) FROM range(1000000000000);")
-        terminal.expect(r"\[Stage \d+:")
-        eventually(lambda: is_computing(terminal.pid))
-        assert terminal.press("c").endswith("Cancelled.\n")
-        eventually(lambda: not is_computing(terminal.pid))
+        pairs = "range(2000000) a, range(2000000) b"
+        for endless in "range(1000000000000) a", pairs, f"{pairs} WHERE a.id + b.id < 0":
+            terminal.sendline(f"SELECT sum(hash(a.id)) FROM {endless};")
+            terminal.expect(r"\[Stage \d+:")
+            eventually(lambda: is_computing(terminal.pid))
+            assert terminal.press("c").endswith("Cancelled.\n")
+            eventually(lambda: not is_computing(terminal.pid))
         terminal.enter("SELECT 'unfinished")
         terminal.press("c")
         assert "| 2 |" in terminal.enter("SELECT 2;")

@@ -152,6 +152,20 @@ def test_beyond_loopback_every_path_needs_the_token(start):
     assert ask(url, f"{token}/jobs/", Host="other.example")[0] == 403
 
 
+def test_a_forked_child_does_not_keep_the_port(submit):
+    script = """
+        import multiprocessing
+        from pyspark import SparkContext
+        first = SparkContext()
+        with multiprocessing.Pool(1):
+            first.stop()
+            print(SparkContext().uiWebUrl == first.uiWebUrl)
+    """
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    assert submit(script, "--conf", f"spark.ui.port={port}").stdout == "True\n"
+
+
 def test_secrets_are_hidden_wherever_text_is_shown(start):
     script = """
     import contextlib

@@ -9,7 +9,9 @@ use regex::{Captures, Regex, RegexBuilder};
 
 const HIDDEN: &str = "*********(redacted)";
 /// Words in the name of something secret.
-const WORDS: &str = "secret|passw(?:or)?d|pwd|token|credential|authorization|(?:access|account|api|private|encryption)[._-]?key|[._]sas[._]";
+const WORDS: &str = r"secret|pass(?:word|wd|phrase)|(?:[._]|pg)pass\b|pwd|token|credential|authorization|(?:access|account|api|private|encryption)[._-]?key|[._]sas[._]";
+/// With escapes, and doubled or tripled quotes. A long line of code is cut, and then ends in `…`.
+const QUOTED: &str = r#"[a-z]?(?u:(?:"(?:\\+.|[^"\n])*(?:"|…))+|(?:'(?:\\+.|[^'\n])*(?:'|…))+)"#;
 /// A longer text is cut, so that a record's size has a bound.
 const MAX_TEXT: usize = 16 << 10;
 /// A shorter secret would also match ordinary words.
@@ -31,15 +33,18 @@ impl Redaction {
             |(key, value): &(&str, &str)| value.len() >= MIN_SECRET && settings.iter().any(|rule| rule.is_match(key));
         let known = conf.iter().filter(is_secret).map(|(_, value)| format!("(?u-i:{})", regex::escape(value)));
         let shapes = [
-            // password="...", ("password", "...") and PASSWORD '...'
+            // ("password", "..."), whose key may be made of parts, password: str = "..." and PASSWORD '...'
             format!(
-                r#"(?<before>(?:{WORDS})[\w.-]*(?:["'`]\]?\s*[=:,]\s*|["'`]\s+|\s*[=:]?\s*)[a-z]?)(?u:"[^"\n]*"|'[^'\n]*')"#
+                r#"(?<before>(?:{WORDS})(?:(?:[\w.{{}}-]|["']?\s*\+\s*["']?)*["'`](?:\]?\s*[=:,]\s*|\s+)|[\w.-]*\s*(?::\s*\w+\s*=|[=:])?\s*)){QUOTED}"#
             ),
             // SQL's SET needs no quotes.
             format!(r"(?<before>\bSET\s+[`\w.-]*(?:{WORDS})[`\w.-]*\s*=\s*)(?u:[^\n]+)"),
-            // The parameters and the user of a URL.
-            format!(r#"(?<before>[?&;][\w.-]*(?:{WORDS}|sig(?:nature)?)=)(?u:[^&; \t\n"']+)"#),
-            r#"(?<before>://(?u:[^/:@ \n]+):)(?u:[^/@ \n]+)(?<after>@)"#.into(),
+            // A parameter of a URL, a connection string or a command.
+            format!(
+                r#"(?<before>(?:[?&;"'][\w.-]*(?:{WORDS}|sig(?:nature)?)|(?:password|pwd|secret)\w*)=)(?u:{hidden}|\{{[^}}\n]*\}}|[^&; \t\n"']+)"#,
+                hidden = regex::escape(HIDDEN)
+            ),
+            r#"(?<before>://(?u:[^/:@ \n]+):)(?u:[^/" \n]+)(?<after>@)"#.into(),
         ];
         let mut texts: Vec<_> = known.chain(shapes).filter_map(|pattern| own(&pattern)).collect();
         texts.extend(given("spark.redaction.string.regex")?);
@@ -65,8 +70,18 @@ impl Redaction {
                 operators.iter_mut().for_each(|operator| self.clean(&mut operator.details));
             }
             Event::Log { text, .. } => self.hide(text),
-            Event::Source { text, .. }
-            | Event::JobEnded { error: Some(text), .. }
+            Event::Source { first, text, .. } => {
+                self.clean(text);
+                // A line that starts with a value may have its key on the line before, which is not here.
+                if let Some(end) = text
+                    .find('\n')
+                    .filter(|_| *first > 1 && text.trim_start_matches([' ', '\t']).starts_with(['"', '\'', '=']))
+                {
+                    text.drain(..=end);
+                    *first += 1;
+                }
+            }
+            Event::JobEnded { error: Some(text), .. }
             | Event::TaskEnded { outcome: Outcome::Failed(text), .. }
             | Event::ExecutionStarted { description: text, .. }
             | Event::ExecutionEnded { error: Some(text), .. } => self.clean(text),

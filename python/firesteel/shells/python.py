@@ -42,6 +42,7 @@ class Shell:
         except Exception as error:
             sys.exit(f"firesteel shell: {error}")
         self._names.update(spark=spark, sql=spark.sql, sqlContext=SQLContext(self.context, spark))
+        self._names.update(SparkContext=SparkContext, SparkSession=SparkSession, SQLContext=SQLContext)
         self._has_session = True
 
     def run(self, source: str, name: str = "") -> int:

@@ -58,9 +58,24 @@ fn essence(operator: &OperatorDescription) -> Vec<&str> {
     match operator.details.split_once(", files=") {
         // Text is parsed whole, whichever columns are wanted.
         Some((files, _)) if ["CSV", "JSON", "XML"].iter().any(|format| files.starts_with(format)) => vec![files],
-        // Each query numbers its columns anew, as in `id#7` and `key@0`.
-        _ => operator.details.split(['#', '@']).map(|part| part.trim_start_matches(char::is_numeric)).collect(),
+        // Each query numbers its columns anew, as in `id#7` and `key@0`. Quoted text counts whole.
+        _ => {
+            let mut parts = operator.details.split(['#', '@']);
+            let first = parts.next().into_iter().chain(operator.details.split('"').skip(1).step_by(2));
+            first.chain(parts.map(|part| part.trim_start_matches(char::is_numeric))).collect()
+        }
     }
+}
+
+/// Whether two that look alike may differ, since a plan shows neither rows nor code.
+fn is_opaque(operator: &OperatorDescription) -> bool {
+    ["LocalTableScan", "Scan"].contains(&&*operator.name)
+        || ["Python", "Pandas", "Arrow"].iter().any(|word| operator.name.contains(word))
+}
+
+/// Whether it is no slower than reading a cache.
+fn is_quick(operator: &OperatorDescription) -> bool {
+    operator.name == "Range" || ["Parquet [", "ORC ["].iter().any(|format| operator.details.starts_with(format))
 }
 
 /// For each operator, a hash of it and all that is below it, and the nanoseconds that those took.
@@ -70,7 +85,8 @@ fn subtrees(execution: &Execution) -> BTreeMap<u64, (u64, u64)> {
         let (hashes, times): (Vec<_>, Vec<_>) =
             operator.inputs.iter().filter_map(|input| found.get(input).copied()).unzip();
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&operator.name, essence(operator), hashes));
-        found.insert(id, (hash, times.into_iter().fold(metrics.time, u64::saturating_add)));
+        let own = if is_quick(operator) { 0 } else { metrics.time };
+        found.insert(id, (hash, times.into_iter().fold(own, u64::saturating_add)));
     }
     found
 }
@@ -80,17 +96,24 @@ pub fn of_plan(store: &Store, id: u64) -> Option<Finding> {
     if execution.operators.values().any(|(operator, _)| operator.name.starts_with("InMemory")) {
         return None;
     }
-    let earlier = store.executions.range(..id).rev().take(RECENT).collect::<Vec<_>>().into_iter().rev();
+    let may_differ = execution.operators.values().any(|(operator, _)| is_opaque(operator));
+    let earlier = store.executions.range(..id).rev().take(RECENT);
+    // A loop tends to give each round its own rows or function.
+    let earlier = earlier.filter(|(_, earlier)| !may_differ || earlier.call_site != execution.call_site);
+    let earlier = earlier.collect::<Vec<_>>().into_iter().rev();
     let seen: HashMap<u64, u64> =
         earlier.flat_map(|(&id, earlier)| subtrees(earlier).into_values().map(move |(hash, _)| (hash, id))).collect();
     let repeated =
         subtrees(execution).into_iter().filter_map(|(id, (hash, time))| Some((time / 1000, id, *seen.get(&hash)?)));
-    let (cost, operator, before) = repeated.max().filter(|found| found.0 >= NOTABLE)?;
+    // A cache holds a DataFrame, which comes before its shuffle and its write.
+    let is_frame = |id| !["Exchange", "AppendData", "WriteFiles"].contains(&&*execution.operators[&id].0.name);
+    let (cost, operator, before) =
+        repeated.filter(|found| is_frame(found.1)).max().filter(|found| found.0 >= NOTABLE)?;
     let name = &execution.operators.get(&operator)?.0.name;
     let cause = format!(
         "The plan up to {name} ran again, after query {before} had run it. That took {} of task time.",
         seconds(cost)
     );
-    let cure = "Call cache() on the DataFrame that both queries use, or run CACHE TABLE.".into();
+    let cure = "If both queries use one DataFrame, call cache() on it, or run CACHE TABLE.".into();
     Some(Finding { kind: KIND, stage: None, cause, cure, cost })
 }

@@ -57,9 +57,12 @@ pub fn skew(store: &Store, stage: &Stage) -> Option<Finding> {
         cause += &format!(" It read {}, and the median task {}.", size(most), size(typical));
     }
     let cure = match (is_larger && reads_shuffle(stage), stage.owner.execution) {
-        (true, Some(_)) => {
+        (true, Some(_)) if has(stage, "join") => {
             "One key holds much of the data. Filter out a null or default key, join with broadcast(small), or add a \
              random salt to the key."
+        }
+        (true, Some(_)) => {
+            "One key holds much of the data. Filter out a null or default key, or add a column to the key."
         }
         (true, None) => {
             "One key holds much of the data. Use reduceByKey or aggregateByKey in place of groupByKey, broadcast the \
@@ -76,15 +79,7 @@ pub fn partitions(store: &Store, stage: &Stage) -> Option<Finding> {
     let present = present.filter(|executor| executor.added <= start + time);
     let cores: usize = present.map(|executor| executor.description.cores).sum();
     let count = 4 * cores;
-    let setting = match (stage.owner.execution, reads_shuffle(stage)) {
-        (Some(_), true) => "spark.sql.shuffle.partitions",
-        (Some(_), false) if stage.description.rdds.iter().any(|rdd| rdd.name == "FileScan") => {
-            "spark.sql.files.maxPartitionBytes"
-        }
-        (Some(_), false) => "the source's numPartitions",
-        (None, true) => "the shuffle's numPartitions",
-        (None, false) => "the source's numSlices or minPartitions",
-    };
+    let or_change = || setting(store, stage).map_or(String::new(), |setting| format!(", or change {setting}"));
     // `take` reads few of the partitions on purpose.
     let is_whole = stage.description.rdds.first().is_none_or(|last| last.partitions <= tasks);
     if tasks < cores && is_whole && time >= 2 * NOTABLE && !overlaps(store, stage) {
@@ -93,10 +88,13 @@ pub fn partitions(store: &Store, stage: &Stage) -> Option<Finding> {
             "The stage had {tasks} task{plural} for {cores} cores, which left {idle} idle for {}.",
             seconds(time)
         );
-        let cure = if tasks == 1 && is_whole_window(store, stage) {
+        let cure = if tasks == 1 && has(stage, "window") && exchanges(store, stage).any(|by| by == "SinglePartition") {
             "A window with no partition key runs in one task. Give it partitionBy(), or filter its input first.".into()
+        } else if has(stage, "coalesce") {
+            format!("coalesce({tasks}) also narrows the steps before it. Call repartition({tasks}) in its place.")
         } else {
-            format!("Call repartition({count}) before the slow step, or change {setting}.")
+            let note = if has(stage, "filescan") { " A gzip file is never split." } else { "" };
+            format!("Call repartition({count}) before the slow step{}.{note}", or_change())
         };
         return finding("too few partitions", stage, time * idle as u64 / cores as u64, cause, cure);
     }
@@ -107,13 +105,33 @@ pub fn partitions(store: &Store, stage: &Stage) -> Option<Finding> {
         seconds(usual),
         seconds(time)
     );
-    finding("too many partitions", stage, time / 2, cause, format!("Call coalesce({count}), or change {setting}."))
+    finding("too many partitions", stage, time / 2, cause, format!("Call coalesce({count}){}.", or_change()))
 }
 
-fn is_whole_window(store: &Store, stage: &Stage) -> bool {
-    let operators = stage.owner.execution.and_then(|id| store.executions.get(&id)).map(|query| &query.operators);
-    stage.description.rdds.iter().any(|rdd| rdd.name.starts_with("Window"))
-        && operators.is_some_and(|all| all.values().any(|(operator, _)| operator.details == "SinglePartition"))
+/// What decided the number of tasks, if the user can set it.
+fn setting(store: &Store, stage: &Stage) -> Option<&'static str> {
+    let exchanged =
+        |start| exchanges(store, stage).any(|by| by.ends_with(&format!("{start}{})", stage.description.tasks)));
+    match (stage.owner.execution, reads_shuffle(stage)) {
+        (None, true) => Some("the shuffle's numPartitions"),
+        (None, false) => Some("the source's numSlices or minPartitions"),
+        (_, true) if exchanged("(") => Some("the number given to repartition()"),
+        (_, true) => exchanged(", ").then_some("spark.sql.shuffle.partitions, unless repartition() gave the number"),
+        _ if has(stage, "filescan") => Some("spark.sql.files.maxPartitionBytes"),
+        _ => (!has(stage, "localtablescan")).then_some("the source's numPartitions"),
+    }
+}
+
+/// Whether the stage runs an operator with this in its name.
+fn has(stage: &Stage, operator: &str) -> bool {
+    stage.description.rdds.iter().any(|rdd| rdd.name.to_lowercase().contains(operator))
+}
+
+/// How each exchange of the stage's query partitions its rows.
+fn exchanges<'a>(store: &'a Store, stage: &Stage) -> impl Iterator<Item = &'a str> {
+    let query = stage.owner.execution.and_then(|id| store.executions.get(&id));
+    let operators = query.into_iter().flat_map(|query| query.operators.values());
+    operators.filter(|(operator, _)| operator.name == "Exchange").map(|(operator, _)| &*operator.details)
 }
 
 /// Whether another stage used the cores that this one left, for at least half of its time.
@@ -129,9 +147,12 @@ pub fn spill(store: &Store, stage: &Stage) -> Option<Finding> {
     let spilled = Some(stage.totals.metrics[Metric::DiskSpilled]).filter(|&bytes| bytes > 0)?;
     let is_local = store.executors.values().all(|executor| executor.description.address.is_none());
     let memory = if is_local { "spark.driver.memory" } else { "spark.executor.memory" };
-    let partitions =
-        if stage.owner.execution.is_some() { "spark.sql.shuffle.partitions" } else { "the number of partitions" };
     let cause = format!("Its tasks ran out of memory, and wrote {} to disk.", size(spilled));
-    let cure = format!("Raise {memory}, or raise {partitions} so that each task holds less.");
+    // More partitions split neither one key nor the output that waits for the next stage.
+    let can_split = reads_shuffle(stage) && stage.description.tasks > 1 && skew(store, stage).is_none();
+    let cure = match setting(store, stage).filter(|_| can_split) {
+        Some(setting) => format!("Raise {memory}. Or, so that each task holds less, raise {setting}."),
+        None => format!("Raise {memory}, or drop the rows and columns that you do not need before this step."),
+    };
     finding("spill", stage, elapsed(store, stage) / 2, cause, cure)
 }

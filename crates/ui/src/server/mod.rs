@@ -4,7 +4,8 @@ mod guard;
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -82,6 +83,8 @@ impl From<Error> for Refusal {
 pub struct Server {
     pub url: String,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    /// Shutting the listener down, as only a stream can be, also closes the copies that forked children hold.
+    listener: TcpStream,
     process: u32,
 }
 
@@ -114,6 +117,7 @@ impl Server {
         let url = format!("http://{host}:{}{}", listener.local_addr().map_err(failed)?.port(), guard.root);
         Ok(Self {
             url,
+            listener: OwnedFd::from(listener.try_clone().map_err(failed)?).into(),
             thread: Some(spawn(listener, Arc::new(guard), site).map_err(failed)?),
             process: std::process::id(),
         })
@@ -128,6 +132,7 @@ impl Drop for Server {
         } else if let Some((stop, thread)) = self.thread.take() {
             drop(stop);
             let _ = thread.join();
+            let _ = self.listener.shutdown(Shutdown::Both);
         }
     }
 }
