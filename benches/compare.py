@@ -12,11 +12,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from chart import chart
-from engines import CACHE, LOCAL, PEERS, Arguments, first_answer, output, peer, run
+from engines import CACHE, LOCAL, PEERS, Arguments, first_answer, output, peer, run, serving
 from memory import peak_of_children, resident
 
 HERE = Path(__file__).resolve().parent
@@ -154,16 +155,21 @@ def shells(engines: list[str]) -> bool:
 
 
 def ui() -> bool:
-    """The jobs with the UI on and off, each at its best of seven alternate runs, and then a stage of 100,000 tasks."""
-    best: dict[str, Results] = {"firesteel": {}, "with no UI": {}}
-    for _ in range(7):
-        for own, is_on in zip(best.values(), [True, False]):
-            script: Arguments = [f"-cspark.ui.enabled={is_on}", HERE / "jobs.py", job_data()]
-            for job, result in parse(run("firesteel", script)).items():
-                own[job] = min(own.get(job, result), result, key=lambda result: result["seconds"])
+    """Two applications, one with no UI, take turns at each job, so that the machine's drift reaches both alike."""
+    rounds, switch = 9, "-cspark.ui.enabled={}"
+    with ExitStack() as stack:
+        on, off = (
+            stack.enter_context(serving([switch.format(is_on), HERE / "jobs.py", job_data(), "-"]))
+            for is_on in (True, False)
+        )
+        results: dict[str, Results] = {"firesteel": {}, "with no UI": {}}
+        for job in [*SHUFFLE_JOBS, "rdd_small_jobs", *DATAFRAME_JOBS]:
+            runs = [{ask: json.loads(ask(job)) for ask in [on, off][:: (-1) ** turn]} for turn in range(rounds)]
+            for own, ask in zip(results.values(), [on, off]):
+                own[job] = runs[0][ask] | {"seconds": statistics.median(each[ask]["seconds"] for each in runs)}
     stage = parse(run("firesteel", [HERE / "ui.py"]))
     expected: Results = {job: {"answer": 100_000} for job in stage}
-    return report("jobs", best, best["with no UI"]) & report("a large stage", {"firesteel": stage}, expected)
+    return report("jobs", results, results["with no UI"]) & report("a large stage", {"firesteel": stage}, expected)
 
 
 def generated(name: str, make: Callable[[Path], object]) -> Path:

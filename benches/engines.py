@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import pexpect
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "firesteel")
+FIRESTEEL = Path(sys.executable).with_name("firesteel")
 LOCAL = "local[2]"
 
 # Spark and Sail each bring a `pyspark` of their own, so every peer has its own environment.
@@ -39,7 +40,7 @@ def peer(name: str) -> Path:
 def run(engine: str, script: Arguments, master: str = LOCAL) -> str:
     """Starts the engine, runs a script with its arguments, stops the engine and returns what the script printed."""
     if engine == "firesteel":
-        return output([Path(sys.executable).with_name("firesteel"), "submit", "--master", master, *script])
+        return output([FIRESTEEL, "submit", "--master", master, *script])
     python = peer(engine) / "bin/python"
     if engine == "spark":
         command: Arguments = [python.with_name("spark-submit"), "--master", master, "--driver-memory", "8g", *script]
@@ -52,7 +53,7 @@ def run(engine: str, script: Arguments, master: str = LOCAL) -> str:
 
 def first_answer(command: str, line: str, answer: str) -> tuple[float, float]:
     """Types a line into one of Firesteel's shells. Returns the seconds until its prompt, and until the answer."""
-    program = str(Path(sys.executable).with_name("firesteel"))
+    program = str(FIRESTEEL)
     with tempfile.TemporaryDirectory() as folder:
         start, variables = time.perf_counter(), os.environ | {"XDG_STATE_HOME": folder}
         with pexpect.spawn(program, [command, "--master", LOCAL], cwd=folder, env=variables) as shell:
@@ -70,6 +71,20 @@ def output(command: Arguments, **variables: str) -> str:
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
     return done.stdout
+
+
+@contextmanager
+def serving(script: Arguments) -> Iterator[Callable[[str], str]]:
+    """Keeps a script running on Firesteel, and gives a function that sends it a line and returns its answer."""
+    command: Arguments = [FIRESTEEL, "submit", "--master", LOCAL, *script]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def ask(line: str) -> str:
+            assert process.stdin and process.stdout
+            print(line, file=process.stdin, flush=True)
+            return str(process.stdout.readline())
+
+        yield ask
 
 
 @contextmanager

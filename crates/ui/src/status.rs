@@ -62,7 +62,11 @@ impl Status {
     /// With every event that has been posted. Its holder must not call the driver, which may be waiting for it.
     pub fn store(&self) -> MutexGuard<'_, Store> {
         let mut store = self.store.lock();
-        let events = std::mem::take(&mut *self.queue.lock());
+        let mut queue = self.queue.lock();
+        // Room for as many again saves the scheduler from growing it.
+        let room = Vec::with_capacity(queue.len());
+        let events = std::mem::replace(&mut *queue, room);
+        drop(queue);
         events.into_iter().for_each(|(time, event)| self.apply(&mut store, time, event));
         self.apply_output(&mut store, false);
         store
