@@ -187,6 +187,12 @@ def test_a_footer_without_a_header(read, content):
         read(content).collect()
 
 
+@pytest.mark.parametrize("name", ["Email address", "Where can we write?"])
+def test_a_null_straight_under_a_long_name_is_no_gap_under_a_title(read, name):
+    frame = read(f'{name}\n""\nann@a.org\nbo@b.org\n', header=True)
+    assert (frame.columns, rows(frame)[1:]) == ([name], [("ann@a.org",), ("bo@b.org",)])
+
+
 def test_joined_files_of_one_column(read):
     assert rows(read("\ufeffword\napple\n" * 2, header=True)) == [("apple",)] * 2
     assert rows(read("day\n2024-01-02\n" * 2, header=True, inferSchema=True)) == [(date(2024, 1, 2),)] * 2

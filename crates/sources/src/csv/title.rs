@@ -137,7 +137,9 @@ fn name_under_title(records: &[Record]) -> Option<usize> {
         (is_plainly_title && titles.clone().all(is_wordy)) || (is_apart && titles.nth(1).is_none())
     } else {
         let are_alike = column.iter().all(|record| record.cells[0].starts_with(char::is_uppercase));
-        is_apart && is_wordy(title) && !(are_alike && is_short_name(&title.line))
+        // Spark and pandas write a null in a single column as `""`.
+        let is_null = above[position - 1].filled() == 0 && !says_title(title);
+        is_apart && !is_null && is_wordy(title) && !(are_alike && is_short_name(&title.line))
     };
     let is_column = !below.is_empty() && is_plain(name) && below.iter().all(is_plain);
     let name = &name.cells[0];
