@@ -19,6 +19,11 @@ def test_every_command_has_help_with_examples():
     assert (piped().returncode, piped().stderr) == (2, overview)
 
 
+def test_a_shell_gives_pipes_only_the_programs_output():
+    for process in [piped("sql", input="SELECT 3;"), piped("shell", input="sc.range(3).count()")]:
+        assert (process.stdout, process.stderr) == ("3\n", "")
+
+
 def test_bash_completes_commands_flags_and_paths(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("my job.py").touch()

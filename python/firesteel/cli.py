@@ -180,6 +180,11 @@ def _configure(arguments: argparse.Namespace, name: str) -> None:
     firesteel.activate()
 
 
+def _configure_shell(arguments: argparse.Namespace, name: str) -> None:
+    launch.settings["spark.firesteel.ui.printAddress"] = str(sys.stderr.isatty()).lower()
+    _configure(arguments, name)
+
+
 def _new_main(folder: str) -> ModuleType:
     """An empty `__main__`, which can import from `folder` and from the modules that the flags name."""
     sys.path[: 0 if sys.flags.safe_path else 1] = [folder]
@@ -219,7 +224,7 @@ def _submit(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> i
 
 
 def _shell(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
-    _configure(arguments, "PySparkShell")
+    _configure_shell(arguments, "PySparkShell")
     from firesteel.shells import python
 
     sys.argv = [""]
@@ -227,7 +232,7 @@ def _shell(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> in
 
 
 def _sql(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
-    _configure(arguments, "SparkSQL")
+    _configure_shell(arguments, "SparkSQL")
     from firesteel.shells import sql
 
     return sql.main(arguments)

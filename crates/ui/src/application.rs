@@ -81,7 +81,11 @@ impl Application {
         let server = is_enabled.then(|| Server::start(conf, "spark.ui.port", 4040, site)).transpose()?;
         status.start_log()?;
         let url = server.as_ref().map(|server| server.url.clone());
-        url.iter().for_each(|url| log_privately(WARN, format_args!("the web UI is at {url}")));
+        if let Some(url) = &url
+            && conf.flag("spark.firesteel.ui.printAddress")?.unwrap_or(true)
+        {
+            log_privately(WARN, format_args!("the web UI is at {url}"));
+        }
         let ((stop, stopped), ticking) = (mpsc::channel(), status.clone());
         let tick = move || {
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
