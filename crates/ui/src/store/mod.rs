@@ -12,6 +12,8 @@ pub use self::records::*;
 use self::retained::Retained;
 
 const LOG_BYTES: usize = 128 << 10;
+/// The most room that a stage gets ahead of its tasks, and keeps if it is cancelled.
+const RESERVED_TASKS: usize = 1024;
 const SOURCES: usize = 10_000;
 
 pub struct Store {
@@ -144,7 +146,11 @@ impl Store {
                 self.count(&task);
                 self.running_tasks.insert(description.id, task);
                 let stage = self.stages.get_mut(&description.stage)?;
-                stage.first_launch.get_or_insert(time);
+                if stage.first_launch.is_none() {
+                    stage.first_launch = Some(time);
+                    // Growing in steps would touch twice as much fresh memory.
+                    stage.ended_tasks.reserve_exact(stage.description.tasks.min(RESERVED_TASKS));
+                }
                 *stage.localities.entry(description.locality).or_default() += 1;
             }
             Event::TaskEnded { id, outcome, metrics, operators } => {
