@@ -143,7 +143,7 @@ impl Context {
         self.driver.cancel_jobs(|job| {
             id.is_none_or(|id| job.id == id)
                 && (group.is_none() || job.group.as_deref() == group)
-                && tag.is_none_or(|tag| job.tags.iter().any(|own| own == tag))
+                && tag.is_none_or(|tag| job.has_tag(tag))
         });
     }
 

@@ -53,7 +53,7 @@ impl SparkContext {
     }
 
     pub fn cancel_jobs_with_tag(&self, tag: &str) {
-        self.driver().cancel_jobs(|job| job.tags.iter().any(|own| own == tag));
+        self.driver().cancel_jobs(|job| job.has_tag(tag));
     }
 
     pub fn cancel_all_jobs(&self) {

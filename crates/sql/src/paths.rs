@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use firesteel_physical::from_runtime;
 use firesteel_plan::{DataSource, Result, SparkError, SqlConf};
-use firesteel_runtime::storage::{self, Compression};
+use firesteel_runtime::storage::{self, Compression, name};
 
 const SETTING: &str = "spark.firesteel.pathsAsTables";
 
@@ -62,10 +62,6 @@ pub(crate) fn suggest_quotes(parts: &[String], conf: &SqlConf) -> Result<()> {
         return Err(SparkError::analysis("TABLE_OR_VIEW_NOT_FOUND", message));
     }
     Ok(())
-}
-
-fn name(path: &str) -> &str {
-    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
 }
 
 fn kind(file: &str) -> Result<Kind> {

@@ -8,13 +8,13 @@ use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
 use firesteel_runtime::storage::remote::block_on;
-use firesteel_runtime::storage::{self, FileStatus, Place, list_recursive};
+use firesteel_runtime::storage::{self, FileStatus, Place, list_recursive, name};
 use firesteel_runtime::{Error, Result, SparkConf};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::api::{self, Answer};
-use crate::event_log::{DEFAULT_DIRECTORY, Listing, Replay, is_part, name};
+use crate::event_log::{DEFAULT_DIRECTORY, Listing, Replay, is_part};
 use crate::server::{Applications, Server, Site};
 use crate::status::Status;
 use crate::store::Summary;

@@ -30,6 +30,12 @@ pub(super) fn describe_job(id: JobId, properties: &Properties) -> JobDescription
     }
 }
 
+impl JobDescription {
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+}
+
 impl Driver {
     /// Adds or removes a tag of the jobs that this thread submits.
     pub fn set_job_tag(&self, tag: &str, is_set: bool) -> Result<()> {

@@ -34,7 +34,7 @@ pub use compression::{Compression, check_is_text};
 pub use file::{File, read};
 pub use lines::{Chunk, LineReader, MAX_LINE_SIZE, Separator, line_number, read_more};
 pub use list::{FileStatus, find, glob, list, list_recursive};
-pub use place::{Place, is_local, is_within, local_path, qualify, shown, uri};
+pub use place::{Place, is_local, is_within, local_path, name, qualify, shown, uri};
 pub use remote::Remote;
 pub use single::{create_once, localize};
 pub use split::{Extent, Split, splits};

@@ -125,3 +125,8 @@ pub(super) fn text(path: PathBuf) -> Result<String> {
     let invalid = |path: std::ffi::OsString| format!("The name of {} is not UTF-8. Rename it.", path.display());
     path.into_os_string().into_string().map_err(|path| Error::Invalid(invalid(path)))
 }
+
+/// The last part of a path.
+pub fn name(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+}

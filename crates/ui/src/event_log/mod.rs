@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::reader::{Listing, Replay, is_part, name};
+pub use self::reader::{Listing, Replay, is_part};
 pub use self::settings::DEFAULT_DIRECTORY;
 pub use self::writer::EventLog;
 

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::ops::ControlFlow;
 
 use firesteel_runtime::events::Event;
-use firesteel_runtime::storage::{File, FileStatus, is_local, local_path, reading};
+use firesteel_runtime::storage::{File, FileStatus, is_local, local_path, name, reading};
 use firesteel_runtime::{Error, Result};
 use serde::Deserialize;
 
@@ -28,11 +28,6 @@ struct Stamp<'a> {
 
 pub fn is_part(name: &str) -> bool {
     part_number(name).is_some()
-}
-
-/// The last part of a path.
-pub fn name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The files of a log at one moment.
