@@ -299,3 +299,30 @@ def test_one_set_of_options_serves_every_format(spark, tmp_path, format):
         assert spark.read.load(str(tmp_path / "out"), format, skipRows=1).count() == 1
     finally:
         spark.conf.unset("spark.firesteel.sparkDefaults")
+
+
+def test_a_partition_that_is_written_whole_twice_commits_once(submit, tmp_path, master):
+    """A barrier stage runs its finished tasks again, which gives a commit two good attempts, as speculation would."""
+    script = """
+        import sys, time
+        from pyspark import SparkContext, TaskContext
+        sc, folder = SparkContext(), sys.argv[1]
+        def has_succeeded(url):
+            import json, urllib.request
+            return json.load(urllib.request.urlopen(url))["numCompletedTasks"] > 0
+        job = f"{sc.uiWebUrl}/api/v1/applications/{sc.applicationId}/jobs/0"
+        def rows(numbers):
+            task = TaskContext.get()
+            open(f"{folder}/ran-{task.partitionId()}-{task.attemptNumber()}", "w").close()
+            if (task.partitionId(), task.attemptNumber()) == (1, 0):
+                while not has_succeeded(job):
+                    time.sleep(0.01)
+                raise ValueError("after the other has written its file")
+            return numbers
+        sc.range(10, numSlices=2).barrier().mapPartitions(rows).saveAsTextFile(f"{folder}/out")
+    """
+    done = submit(script, "--master", master, "--conf", "spark.task.maxFailures=2", args=[tmp_path])
+    assert done.returncode == 0, done.stderr
+    assert sorted(path.name for path in tmp_path.glob("ran-0-*")) == ["ran-0-0", "ran-0-1"]
+    files = sorted(path for path in (tmp_path / "out").rglob("*") if path.name != "_SUCCESS")
+    assert [path.read_text().split() for path in files] == [list("01234"), list("56789")]
